@@ -1,0 +1,5 @@
+"""The one exception that this package raises for problems a user can fix."""
+
+
+class EngineError(Exception):
+    """A backend cannot start, or a graph cannot be built or run. The message names the cause."""

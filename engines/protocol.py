@@ -1,0 +1,100 @@
+"""What every backend offers: named arrays in, named arrays out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Precision: TypeAlias = Literal["fp32", "fp16", "int8"]
+
+# The form of ONNX graph that a backend takes. "tensorrt8" is an FP32 graph (with Q/DQ for INT8)
+# whose precision is set by builder flags; "tensorrt" is strongly typed (10, 11 and RTX).
+Dialect: TypeAlias = Literal["onnxruntime", "tensorrt8", "tensorrt"]
+
+
+class Resident(Protocol):
+    """A tensor that lives where the backend computes. On a CPU it is a NumPy array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+
+# A list is joined along axis 0, which is how several sources share one batch.
+Feed: TypeAlias = Resident | list[Resident]
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of a graph. A dynamic axis is -1."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An ONNX file and what a builder must know about it.
+
+    `shapes` gives the smallest, usual and largest shape of each input with a dynamic axis.
+    `fp32_layers` names the nodes that the "tensorrt8" dialect must keep out of FP16.
+    """
+
+    path: Path
+    sha256: str
+    precision: Precision = "fp32"
+    shapes: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
+    fp32_layers: Sequence[str] = ()
+
+
+class Engine(Protocol):
+    """One loaded graph. It is not thread-safe."""
+
+    @property
+    def inputs(self) -> Mapping[str, TensorSpec]: ...
+
+    @property
+    def outputs(self) -> Mapping[str, TensorSpec]: ...
+
+    def run(
+        self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Return the outputs named in `fetch` (all by default) as arrays that the caller owns."""
+
+    def run_resident(self, feeds: Mapping[str, Feed]) -> dict[str, Resident]:
+        """Return every output without copying it to the host, or waiting for it."""
+
+
+class Backend(Protocol):
+    """Loads graphs. Its engines share one order of execution, so they can feed each other."""
+
+    @property
+    def name(self) -> Literal["onnxruntime", "tensorrt"]: ...
+
+    @property
+    def dialect(self) -> Dialect: ...
+
+    @property
+    def version(self) -> str: ...
+
+    @property
+    def device(self) -> str:
+        """The processor's name, as a person would write it in a table of results."""
+
+    def load(self, graph: Graph) -> Engine:
+        """Load the graph, building and caching an engine first if the backend needs one."""
+
+    def upload(self, array: NDArray[Any]) -> Resident:
+        """Move an array to the backend. The caller must not change the array afterwards."""
+
+    def download(self, tensor: Resident) -> NDArray[Any]: ...
+
+    def close(self) -> None:
+        """Free every engine and buffer."""

@@ -1,0 +1,78 @@
+"""What the chain produces. Coordinates are pixels of the frame as a player shows it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float32]
+Ints: TypeAlias = NDArray[np.int64]
+Image: TypeAlias = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class People:
+    """The N people of one frame, as parallel arrays. It is valid when empty."""
+
+    tracks: Ints  # [N]
+    boxes_xyxy: Floats  # [N, 4]
+    scores: Floats  # [N]
+    keypoints: Floats  # [N, joints, 3] as x, y, score; no joints without a pose stage
+    actions: Floats  # [N, labels] in the order of `labels`
+    labels: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        count = len(self.tracks)
+        if (
+            self.boxes_xyxy.shape != (count, 4)
+            or self.scores.shape != (count,)
+            or self.keypoints.shape[:1] != (count,)
+            or self.actions.shape != (count, len(self.labels))
+        ):
+            raise ValueError(f"the arrays do not all describe {count} people")
+
+    def __len__(self) -> int:
+        return len(self.tracks)
+
+
+@dataclass(frozen=True)
+class Tube:
+    """One person doing one thing, from `start_frame` to `end_frame` included."""
+
+    source: str
+    track: int
+    label: str
+    score: float
+    start_frame: int
+    end_frame: int
+    start_s: float
+    end_s: float
+    boxes_xyxy: Floats  # one row a frame
+
+
+@dataclass(frozen=True)
+class Event:
+    """The start or the end of an action."""
+
+    type: str
+    source: str
+    time_s: float
+    track: int | None = None
+    label: str | None = None
+    score: float | None = None
+
+
+@dataclass(frozen=True)
+class FrameResult:
+    """One decoded frame: who is in it, and the tubes and events that became final with it."""
+
+    source: str
+    frame: int
+    time_s: float
+    people: People
+    image: Image | None = None  # RGB; None for keypoint files
+    tubes: list[Tube] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
