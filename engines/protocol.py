@@ -88,8 +88,15 @@ class Backend(Protocol):
     def device(self) -> str:
         """The processor's name, as a person would write it in a table of results."""
 
+    @property
+    def fingerprint(self) -> str:
+        """Changes whenever the engines would be rebuilt: with the library or the device."""
+
     def load(self, graph: Graph) -> Engine:
         """Load the graph, building and caching an engine first if the backend needs one."""
+
+    def discard(self, graph: Graph) -> None:
+        """Drop the graph's cached engine, if there is one, so that `load` builds it again."""
 
     def upload(self, array: NDArray[Any]) -> Resident:
         """Move an array to the backend. The caller must not change the array afterwards."""

@@ -1,0 +1,129 @@
+"""The CPU backend."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, Literal
+from weakref import WeakSet
+
+import numpy as np
+import onnxruntime as ort
+from numpy.typing import NDArray
+
+from .errors import EngineError
+from .feeds import feed_shapes, fetched_names, parts_of
+from .protocol import Dialect, Feed, Graph, Resident, TensorSpec
+
+_FATAL_ONLY = 4  # Every error is also raised, so logging it would say it twice.
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+class OnnxRuntimeEngine:
+    def __init__(self, graph: Graph, options: ort.SessionOptions) -> None:
+        self._graph = graph
+        try:
+            self._session = ort.InferenceSession(
+                str(graph.path), options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
+            raise EngineError(f"ONNX Runtime cannot load {graph.path}: {_reason(error)}") from error
+        self.inputs = {arg.name: self._spec(arg) for arg in self._session.get_inputs()}
+        self.outputs = {arg.name: self._spec(arg) for arg in self._session.get_outputs()}
+
+    def run(
+        self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        if self._session is None:
+            raise EngineError(f"Cannot run {self._graph.path.name}: its backend is closed.")
+        feed_shapes(self._graph, self.inputs, feeds)
+        names = fetched_names(self._graph, self.outputs, fetch)
+        try:
+            arrays = self._session.run(names, {name: _joined(f) for name, f in feeds.items()})
+        except Exception as error:
+            raise EngineError(f"Cannot run {self._graph.path.name}: {_reason(error)}") from error
+        return dict(zip(names, arrays, strict=False))  # No names means every output.
+
+    def run_resident(self, feeds: Mapping[str, Feed]) -> dict[str, Resident]:
+        return dict(self.run(feeds))
+
+    def close(self) -> None:
+        self._session = None
+
+    def _spec(self, arg: Any) -> TensorSpec:
+        element = arg.type.removeprefix("tensor(").removesuffix(")")
+        try:
+            dtype = np.dtype(_NUMPY_NAMES.get(element, element))
+        except TypeError:
+            raise EngineError(
+                f"{arg.name!r} of {self._graph.path} is a {arg.type}; expected a numeric tensor."
+            ) from None
+        return TensorSpec(tuple(size if isinstance(size, int) else -1 for size in arg.shape), dtype)
+
+
+class OnnxRuntimeBackend:
+    name: Literal["onnxruntime"] = "onnxruntime"
+    dialect: Dialect = "onnxruntime"
+
+    def __init__(self, threads: int | None = None) -> None:
+        if threads is not None and threads < 1:
+            raise EngineError(f"The number of threads must be at least 1, not {threads}.")
+        self.threads = threads or _allowed_cores()
+        self.version: str = ort.__version__
+        self.device = _processor_name()
+        self.fingerprint = f"onnxruntime {self.version} on {self.device}"
+        self._engines: WeakSet[OnnxRuntimeEngine] = WeakSet()
+
+    def load(self, graph: Graph) -> OnnxRuntimeEngine:
+        engine = OnnxRuntimeEngine(graph, self._options())
+        self._engines.add(engine)
+        return engine
+
+    def discard(self, graph: Graph) -> None:
+        """Nothing is cached."""
+
+    def upload(self, array: NDArray[Any]) -> Resident:
+        return np.asarray(array, order="C")
+
+    def download(self, tensor: Resident) -> NDArray[Any]:
+        return np.array(tensor)
+
+    def close(self) -> None:
+        for engine in self._engines:
+            engine.close()
+
+    def _options(self) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY
+        options.intra_op_num_threads = self.threads
+        # A memory pattern is one more block for every input shape that is ever seen.
+        options.enable_mem_pattern = False
+        # Workers spin between the nodes of a run, but sleep while another session has its turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Without VNNI, the u8 x s8 kernels add pairs of products in 16 bits, which saturates.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        return options
+
+
+def _joined(feed: Feed) -> NDArray[Any]:
+    parts = [np.asarray(part) for part in parts_of(feed)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def _reason(error: Exception) -> str:
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error)).strip()
+
+
+def _allowed_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _processor_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    return found[1].strip() if found else f"{platform.machine()} CPU"
