@@ -1,0 +1,157 @@
+"""People in, tubes out: which boxes may be linked, and what the caller gets back."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..geometry import iou, pairwise_iou
+from ..results import Floats, People
+from .settings import LinkSettings
+from .trails import BLOCK_TICKS, Trails
+from .viterbi import Span, Viterbi
+
+
+@dataclass(frozen=True)
+class StartedTube:
+    """A tube whose start is certain. `track` is the person's id at `start_tick`."""
+
+    label: int
+    track: int
+    start_tick: int
+    score: float  # the mean so far
+
+
+@dataclass(frozen=True)
+class LinkedTube:
+    """A finished tube, from `start_tick` to `end_tick` included."""
+
+    label: int
+    track: int
+    score: float  # the mean over its detected boxes
+    start_tick: int
+    end_tick: int
+    boxes_xyxy: Floats  # one row a tick
+
+
+@dataclass(frozen=True)
+class LinkUpdate:
+    """What became certain. A tube is in `started` of one update and in `ended` of a later one."""
+
+    started: list[StartedTube] = field(default_factory=list)
+    ended: list[LinkedTube] = field(default_factory=list)
+
+
+class Linker:
+    """Links one source's people into tubes, a tick at a time.
+
+    Each person in view holds a slot. A box may follow the last box of its own track or, when its
+    track is new, that of any track that has just gone missing. It never follows a track that is
+    still in view, so the tubes of people who cross do not swap.
+    """
+
+    def __init__(self, settings: LinkSettings, rate_hz: float, label_count: int) -> None:
+        delay_s = settings.max_delay_s
+        self._viterbi = Viterbi(
+            label_count,
+            settings.threshold,
+            smoothing=settings.smoothing_s * rate_hz,
+            min_length=max(1, round(settings.min_duration_s * rate_hz)),
+            delay=math.inf if delay_s is None else round(delay_s * rate_hz),
+        )
+        self._max_gap = round(settings.max_gap_s * rate_hz)
+        self._trails = Trails()
+        self._tick = 0
+        self._tracks = np.empty(0, np.int64)
+        self._last_boxes = np.empty((0, 4), np.float32)
+        self._last_ticks = np.empty(0)  # infinite for a free slot
+
+    @property
+    def oldest_tick(self) -> int:
+        """The earliest tick that a tube not yet ended can include."""
+        return int(min(self._viterbi.oldest_start, self._tick))
+
+    def update(self, people: People) -> LinkUpdate:
+        """Take the next tick's people, whose track ids must differ. The first tick is 0."""
+        started, ended = self._link(people) if len(people) else ([], [])
+        ended += self._viterbi.close_overdue(self._tick)
+        ended += self._release(self._last_ticks < self._tick - self._max_gap)
+        update = self._report(started, ended)
+        self._tick += 1
+        if self._tick % BLOCK_TICKS == 0:
+            self._trails.next_block(self._viterbi.oldest_starts())
+        return update
+
+    def flush(self) -> LinkUpdate:
+        """End every open tube and forget everyone. The count of ticks carries on."""
+        return self._report([], self._release(np.isfinite(self._last_ticks)))
+
+    def _link(self, people: People) -> tuple[list[Span], list[Span]]:
+        boxes, scores = people.boxes_xyxy, people.actions.astype(np.float64)
+        same = (people.tracks[:, None] == self._tracks) & (self._last_ticks < np.inf)
+        known, known_slots = same.nonzero()
+        bonus = np.full(len(people), -np.inf)
+        bonus[known[self._passes_gate(known_slots, boxes[known])]] = 0
+        slots = known_slots
+        if len(known) < len(people):
+            slots = np.full(len(people), -1)
+            slots[known] = known_slots
+            self._hand_over(slots, bonus, boxes, scores)
+            slots[slots < 0] = self._free_slots(np.count_nonzero(slots < 0))
+            self._tracks[slots] = people.tracks
+        self._last_boxes[slots] = boxes
+        self._last_ticks[slots] = self._tick
+        self._trails.write(self._tick, slots, boxes)
+        return self._viterbi.step(self._tick, slots, people.tracks, scores, bonus)
+
+    def _passes_gate(self, slots: NDArray[Any], boxes: Floats) -> NDArray[np.bool_]:
+        """Whether each box overlaps the one a tick before it, which after a gap is interpolated."""
+        step = (boxes - self._last_boxes[slots]) / (self._tick - self._last_ticks[slots, None])
+        return iou(boxes - step, boxes) > 0
+
+    def _hand_over(
+        self, slots: NDArray[Any], bonus: NDArray[Any], boxes: Floats, scores: NDArray[Any]
+    ) -> None:
+        """Give new tracks (slot -1) the slots of the missing tracks that they best continue."""
+        missing = np.isfinite(self._last_ticks)
+        missing[slots[slots >= 0]] = False
+        lost, new = np.flatnonzero(missing), np.flatnonzero(slots < 0)
+        overlaps = pairwise_iou(self._last_boxes[lost], boxes[new])
+        rows, columns = np.nonzero(overlaps > 0)
+        # A track's own link earns its overlap with or without the action, so there it cancels.
+        # A change of track is measured against a perfect overlap.
+        lost, new, shortfall = lost[rows], new[columns], overlaps[rows, columns] - 1
+        advantage = self._viterbi.advantage(lost, scores[new], shortfall)
+        for pair in np.argsort(-advantage, kind="stable")[: np.count_nonzero(advantage)]:
+            if missing[lost[pair]] and slots[new[pair]] < 0:
+                missing[lost[pair]] = False
+                slots[new[pair]], bonus[new[pair]] = lost[pair], shortfall[pair]
+
+    def _free_slots(self, count: int) -> NDArray[Any]:
+        short = count - int(np.isinf(self._last_ticks).sum())
+        if short > 0:
+            self._viterbi.add_slots(short)
+            self._trails.add_slots(short)
+            self._tracks = np.pad(self._tracks, (0, short))
+            self._last_boxes = np.pad(self._last_boxes, ((0, short), (0, 0)))
+            self._last_ticks = np.append(self._last_ticks, np.full(short, np.inf))
+        return np.flatnonzero(np.isinf(self._last_ticks))[:count]
+
+    def _release(self, leaving: NDArray[np.bool_]) -> list[Span]:
+        if not np.count_nonzero(leaving):
+            return []
+        self._last_ticks[leaving] = np.inf
+        return self._viterbi.close_slots(leaving)
+
+    def _report(self, started: list[Span], ended: list[Span]) -> LinkUpdate:
+        return LinkUpdate(
+            [StartedTube(s.label, s.track, s.start_tick, s.score) for s in started],
+            [
+                LinkedTube(label, track, score, start, end, self._trails.read(slot, start, end))
+                for slot, label, track, score, start, end in ended
+            ],
+        )

@@ -1,0 +1,160 @@
+"""Online Viterbi for every person and label at once.
+
+A tube is worth the sum of its links' scores, each less the score of that link between boxes
+right at the threshold, minus a fixed cost. Each of its two ends adds half a link from the end box
+to itself, so that every box weighs the same. The best set of tubes is wanted.
+
+For one person and label there are two survivors: the best solution so far, and the best one with
+a tube still open at the last box. They differ in that last tube alone, so a few numbers stand in
+for back-pointers. Once the open survivor has been the best solution, both hold the tube and its
+start is certain. Once a fresh start beats carrying on, both have left it and its end is certain.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .score import PRODUCT_WEIGHT, link_score
+
+# The planes of the state, each [slots, labels]. They share one array so that a tick gathers and
+# scatters its people in one call. A fresh start sets the first four to zero.
+_TOTAL = 0  # sum of the open tube's scores
+_COUNT = 1  # number of those scores
+_LENGTH = 2  # ticks of the open tube that the best solution holds
+_REPORTED = 3  # 1 once its start has been returned
+_MEAN = 4  # mean score over `_LENGTH`
+_TRACK = 5  # track id at its start
+_START = 6  # its first tick
+_MARGIN = 7  # the open survivor's worth minus the best solution's
+_SCORE = 8  # the last box's score
+_EMPTY = np.array([0, 0, 0, 0, 0, 0, np.inf, -np.inf, 0])[:, None]
+
+
+class Span(NamedTuple):
+    """A tube without its boxes."""
+
+    slot: int
+    label: int
+    track: int
+    score: float
+    start_tick: int
+    end_tick: int
+
+
+class Viterbi:
+    """The survivors of each slot (a person) and label. Durations are in ticks."""
+
+    def __init__(
+        self, label_count: int, threshold: float, smoothing: float, min_length: int, delay: float
+    ) -> None:
+        self._threshold = threshold
+        self._neutral = link_score(threshold, threshold, 0.0)
+        # Below this floor, a jump in score would pay for cutting a tube in two with no gap.
+        self._tube_cost = max(self._neutral * smoothing, PRODUCT_WEIGHT / 2)
+        self._min_length = min_length
+        self._delay = delay
+        self._state = np.empty((len(_EMPTY), 0, label_count))
+
+    @property
+    def oldest_start(self) -> float:
+        return float(self._state[_START].min(initial=np.inf))
+
+    def oldest_starts(self) -> NDArray[np.float64]:
+        """Each slot's earliest tick that may yet be part of a tube."""
+        starts: NDArray[np.float64] = self._state[_START].min(axis=1, initial=np.inf)
+        return starts
+
+    def add_slots(self, count: int) -> None:
+        shape = (len(_EMPTY), count, self._state.shape[2])
+        self._state = np.concatenate([self._state, np.broadcast_to(_EMPTY[..., None], shape)], 1)
+
+    def advantage(
+        self, slots: NDArray[Any], scores: NDArray[Any], bonus: NDArray[Any]
+    ) -> NDArray[Any]:
+        """For pairs of a slot and a box: the gain from carrying on over starting afresh.
+
+        It is summed over the labels that the box shows.
+        """
+        gain = self._carry_on(self._state[:, slots], scores, bonus) - self._fresh(scores)
+        total: NDArray[Any] = gain.sum(axis=1, where=(gain > 0) & (scores > self._threshold))
+        return total
+
+    def step(
+        self,
+        tick: int,
+        slots: NDArray[Any],
+        tracks: NDArray[Any],
+        scores: NDArray[Any],
+        bonus: NDArray[Any],
+    ) -> tuple[list[Span], list[Span]]:
+        """Give each of `slots` its next box; return the tubes that started and that ended.
+
+        `bonus` is added to the link into that box; minus infinity forbids the link.
+        """
+        state = self._state.take(slots, axis=1)
+        carried = self._carry_on(state, scores, bonus)
+        margin = self._fresh(scores)
+        tube_end = margin + self._tube_cost
+        carry = carried > margin
+        restart = ~carry
+        ended = _spans(state, restart & (state[_REPORTED] > 0), slots)
+
+        np.copyto(margin, carried, where=carry)
+        np.copyto(state[:_MEAN], 0, where=restart)
+        np.copyto(state[_START], tick, where=restart)
+        np.copyto(state[_TRACK], tracks[:, None], where=restart)
+        state[_TOTAL] += scores
+        state[_COUNT] += 1
+        state[_SCORE] = scores
+
+        age = tick - state[_START]
+        unreported = state[_REPORTED] == 0
+        # Out of time, a tube whose evidence is still growing gets the benefit of the doubt.
+        best = (margin + tube_end > 0) | (unreported & (age >= self._delay) & (tube_end > 0))
+        np.negative(tube_end, out=margin, where=best)
+        state[_MARGIN] = margin
+        np.add(age, 1, out=state[_LENGTH], where=best)
+        np.divide(state[_TOTAL], state[_COUNT], out=state[_MEAN], where=best)
+
+        certain = unreported & (state[_LENGTH] >= self._min_length)
+        state[_REPORTED] += certain
+        self._state[:, slots] = state
+        return _spans(state, certain, slots), ended
+
+    def close_overdue(self, tick: int) -> list[Span]:
+        """Settle for the best solution wherever the survivors have differed for too long."""
+        state = self._state
+        undecided_since = state[_START] + state[_LENGTH] * state[_REPORTED]
+        return self._close(undecided_since <= tick - self._delay)
+
+    def close_slots(self, slots: NDArray[Any]) -> list[Span]:
+        cells = np.zeros(self._state.shape[1:], bool)
+        cells[slots] = True
+        return self._close(cells)
+
+    def _close(self, cells: NDArray[np.bool_]) -> list[Span]:
+        if not np.count_nonzero(cells):
+            return []
+        ended = _spans(self._state, cells & (self._state[_REPORTED] > 0), np.arange(len(cells)))
+        self._state[:, cells] = _EMPTY
+        return ended
+
+    def _carry_on(self, state: NDArray[Any], scores: NDArray[Any], bonus: NDArray[Any]) -> Any:
+        return state[_MARGIN] + link_score(state[_SCORE], scores, bonus[:, None] - self._neutral)
+
+    def _fresh(self, scores: NDArray[Any]) -> Any:
+        return link_score(scores, scores, -self._neutral) / 2 - self._tube_cost
+
+
+def _spans(state: NDArray[Any], cells: NDArray[np.bool_], slots: NDArray[Any]) -> list[Span]:
+    if not np.count_nonzero(cells):
+        return []
+    rows, labels = cells.nonzero()
+    found = zip(slots[rows].tolist(), labels.tolist(), state[:, cells].T.tolist(), strict=True)
+    return [
+        Span(slot, label, int(c[_TRACK]), c[_MEAN], int(c[_START]), int(c[_START] + c[_LENGTH]) - 1)
+        for slot, label, c in found
+    ]
