@@ -1,0 +1,139 @@
+"""ShuffleNetV2 in 2D (Ma et al., 2018) and 3D (Köpüklü et al., 2019), as YOWOv2 uses them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from .tensor_shapes import Tensors, count_children, out_channels
+from .yowov2_layers import BATCH_NORM_EPS_2D
+
+
+@dataclass(frozen=True)
+class ShuffleNetConfig:
+    """The stem's width, then each stage's (even) width and number of units."""
+
+    stem: int = 24
+    widths: tuple[int, ...] = (116, 232, 464)
+    depths: tuple[int, ...] = (4, 8, 4)
+
+    @classmethod
+    def from_tensors_2d(cls, tensors: Tensors, root: str) -> "ShuffleNetConfig":
+        stages = [f"{root}.stage{number}" for number in (2, 3, 4)]
+        return cls(
+            stem=out_channels(tensors, f"{root}.conv1.0"),
+            widths=tuple(2 * out_channels(tensors, f"{stage}.0.branch2.0") for stage in stages),
+            depths=tuple(count_children(tensors, stage) for stage in stages),
+        )
+
+    @classmethod
+    def from_tensors_3d(cls, tensors: Tensors, root: str) -> "ShuffleNetConfig":
+        units = f"{root}.features"
+        count = count_children(tensors, units)
+        firsts = [i for i in range(count) if f"{units}.{i}.banch1.0.weight" in tensors]
+        if len(firsts) != 3:
+            raise ValueError(f"{units} has {len(firsts)} ShuffleNetV2 stages; expected 3")
+        return cls(
+            stem=out_channels(tensors, f"{root}.conv1.0"),
+            widths=tuple(2 * out_channels(tensors, f"{units}.{i}.banch2.0") for i in firsts),
+            depths=tuple(end - start for start, end in pairwise([*firsts, count])),
+        )
+
+
+def _conv_bn(
+    dims: int, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
+) -> list[nn.Module]:
+    conv = nn.Conv2d if dims == 2 else nn.Conv3d
+    return [
+        conv(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
+        nn.BatchNorm2d(outputs, BATCH_NORM_EPS_2D) if dims == 2 else nn.BatchNorm3d(outputs),
+    ]
+
+
+class ShuffleUnit(nn.Module):
+    """Stride 1 transforms half of the channels; stride 2 transforms all of them, twice over."""
+
+    def __init__(self, dims: int, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.half_width = half = outputs // 2
+        # The 3D checkpoints really spell it this way.
+        self._branch = "branch" if dims == 2 else "banch"
+        if stride == 2:
+            side = nn.Sequential(
+                *_conv_bn(dims, inputs, inputs, 3, stride, groups=inputs),
+                *_conv_bn(dims, inputs, half),
+                nn.ReLU(inplace=True),
+            )
+            self.add_module(f"{self._branch}1", side)
+        main = nn.Sequential(
+            *_conv_bn(dims, inputs if stride == 2 else half, half),
+            nn.ReLU(inplace=True),
+            *_conv_bn(dims, half, half, 3, stride, groups=half),
+            *_conv_bn(dims, half, half),
+            nn.ReLU(inplace=True),
+        )
+        self.add_module(f"{self._branch}2", main)
+
+    @property
+    def side(self) -> nn.Module:
+        return self.get_submodule(f"{self._branch}1")
+
+    @property
+    def main(self) -> nn.Module:
+        return self.get_submodule(f"{self._branch}2")
+
+    def forward(self, x: Tensor) -> Tensor:
+        half = self.half_width
+        if self.stride == 2:
+            x = torch.cat([self.side(x), self.main(x)], 1)
+        else:
+            kept, changed = torch.split(x, [half, half], 1)
+            x = torch.cat([kept, self.main(changed)], 1)
+        extent = x.shape[2:]
+        return x.reshape(-1, 2, half, *extent).transpose(1, 2).reshape(-1, 2 * half, *extent)
+
+
+def _stages(dims: int, config: ShuffleNetConfig) -> list[list[ShuffleUnit]]:
+    inputs = (config.stem, *config.widths[:-1])
+    return [
+        [ShuffleUnit(dims, before, width, 2)]
+        + [ShuffleUnit(dims, width, width, 1) for _ in range(depth - 1)]
+        for before, width, depth in zip(inputs, config.widths, config.depths, strict=True)
+    ]
+
+
+class ShuffleNet2d(nn.Module):
+    """An image in; the maps at strides 8, 16 and 32 out."""
+
+    def __init__(self, config: ShuffleNetConfig) -> None:
+        super().__init__()
+        self.widths = config.widths
+        self.conv1 = nn.Sequential(*_conv_bn(2, 3, config.stem, 3, 2), nn.ReLU(inplace=True))
+        self.maxpool = nn.MaxPool2d(3, 2, 1)
+        self.stage2, self.stage3, self.stage4 = (nn.Sequential(*s) for s in _stages(2, config))
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        c3 = self.stage2(self.maxpool(self.conv1(image)))
+        c4 = self.stage3(c3)
+        return c3, c4, self.stage4(c4)
+
+
+class ShuffleNet3d(nn.Module):
+    """A clip in; a map at stride 32 out, averaged over what is left of time."""
+
+    def __init__(self, config: ShuffleNetConfig) -> None:
+        super().__init__()
+        self.width = config.widths[-1]
+        self.conv1 = nn.Sequential(
+            nn.Conv3d(3, config.stem, 3, (1, 2, 2), 1, bias=False),
+            nn.BatchNorm3d(config.stem),
+            nn.ReLU(inplace=True),
+        )
+        self.maxpool = nn.MaxPool3d(3, 2, 1)
+        self.features = nn.Sequential(*(unit for stage in _stages(3, config) for unit in stage))
+
+    def forward(self, clip: Tensor) -> Tensor:
+        volume: Tensor = self.features(self.maxpool(self.conv1(clip)))
+        return volume.mean(2)

@@ -1,0 +1,51 @@
+"""YOWO and YOWOv2 networks for tests: the golden ones, and very narrow ones that need no data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from actedge.models.elan import ElanConfig
+from actedge.models.resnext import ResNeXtConfig
+from actedge.models.shufflenet import ShuffleNetConfig
+from actedge.models.yowo import Yowo, YowoConfig
+from actedge.models.yowov2 import VARIANTS, YowoV2, YowoV2Config
+
+from .synthetic import fill_weights
+
+NARROW_RESNEXT = ResNeXtConfig(stem=8, widths=(8, 8, 16, 16), depths=(2, 1, 2, 2), groups=4)
+NARROW_SHUFFLENET = ShuffleNetConfig(stem=6, widths=(12, 20, 28), depths=(2, 4, 1))
+NARROW_BACKBONES = {
+    "nano": (NARROW_SHUFFLENET, NARROW_SHUFFLENET),
+    "tiny": (ElanConfig(large=False, stem=4), NARROW_SHUFFLENET),
+    "large": (ElanConfig(large=True, stem=2), NARROW_RESNEXT),
+}
+
+
+def golden_case(test_data, variant):
+    """The stored arrays of a variant such as "v2_nano_ucf24" or "v1_resnext101_ava"."""
+    return dict(np.load(test_data / "reference/yowo/golden" / f"{variant}.npz"))
+
+
+def blank_network(variant, classes):
+    version, size, _ = variant.split("_")
+    if version == "v1":
+        return Yowo(YowoConfig(classes))
+    return YowoV2(replace(VARIANTS[size], classes=classes))
+
+
+def golden_network(test_data, variant):
+    golden = golden_case(test_data, variant)
+    network = blank_network(variant, int(golden["num_classes"]))
+    return fill_weights(network, float(golden["g1"]), float(golden["g2"]))
+
+
+def tiny_yowo(classes=3):
+    """Takes values of 0 to 1."""
+    config = YowoConfig(classes, NARROW_RESNEXT, darknet_stem=2, darknet_outputs=9, fusion_width=16)
+    return fill_weights(Yowo(config), g2=1.6)
+
+
+def tiny_yowov2(classes=3, style="nano"):
+    """Takes values of 0 to 255. `style` is "nano", "tiny" or "large"."""
+    config = YowoV2Config(classes, *NARROW_BACKBONES[style], 8, 8, 12)
+    return fill_weights(YowoV2(config), g2=1.35)
