@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,11 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float32]
 Ints: TypeAlias = NDArray[np.int64]
 Image: TypeAlias = NDArray[np.uint8]
+
+
+class Picture(Protocol):
+    @property
+    def image(self) -> Image: ...
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,15 @@ class FrameResult:
     source: str
     frame: int
     time_s: float
+    size_hw: tuple[int, int]
     people: People
-    image: Image | None = None  # RGB; None for keypoint files
     tubes: list[Tube] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    # Decoding to linked result, without the time spent waiting in the read-ahead queue.
+    latency_ms: float = 0.0
+    picture: Picture | None = None
+
+    @property
+    def image(self) -> Image | None:
+        """The frame in RGB, converted on first use. Keypoint files have none."""
+        return None if self.picture is None else self.picture.image

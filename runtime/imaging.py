@@ -1,0 +1,71 @@
+"""Resizing and cropping on the host, exactly as each network saw them in training."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import cv2
+import numpy as np
+import PIL.Image
+
+from .results import Floats, Image
+
+# "bicubic" and "nearest" are Pillow's (the former antialiased), "bilinear" is OpenCV's, and
+# "letterbox" is YOLOX's: bilinear, keeping the aspect, top left on grey.
+Resize: TypeAlias = Literal["bicubic", "nearest", "bilinear", "letterbox"]
+
+LETTERBOX_GREY = 114
+_PILLOW_FILTERS = {"bicubic": PIL.Image.Resampling.BICUBIC, "nearest": PIL.Image.Resampling.NEAREST}
+
+
+def resize_frame(image: Image, size_hw: tuple[int, int], method: Resize) -> Image:
+    height, width = filled_size(image.shape[:2], size_hw, method)
+    if method in _PILLOW_FILTERS:
+        return np.asarray(
+            PIL.Image.fromarray(image).resize((width, height), _PILLOW_FILTERS[method])
+        )
+    canvas = np.full((*size_hw, 3), LETTERBOX_GREY, np.uint8)
+    canvas[:height, :width] = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
+    return canvas
+
+
+def filled_size(
+    frame_hw: tuple[int, ...], size_hw: tuple[int, int], method: Resize
+) -> tuple[int, int]:
+    """The part of the network's input that the frame covers."""
+    if method != "letterbox":
+        return size_hw
+    scale = min(size_hw[0] / frame_hw[0], size_hw[1] / frame_hw[1])
+    return max(1, int(frame_hw[0] * scale)), max(1, int(frame_hw[1] * scale))
+
+
+def input_extent(frame_hw: tuple[int, int], size_hw: tuple[int, int], method: Resize) -> Floats:
+    """Multiplies an xyxy box in fractions of the network's input into pixels of the frame."""
+    height, width = float(frame_hw[0]), float(frame_hw[1])
+    if method == "letterbox":
+        scale = min(size_hw[0] / height, size_hw[1] / width)
+        height, width = size_hw[0] / scale, size_hw[1] / scale
+    return np.array([width, height, width, height], np.float32)
+
+
+def crop_regions(boxes_xyxy: Floats, size_hw: tuple[int, int], padding: float) -> Floats:
+    """Pad each box and grow it to the crop's aspect. Rows are left, top, width, height."""
+    centre = (boxes_xyxy[:, :2] + boxes_xyxy[:, 2:]) / 2
+    size = np.maximum(boxes_xyxy[:, 2:] - boxes_xyxy[:, :2], 1) * padding
+    aspect = size_hw[1] / size_hw[0]
+    size = np.maximum(size, size[:, ::-1] * (aspect, 1 / aspect))
+    return np.concatenate([centre - size / 2, size], axis=1).astype(np.float32)
+
+
+def crop_people(image: Image, regions: Floats, size_hw: tuple[int, int]) -> Image:
+    """Sample each region bilinearly into [N, height, width, 3], black outside the frame."""
+    height, width = size_hw
+    to_frame = np.zeros((len(regions), 2, 3))
+    to_frame[:, [0, 1], [0, 1]] = regions[:, 2:] / (width, height)
+    to_frame[:, :, 2] = regions[:, :2]
+    crops = np.empty((len(regions), height, width, 3), np.uint8)
+    for matrix, crop in zip(to_frame, crops, strict=True):
+        cv2.warpAffine(
+            image, matrix, (width, height), crop, cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        )
+    return crops
