@@ -1,7 +1,7 @@
 """YOWO (Köpüklü, Wei and Rigoll, 2019), with the tensor names of wei-tim/YOWO's checkpoints."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +27,7 @@ class YowoConfig:
     """The published network by default. Darknet's widths are multiples of `darknet_stem`."""
 
     classes: int = 24
-    backbone_3d: ResNeXtConfig = ResNeXtConfig()
+    backbone_3d: ResNeXtConfig = field(default_factory=ResNeXtConfig)
     darknet_stem: int = 32
     darknet_outputs: int = 425
     fusion_width: int = 1024

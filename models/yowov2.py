@@ -1,7 +1,7 @@
 """YOWOv2 (Yang and Dai, 2023), with the tensor names of the checkpoints of yjh0410/YOWOv2."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +21,8 @@ class YowoV2Config:
     """Nano by default. A ShuffleNet as `backbone_2d` also makes the pyramid and heads separable."""
 
     classes: int = 24
-    backbone_2d: ShuffleNetConfig | ElanConfig = ShuffleNetConfig()
-    backbone_3d: ShuffleNetConfig | ResNeXtConfig = ShuffleNetConfig()
+    backbone_2d: ShuffleNetConfig | ElanConfig = field(default_factory=ShuffleNetConfig)
+    backbone_3d: ShuffleNetConfig | ResNeXtConfig = field(default_factory=ShuffleNetConfig)
     pyramid_width: int = 64
     feature_width: int = 64
     head_width: int = 64
