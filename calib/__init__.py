@@ -1,0 +1,30 @@
+"""ONNX in, ONNX out: FP16 safety, INT8 ranges, Q/DQ placement and lint, and self-repair."""
+
+from .cost import int8_share, multiply_adds
+from .dialects import Realised, realise
+from .fp16 import plan_fp16
+from .int8 import plan_int8
+from .plan import Plan
+from .qdq_lint import Problem, lint
+from .ranges import Method
+from .runner import Runner, run
+from .simulation import simulate
+from .statistics import Statistics, collect_statistics
+
+__all__ = [
+    "Method",
+    "Plan",
+    "Problem",
+    "Realised",
+    "Runner",
+    "Statistics",
+    "collect_statistics",
+    "int8_share",
+    "lint",
+    "multiply_adds",
+    "plan_fp16",
+    "plan_int8",
+    "realise",
+    "run",
+    "simulate",
+]

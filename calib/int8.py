@@ -1,0 +1,83 @@
+"""The INT8 plan, and the grids that activations and weights are rounded to."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+
+import msgspec
+import numpy as np
+from onnx import ModelProto, NodeProto
+
+from .fp16 import plan_fp16
+from .graph import Array, Network
+from .placement import output_axis, quantisable_layers, residual_add, skip_input
+from .plan import Plan
+from .ranges import LEVELS, Method, choose_range
+from .statistics import Statistics
+
+# TensorRT rejects a scale of 0, as a dead channel would have. FP16 can hold this one's reciprocal.
+_SMALLEST_SCALE = 2.0**-15
+
+
+def plan_int8(
+    model: ModelProto,
+    statistics: Statistics,
+    method: Method = "mse",
+    half_io: Collection[str] = (),
+) -> Plan:
+    """The fastest plan: `plan_fp16`, with every layer that is safe and worthwhile in INT8."""
+    plan = plan_fp16(model, statistics, half_io)
+    network = Network(model)
+
+    @cache
+    def scale(tensor: str) -> float:
+        limit = choose_range(statistics.histograms[tensor], statistics.peaks[tensor], method)
+        return float(scales_for(np.array(limit)))
+
+    int8 = {}
+    for name, tensors in quantisable_layers(network).items():
+        if name not in plan.fp32:
+            add = residual_add(network, network.nodes[name])
+            is_add_held = add is not None and add.name in plan.fp32
+            int8[name] = {tensor: scale(tensor) for tensor in tensors[: 1 if is_add_held else 2]}
+    return msgspec.structs.replace(plan, int8=int8)
+
+
+def scales_for(limits: Array) -> Array:
+    """Scales that cover the limits and are exact in FP16, so that all dialects share one grid."""
+    wanted = np.maximum(limits / LEVELS, _SMALLEST_SCALE).astype(np.float32)
+    nearest = wanted.astype(np.float16)
+    covering = np.where(nearest < wanted, np.nextafter(nearest, np.float16(np.inf)), nearest)
+    return covering.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class QuantisedWeights:
+    """`values` are whole multiples of `scales`, which has one entry for each index of `axis`."""
+
+    values: Array
+    scales: Array
+    axis: int
+
+
+def quantise_weights(layer: NodeProto, weights: Array) -> QuantisedWeights:
+    axis = output_axis(layer)
+    others = tuple(index for index in range(weights.ndim) if index != axis)
+    scales = scales_for(np.abs(weights).max(others, keepdims=True))
+    return QuantisedWeights(np.rint(weights / scales) * scales, scales.ravel(), axis)
+
+
+def quantised_inputs(network: Network, plan: Plan) -> dict[tuple[str, str], float]:
+    """The scale of each activation that a node reads through Q/DQ, by node and tensor name."""
+    edges = {}
+    for name, scales in plan.int8.items():
+        layer = network.nodes[name]
+        edges[name, layer.input[0]] = scales[layer.input[0]]
+        add = residual_add(network, layer)
+        if add is not None and add.name not in plan.fp32:
+            skip = skip_input(layer, add)
+            if skip in scales:
+                edges[add.name, skip] = scales[skip]
+    return edges

@@ -1,0 +1,94 @@
+"""Where Q/DQ pairs go: which layers TensorRT runs well in INT8, and which tensors they quantise."""
+
+from __future__ import annotations
+
+from onnx import NodeProto
+
+from .graph import CONVOLUTIONS, Network, attribute
+
+# Below this many channels, padding to the tensor cores' width eats what INT8 would gain. NVIDIA's
+# Model Optimizer draws its line in the same place.
+_NARROW = 16
+_INT8_CHANNEL_BLOCK = 32
+
+
+def quantisable_layers(network: Network) -> dict[str, list[str]]:
+    """Each layer that is worth running in INT8, with the activations that it needs quantised."""
+    layers = {node.name: [node.input[0]] for node in network if _is_worthwhile(network, node)}
+    fused_adds = set()
+    # Of two convolutions that meet in an Add, the later one takes the Add and the other is the skip.
+    for name in reversed(layers):
+        layer = network.nodes[name]
+        add = residual_add(network, layer)
+        if add is not None and add.name not in fused_adds:
+            fused_adds.add(add.name)
+            skip = skip_input(layer, add)
+            layers[name] = list(dict.fromkeys([layer.input[0], skip]))
+    return layers
+
+
+def residual_add(network: Network, layer: NodeProto) -> NodeProto | None:
+    """The Add that joins a convolution's output to another activation of the same shape."""
+    add = network.only_reader(layer.output[0])
+    if layer.op_type != "Conv" or add is None or add.op_type != "Add":
+        return None
+    shapes = {network.shapes.get(name) for name in add.input}
+    return add if len(set(add.input) - network.constants.keys()) == 2 and len(shapes) == 1 else None
+
+
+def skip_input(layer: NodeProto, add: NodeProto) -> str:
+    return next(name for name in add.input if name != layer.output[0])
+
+
+def output_axis(layer: NodeProto) -> int:
+    """The axis of a layer's weights that runs over its output channels."""
+    if layer.op_type == "Gemm":
+        return 0 if attribute(layer, "transB") else 1
+    return 0 if layer.op_type == "Conv" else 1
+
+
+def is_depthwise(layer: NodeProto, weight_shape: tuple[int, ...]) -> bool:
+    groups = attribute(layer, "group", 1)
+    return bool(layer.op_type == "Conv" and groups > 1 and weight_shape[:2] == (groups, 1))
+
+
+def feeds_silu(network: Network, layer: NodeProto) -> bool:
+    tensor = layer.output[0]
+    return any(
+        product.op_type == "Mul" and tensor in product.input
+        for gate in network.readers(tensor)
+        if gate.op_type == "Sigmoid"
+        for product in network.after(gate)
+    )
+
+
+def _is_worthwhile(network: Network, node: NodeProto) -> bool:
+    if node.op_type not in CONVOLUTIONS | {"MatMul", "Gemm"}:
+        return False
+    if not network.activations(node.input[:1]) or node.input[1] not in network.constants:
+        return False
+    shape = network.shapes[node.input[1]]
+    if node.op_type in CONVOLUTIONS:
+        return _is_worthwhile_convolution(network, node, shape)
+    # A single row for each sample, as in a classifier, is too little work to repay a quantisation.
+    is_one_row = set(network.shapes.get(node.input[0], (-1, -1))[:-1]) <= {1}
+    is_aligned = len(shape) == 2 and all(size >= _NARROW and size % 8 == 0 for size in shape)
+    return is_aligned and not is_one_row
+
+
+def _is_worthwhile_convolution(network: Network, node: NodeProto, shape: tuple[int, ...]) -> bool:
+    is_3d = len(shape) > 4
+    if is_depthwise(node, shape):
+        # TensorRT 8 has no INT8 kernel for depthwise + SiLU (NVIDIA/TensorRT#3385).
+        return not is_3d and not feeds_silu(network, node)
+    groups = attribute(node, "group", 1)
+    if groups > 1:
+        # Narrow groups are legal in multiples of 4, but no faster than in FP16
+        # (NVIDIA/TensorRT#1198, #4529).
+        widths = (shape[0] // groups, shape[1])
+        return node.op_type == "Conv" and all(size % _INT8_CHANNEL_BLOCK == 0 for size in widths)
+    outputs, inputs = shape[output_axis(node)], shape[1 - output_axis(node)]
+    if min(outputs, inputs) >= _NARROW:
+        return True
+    # A Q/DQ Conv3D on three channels has failed to build on TensorRT 8.
+    return outputs % 8 == 0 and len(set(shape[2:])) == 1 and not (is_3d and inputs % 8)
