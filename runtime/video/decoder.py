@@ -1,0 +1,136 @@
+"""One pass of FFmpeg over the first video stream of a local file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+from av.stream import Disposition
+
+from ..errors import ActedgeError
+from .frame import MAX_SIDE, check_size
+
+Stamped: TypeAlias = tuple[float | None, av.VideoFrame]
+
+# Formats that hold their own pictures. FFmpeg also knows playlists and scripts (HLS, concat, SDP),
+# which would make it open whatever files or addresses they name, and it renders text as video.
+_SELF_CONTAINED = (
+    "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,nut,dv,rm,dhav,gif,ivf,yuv4mpegpipe,"
+    "h264,hevc,vvc,m4v,mpegvideo,mjpeg,jpeg_pipe,av1,obu"
+)
+_DEFAULT_FPS = 25  # FFmpeg's own choice for a stream that states none.
+# How far the packets of a whole file may fall short of the length in its header.
+_SLACK_S = 0.25
+_NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
+
+
+@contextmanager
+def open_decoder(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Decoder]:
+    try:
+        container = av.open(
+            f"file:{path.absolute()}",
+            container_options={"format_whitelist": _SELF_CONTAINED, "protocol_whitelist": "file"},
+            metadata_errors="replace",
+            hwaccel=hwaccel,
+        )
+    except av.FFmpegError as error:
+        if hwaccel:  # The file has opened without it before.
+            raise ActedgeError(f"the CUDA device cannot be opened ({error.strerror})") from error
+        if isinstance(error, PermissionError | FileNotFoundError):
+            raise ActedgeError(f"Cannot read {path}: {error.strerror}.") from error
+        raise ActedgeError(
+            f"{path} is not a video file, or its header is damaged or was never written."
+        ) from error
+    with container:
+        yield Decoder(path, container)
+
+
+class Decoder:
+    """Once `pictures` has run to its end, `damage` says what was wrong with the file, if any."""
+
+    def __init__(self, path: Path, container: InputContainer) -> None:
+        videos = [
+            stream
+            for stream in container.streams.video
+            if not stream.disposition & Disposition.attached_pic
+        ]
+        if not videos:
+            raise ActedgeError(f"{path} has no video stream.")
+        self._container = container
+        self.stream = videos[0]
+        codec = self.stream.codec_context
+        if codec is None:
+            raise ActedgeError(f"{path} is in a video codec that FFmpeg cannot decode.")
+        check_size(str(path), codec.height, codec.width)
+        codec.options = {"max_pixels": str(MAX_SIDE**2)}  # A later frame can outgrow the header.
+        codec.thread_type = "AUTO"
+        # On a GPU, more threads only take more of the decoder's few surfaces.
+        codec.thread_count = 1 if codec.is_hwaccel else 0
+        self.period_s = 1 / float(self.stream.guessed_rate or _DEFAULT_FPS)
+        self.damage: str | None = None
+
+    @property
+    def duration_s(self) -> float | None:
+        if self.stream.duration and self.stream.time_base:
+            return float(self.stream.duration * self.stream.time_base)
+        return self._container.duration / av.time_base if self._container.duration else None
+
+    def seek(self, stamp_s: float) -> bool:
+        """Move to about the key frame before `stamp_s`, if the format allows."""
+        if not self.stream.time_base or self._container.format.flags & _NO_TIMESTAMPS:
+            return False
+        try:
+            self._container.seek(round(stamp_s / self.stream.time_base), stream=self.stream)
+        except av.FFmpegError:
+            return False
+        return True
+
+    def pictures(self) -> Iterator[Stamped]:
+        """Every picture that can be decoded, in display order, with the file's stamp in seconds."""
+        tick_s = float(self.stream.time_base or 0)
+        # AVI stores no display times, and FFmpeg's guesses are out of order around B-frames.
+        by_decoding_time = self._container.format.name == "avi"
+        for packet in self._packets():
+            try:
+                pictures = self.stream.decode(packet)
+            except av.FFmpegError as error:
+                self.damage = self.damage or f"a frame cannot be decoded ({error.strerror})"
+                continue
+            for picture in pictures:
+                if picture.is_corrupt:
+                    self.damage = self.damage or "a frame is corrupt"
+                ticks = picture.dts if by_decoding_time else picture.pts
+                yield None if ticks is None else ticks * tick_s, picture
+
+    def _packets(self) -> Iterator[av.Packet | None]:
+        """The video's packets, and then None, which drains the decoder."""
+        ends: dict[int, int] = {}
+        try:
+            for packet in self._container.demux():
+                index, start = packet.stream_index, packet.pts or packet.dts or 0
+                ends[index] = max(ends.get(index, 0), start + (packet.duration or 0))
+                if index != self.stream.index or not packet.size:
+                    continue
+                if packet.is_corrupt:
+                    self.damage = self.damage or "a frame is incomplete"
+                else:
+                    yield packet
+        except av.FFmpegError as error:
+            self.damage = self.damage or f"the rest cannot be read ({error.strerror})"
+        streams = self._container.streams
+        reached_s = max((end * (streams[i].time_base or 0) for i, end in ends.items()), default=0)
+        if reached_s + self.period_s + _SLACK_S < (promised_s := self._promised_s()):
+            self.damage = f"it ends at {float(reached_s):.1f} s of {promised_s:.1f} s"
+        yield None
+
+    def _promised_s(self) -> float:
+        """The length written in the header; 0 for formats whose length FFmpeg only estimates."""
+        kind = self._container.format.name.split(",")[0]
+        if kind == "avi":
+            return float(self.stream.frames * (self.stream.time_base or 0))
+        return (self._container.duration or 0) / av.time_base if kind in ("mov", "matroska") else 0

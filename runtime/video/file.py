@@ -1,0 +1,149 @@
+"""A video file as a source of frames."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+
+import av
+from av.codec.hwaccel import HWAccel
+
+from ..errors import ActedgeError
+from . import jetson
+from .clock import rising_times
+from .decoder import Stamped, open_decoder
+from .display import Display
+from .frame import Frame, Source, check_size
+
+log = logging.getLogger(__name__)
+
+# Formats without an index seek to a byte, and the next key frame can lie past the target.
+_SEEK_LEADS_S = (0, 2, 12, 60)
+_ROUNDING_S = 1e-6
+
+
+class VideoFile:
+    """The first video stream of a local file. Construction checks that it can be decoded.
+
+    With `hardware`, NVDEC or a Jetson's decoder is used where it can be, and the reason is logged
+    where it cannot. `decoder` says which was taken: "software", "nvdec" or "jetson".
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, hardware: bool = False) -> None:
+        self.name = os.fspath(path)
+        self._path = Path(path)
+        check_file(self._path)
+        with open_decoder(self._path) as decoder:
+            decoder.stream.codec_context.thread_type = "SLICE"  # Frame threads delay the first.
+            stamp_s, first = next(decoder.pictures(), (None, None))
+            if first is None:
+                raise ActedgeError(f"{self.name} has no frame that can be decoded.")
+            self.frame_count = decoder.stream.frames or None
+            self.duration_s = decoder.duration_s
+            self._period_s = decoder.period_s
+            self._display = Display(first, decoder.stream.sample_aspect_ratio)
+        self._origin_s = stamp_s
+        self.size_hw = self._display.size_hw
+        check_size(self.name, *self.size_hw)
+        self._stored = jetson.Stored.of(first)
+        self.decoder = self._try_hardware() if hardware else "software"
+
+    def __iter__(self) -> Iterator[Frame]:
+        return self._frames(self._timed_pictures())
+
+    def segment(self, start_s: float, end_s: float) -> Source:
+        """The frames from `start_s` up to `end_s`, as a source that counts from 0 again."""
+        return _Segment(f"{self.name}[{start_s:g}-{end_s:g} s]", self, start_s, end_s)
+
+    def _try_hardware(self) -> str:
+        try:
+            if jetson.is_jetson():
+                with closing(jetson.gstreamer_pictures(self._path, self._stored)) as pictures:
+                    if next(pictures, None):
+                        return "jetson"
+            else:
+                strict = HWAccel("cuda", allow_software_fallback=False)
+                with open_decoder(self._path, strict) as decoder:
+                    if decoder.stream.codec_context.is_hwaccel and next(decoder.pictures(), None):
+                        return "nvdec"
+            reason = "the hardware decoder does not take its codec, profile or size"
+        except (ActedgeError, RuntimeError) as error:
+            reason = str(error)
+        log.warning("Decoding %s in software: %s", self.name, reason)
+        return "software"
+
+    def _hwaccel(self) -> HWAccel | None:
+        return HWAccel("cuda") if self.decoder == "nvdec" else None
+
+    def _timed_pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        if self.decoder == "jetson":
+            return rising_times(jetson.gstreamer_pictures(self._path, self._stored), self._period_s)
+        return rising_times(self._pictures(), self._period_s)
+
+    def _pictures(self) -> Iterator[Stamped]:
+        with open_decoder(self._path, self._hwaccel()) as decoder:
+            yield from decoder.pictures()
+            if decoder.damage:
+                log.warning(
+                    "%s is cut short or damaged: %s. The frames that could be decoded were used.",
+                    self.name,
+                    decoder.damage,
+                )
+
+    def _timed_pictures_from(self, start_s: float) -> Iterator[tuple[float, av.VideoFrame]]:
+        """Pictures from no later than `start_s`: by seeking, or else from the very beginning."""
+        for lead_s in _SEEK_LEADS_S:
+            if self._origin_s is None or start_s <= lead_s:
+                break
+            with open_decoder(self._path, self._hwaccel()) as decoder:
+                if not decoder.seek(self._origin_s + start_s - lead_s):
+                    break
+                pictures = decoder.pictures()
+                first = next(pictures, None)
+                if first is None or first[0] is None:
+                    continue
+                if (landed_s := first[0] - self._origin_s) <= start_s + _ROUNDING_S:
+                    for time_s, picture in rising_times(chain([first], pictures), self._period_s):
+                        yield landed_s + time_s, picture
+                    return
+        yield from self._timed_pictures()
+
+    def _frames(self, timed: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[Frame]:
+        first_s = 0.0
+        for index, (time_s, picture) in enumerate(timed):
+            first_s = first_s if index else time_s
+            yield Frame(index, time_s - first_s, self.size_hw, partial(self._display.show, picture))
+
+
+@dataclass(frozen=True)
+class _Segment:
+    name: str
+    video: VideoFile
+    start_s: float
+    end_s: float
+    frame_count: None = None
+
+    def __iter__(self) -> Iterator[Frame]:
+        return self.video._frames(self._timed_pictures())
+
+    def _timed_pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
+        for time_s, picture in self.video._timed_pictures_from(self.start_s):
+            if time_s + _ROUNDING_S >= self.end_s:
+                return
+            if time_s + _ROUNDING_S >= self.start_s:
+                yield time_s, picture
+
+
+def check_file(path: Path) -> None:
+    if not path.exists():
+        raise ActedgeError(f"There is no file or folder at {path}.")
+    if not path.is_file():
+        raise ActedgeError(f"{path} is a folder, pipe or device, not a file.")
+    if not path.stat().st_size:
+        raise ActedgeError(f"{path} is empty.")

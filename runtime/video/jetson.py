@@ -1,0 +1,56 @@
+"""A Jetson's hardware decoder, through the GStreamer backend of JetPack's OpenCV."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+import cv2
+import numpy as np
+
+from ..errors import ActedgeError
+from .decoder import Stamped
+
+DECODER_ELEMENTS = "nvv4l2decoder ! nvvidconv"
+
+
+class Stored(NamedTuple):
+    """What software decoding found out about the pictures as they are stored."""
+
+    width: int
+    height: int
+    colorspace: int
+    color_range: int
+
+    @classmethod
+    def of(cls, picture: av.VideoFrame) -> Stored:
+        return cls(picture.width, picture.height, picture.colorspace, picture.color_range)
+
+
+def is_jetson() -> bool:
+    return Path("/etc/nv_tegra_release").exists()
+
+
+def gstreamer_pictures(path: Path, stored: Stored) -> Generator[Stamped]:
+    """Decode to planar YUV, tagged like `stored`, so that colour is converted as in software."""
+    if not re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()):
+        raise ActedgeError("this OpenCV has no GStreamer; uninstall pip's copy to use JetPack's")
+    if stored.width % 8 or stored.height % 2:
+        raise ActedgeError("GStreamer pads the planes of a picture of this size")
+    # The pipeline is a little language, so it is given a descriptor and never the file's name.
+    with path.open("rb") as file:
+        capture = cv2.VideoCapture(
+            f"filesrc location=/proc/self/fd/{file.fileno()} ! parsebin ! {DECODER_ELEMENTS} ! "
+            "video/x-raw,format=I420 ! appsink sync=false max-buffers=4",
+            cv2.CAP_GSTREAMER,
+        )
+        try:
+            while (planes := capture.read()[1]) is not None:
+                picture = av.VideoFrame.from_ndarray(np.asarray(planes, np.uint8), "yuv420p")
+                picture.colorspace, picture.color_range = stored.colorspace, stored.color_range
+                yield capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, picture
+        finally:
+            capture.release()
