@@ -198,8 +198,8 @@ class GatedAttention(nn.Module):
         super().__init__()
         self.split_widths = [2 * hidden, 2 * hidden, key_width]
         self.key_scale = key_width**-0.5
-        self.gamma = nn.Parameter(torch.rand(2, key_width))
-        self.beta = nn.Parameter(torch.rand(2, key_width))
+        self.gamma = nn.Parameter(torch.empty(2, key_width).uniform_())
+        self.beta = nn.Parameter(torch.empty(2, key_width).uniform_())
         self.o = nn.Linear(2 * hidden, hidden, bias=False)
         self.uv = nn.Linear(hidden, sum(self.split_widths), bias=False)
         self.ln = ScaleNorm()

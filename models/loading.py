@@ -1,0 +1,124 @@
+"""Recognise a checkpoint's architecture from its keys, and load it whole or not at all."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from .agcn import Agcn, AgcnConfig
+from .checkpoint import read_tensors
+from .errors import CheckpointError
+from .rtmpose import RtmPose, RtmPoseConfig
+from .yowo import Yowo, YowoConfig
+from .yowov2 import YowoV2, YowoV2Config
+
+Network = Yowo | YowoV2 | RtmPose | Agcn
+Tensors = Mapping[str, Tensor]
+
+# Name, the key prefixes that only it has, and how to build it.
+_ARCHITECTURES: tuple[tuple[str, tuple[str, ...], Callable[[Tensors], Network]], ...] = (
+    ("YOWO", ("cfam.", "conv_final."), lambda t: Yowo(YowoConfig.from_tensors(t))),
+    (
+        "YOWOv2",
+        ("cls_channel_encoders.", "reg_channel_encoders."),
+        lambda t: YowoV2(YowoV2Config.from_tensors(t)),
+    ),
+    ("RTMPose", ("head.gau.", "head.cls_x."), lambda t: RtmPose(RtmPoseConfig.from_tensors(t))),
+    (
+        "2s-AGCN",
+        ("l1.gcn1.", "backbone.gcn.0.gcn.conv_a."),
+        lambda t: Agcn(AgcnConfig.from_tensors(t)),
+    ),
+)
+
+# Networks that share most of 2s-AGCN's keys, by the key fragments that give them away.
+_LOOK_ALIKES = {
+    "AAGCN (2s-AGCN with attention)": (".conv_sa.", ".conv_ta.", ".fc1c."),
+    "2s-AGCN from MMAction2 0.x": ("backbone.agcn_networks.",),
+    "a pyskl or MMAction2 network with an fc_cls head": ("cls_head.fc_cls.",),
+}
+
+
+class _SkipRandomInitialisation(TorchFunctionMode):
+    """Leaves weights unset, which saves seconds on large networks that are about to be loaded."""
+
+    _FILLS = (
+        Tensor.normal_,
+        Tensor.uniform_,
+        nn.init.normal_,
+        nn.init.uniform_,
+        nn.init.kaiming_uniform_,
+    )
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func in self._FILLS:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
+
+
+def load_network(path: str | os.PathLike[str]) -> Network:
+    """The network stored at `path`, in FP32 and eval mode.
+
+    Raises `CheckpointError` unless the file holds just a supported network's tensors, all finite.
+    """
+    tensors = read_tensors(path)
+    try:
+        name, network = _build(tensors)
+        _load(network, tensors, name)
+    except CheckpointError as error:
+        raise CheckpointError(f"{path}: {error}") from error
+    return network.eval()
+
+
+def _build(tensors: Tensors) -> tuple[str, Network]:
+    supported = ", ".join(name for name, _, _ in _ARCHITECTURES)
+    for name, fragments in _LOOK_ALIKES.items():
+        if any(fragment in key for fragment in fragments for key in tensors):
+            raise CheckpointError(f"holds {name}; the supported networks are {supported}")
+    for name, prefixes, build in _ARCHITECTURES:
+        if not any(key.startswith(prefixes) for key in tensors):
+            continue
+        try:
+            with _SkipRandomInitialisation():
+                return name, build(tensors)
+        except KeyError as error:
+            raise CheckpointError(f"lacks the {name} tensor {error.args[0]}") from error
+        except (ArithmeticError, IndexError, RuntimeError, ValueError) as error:
+            raise CheckpointError(f"its tensors fit no supported {name}: {error}") from error
+    raise CheckpointError(f"holds none of {supported}; its tensors are {_some(list(tensors))}")
+
+
+def _load(network: Network, tensors: Tensors, name: str) -> None:
+    targets: dict[str, Tensor] = network.state_dict()
+    # Only training reads the batch counters, and files from before PyTorch 0.4.1 have none.
+    weights = {key: t for key, t in targets.items() if not key.endswith("num_batches_tracked")}
+    if missing := [key for key in weights if key not in tensors]:
+        raise CheckpointError(f"lacks the {name} tensor {_some(missing)}")
+    if extra := [key for key in tensors if key not in targets]:
+        raise CheckpointError(f"has a tensor that {name} does not: {_some(extra)}")
+    for key, target in weights.items():
+        if tensors[key].shape != target.shape or not target.numel():
+            raise CheckpointError(
+                f"tensor {key} has shape {list(tensors[key].shape)}, "
+                f"where the rest of this {name} needs {list(target.shape)}"
+            )
+        if not tensors[key].is_floating_point():
+            raise CheckpointError(f"tensor {key} is {tensors[key].dtype}, not floating point")
+        target.copy_(tensors[key].detach())
+        # The extremes carry any NaN or infinity, and are far quicker to find than a mask.
+        if not all(extreme.isfinite() for extreme in torch.aminmax(target)):
+            raise CheckpointError(f"tensor {key} holds NaN or infinite values")
+
+
+def _some(keys: Sequence[str]) -> str:
+    return keys[0] if len(keys) == 1 else f"{keys[0]} (and {len(keys) - 1} more)"
