@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..geometry import iou, pairwise_iou
+from ..geometry import pairwise_iou
 from ..results import Floats, People
 from .settings import LinkSettings
 from .trails import BLOCK_TICKS, Trails
@@ -95,7 +95,7 @@ class Linker:
         same = (people.tracks[:, None] == self._tracks) & (self._last_ticks < np.inf)
         known, known_slots = same.nonzero()
         bonus = np.full(len(people), -np.inf)
-        bonus[known[self._passes_gate(known_slots, boxes[known])]] = 0
+        bonus[known[self._passes_gate(known_slots, boxes.take(known, axis=0))]] = 0
         slots = known_slots
         if len(known) < len(people):
             slots = np.full(len(people), -1)
@@ -110,8 +110,11 @@ class Linker:
 
     def _passes_gate(self, slots: NDArray[Any], boxes: Floats) -> NDArray[np.bool_]:
         """Whether each box overlaps the one a tick before it, which after a gap is interpolated."""
-        step = (boxes - self._last_boxes[slots]) / (self._tick - self._last_ticks[slots, None])
-        return iou(boxes - step, boxes) > 0
+        elapsed = self._tick - self._last_ticks.take(slots)
+        before = boxes - (boxes - self._last_boxes.take(slots, axis=0)) / elapsed[:, None]
+        shared = np.minimum(before, boxes)[:, 2:] > np.maximum(before, boxes)[:, :2]
+        overlapping: NDArray[np.bool_] = shared[:, 0] & shared[:, 1]
+        return overlapping
 
     def _hand_over(
         self, slots: NDArray[Any], bonus: NDArray[Any], boxes: Floats, scores: NDArray[Any]

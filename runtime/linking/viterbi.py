@@ -56,6 +56,7 @@ class Viterbi:
         self._tube_cost = max(self._neutral * smoothing, PRODUCT_WEIGHT / 2)
         self._min_length = min_length
         self._delay = delay
+        self._next_deadline = delay
         self._state = np.empty((len(_EMPTY), 0, label_count))
 
     @property
@@ -126,8 +127,11 @@ class Viterbi:
 
     def close_overdue(self, tick: int) -> list[Span]:
         """Settle for the best solution wherever the survivors have differed for too long."""
+        if tick < self._next_deadline:
+            return []
         state = self._state
         undecided_since = state[_START] + state[_LENGTH] * state[_REPORTED]
+        self._next_deadline = undecided_since.min(initial=tick + 1) + self._delay
         return self._close(undecided_since <= tick - self._delay)
 
     def close_slots(self, slots: NDArray[Any]) -> list[Span]:
