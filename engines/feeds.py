@@ -25,6 +25,11 @@ def fits(shape: Sequence[int], pattern: Sequence[int]) -> bool:
     )
 
 
+def cannot_run(graph: Graph, shapes: Mapping[str, Shape]) -> str:
+    given = ", ".join(f"{name!r} of shape {describe(shape)}" for name, shape in shapes.items())
+    return f"Cannot run {graph.path.name} on {given}"
+
+
 def feed_shapes(
     graph: Graph, inputs: Mapping[str, TensorSpec], feeds: Mapping[str, Feed]
 ) -> dict[str, Shape]:

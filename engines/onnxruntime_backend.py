@@ -15,7 +15,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from .errors import EngineError
-from .feeds import feed_shapes, fetched_names, parts_of
+from .feeds import cannot_run, feed_shapes, fetched_names, parts_of
 from .protocol import Dialect, Feed, Graph, Resident, TensorSpec
 
 _FATAL_ONLY = 4  # Every error is also raised, so logging it would say it twice.
@@ -39,12 +39,12 @@ class OnnxRuntimeEngine:
     ) -> dict[str, NDArray[Any]]:
         if self._session is None:
             raise EngineError(f"Cannot run {self._graph.path.name}: its backend is closed.")
-        feed_shapes(self._graph, self.inputs, feeds)
+        shapes = feed_shapes(self._graph, self.inputs, feeds)
         names = fetched_names(self._graph, self.outputs, fetch)
         try:
             arrays = self._session.run(names, {name: _joined(f) for name, f in feeds.items()})
         except Exception as error:
-            raise EngineError(f"Cannot run {self._graph.path.name}: {_reason(error)}") from error
+            raise EngineError(f"{cannot_run(self._graph, shapes)}: {_reason(error)}") from error
         return dict(zip(names, arrays, strict=False))  # No names means every output.
 
     def run_resident(self, feeds: Mapping[str, Feed]) -> dict[str, Resident]:

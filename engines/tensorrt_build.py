@@ -22,11 +22,7 @@ def build_plan(
 ) -> bytes:
     """Build a plain plan, as `trtexec --loadEngine` takes. `level` is the optimisation level."""
     trt, messages = library.trt, library.messages
-    messages.clear()
-    try:
-        builder = trt.Builder(messages.logger)
-    except TypeError:  # How the bindings report a constructor that returned null.
-        raise messages.failure(f"{library.flavour} {library.version} cannot start") from None
+    builder = library.create(trt.Builder)
     network = library.create_network(builder)
     parser = library.create_parser(network)  # It owns the weights until the build ends.
     parse(library, parser, graph)
@@ -81,8 +77,10 @@ def _add_profile(builder: Any, config: Any, network: Any, graph: Graph) -> None:
                 "and largest shape."
             )
         limits = [tuple(map(int, limit)) for limit in graph.shapes[tensor.name]]
-        if not all(fits(limit, shape) for limit in limits) or not all(
-            0 <= low <= usual <= high for low, usual, high in zip(*limits, strict=True)
+        if not (
+            len(limits) == 3
+            and all(fits(limit, shape) for limit in limits)
+            and all(0 <= low <= usual <= high for low, usual, high in zip(*limits, strict=True))
         ):
             raise EngineError(
                 f"{what} got the limits {', '.join(map(describe, limits))}; expected the "

@@ -29,6 +29,13 @@ class TensorRT:
         """False only where the GPU is known to be out of reach. The builder has the last word."""
         return True
 
+    def create(self, builder_or_runtime: Any) -> Any:
+        self.messages.clear()
+        try:
+            return builder_or_runtime(self.messages.logger)
+        except TypeError:  # How the bindings report a constructor that returned null.
+            raise self.messages.failure(f"{self.flavour} {self.version} cannot start") from None
+
     def create_network(self, builder: Any) -> Any:
         # The flag's number differs between versions.
         flag = self.trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED

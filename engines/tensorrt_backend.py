@@ -1,0 +1,70 @@
+"""The GPU backend."""
+
+from __future__ import annotations
+
+import atexit
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .cuda_memory import DeviceTensor, Memory
+from .plans import PlanCache
+from .protocol import Graph, Resident
+from .tensorrt_engine import TensorRTEngine
+from .tensorrt_versions import TensorRT
+
+if TYPE_CHECKING:
+    from .cuda_device import Device
+
+
+class TensorRTBackend:
+    name: Literal["tensorrt"] = "tensorrt"
+
+    def __init__(self, library: TensorRT, device: Device) -> None:
+        self.dialect = library.dialect
+        self.version = library.version + library.flavour.removeprefix("TensorRT")
+        self.device = device.name
+        gpu = f"{device.name} ({device.multiprocessors} SMs)"
+        self.plans = PlanCache(library, gpu, device.capability)
+        self.fingerprint = self.plans.fingerprint
+        self.memory = Memory(device)
+        self._library = library
+        self._gpu = device
+        self._engines: list[TensorRTEngine] = []
+        with device:
+            self._runtime = library.create(library.trt.Runtime)
+        # Left to the interpreter's shutdown, engines could outlive CUDA and the logger.
+        atexit.register(self.close)
+
+    def load(self, graph: Graph) -> TensorRTEngine:
+        with self._gpu:
+            loaded = self.plans.load(graph, self._runtime.deserialize_cuda_engine)
+            kernels = self.plans.kernels_path(graph)
+            self._engines.append(TensorRTEngine(self._library, loaded, graph, self.memory, kernels))
+            return self._engines[-1]
+
+    def discard(self, graph: Graph) -> None:
+        self.plans.discard(graph)
+
+    def upload(self, array: NDArray[Any]) -> Resident:
+        with self._gpu:
+            return self.memory.clone(array)
+
+    def download(self, tensor: Resident) -> NDArray[Any]:
+        if not isinstance(tensor, DeviceTensor):
+            return np.array(tensor)
+        with self._gpu:
+            download = self.memory.read([tensor])
+        return download.result()[0]
+
+    def close(self) -> None:
+        if self._gpu.closed:
+            return
+        atexit.unregister(self.close)
+        with self._gpu:
+            self._gpu.drain()
+            while self._engines:
+                self._engines.pop().close()
+            self._runtime = None
+            self._gpu.close()
