@@ -1,0 +1,1 @@
+"""Annotation readers, accuracy metrics, and agreement between two runs."""

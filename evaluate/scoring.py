@@ -18,6 +18,8 @@ from .precision import MeanAP
 from .tubes import ActionTube, video_map
 
 VIDEO_IOU_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
+# Decoders disagree about the last frames of an old AVI file. Boxes on them count as missed.
+_SPARE_FRAMES = 2
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Recording:
     source: str
     labels: tuple[str, ...]
     frame_count: int
+    size_hw: tuple[int, int]
     detections: ScoredBoxes
     tubes: list[ActionTube]
 
@@ -63,7 +66,9 @@ def record(results: Iterable[FrameResult]) -> Recording:
     if last is None:
         raise ActedgeError("There is nothing to score: a source gave no frames.")
     detections = ScoredBoxes(np.concatenate(frames), np.concatenate(boxes), np.concatenate(scores))
-    return Recording(last.source, last.people.labels, last.frame + 1, detections, tubes)
+    return Recording(
+        last.source, last.people.labels, last.frame + 1, last.size_hw, detections, tubes
+    )
 
 
 def relink_as_published(recording: Recording, labels: Iterable[str]) -> list[ActionTube]:
@@ -96,9 +101,10 @@ def score_recordings(
     for recording, truth in videos:
         labels, found = recording.labels, recording.detections
         require_labels(labels, (tube.label for tube in truth))
-        counts = np.full(recording.frame_count, not published_frames)
+        counts = np.zeros(recording.frame_count + _SPARE_FRAMES, bool)
+        counts[: recording.frame_count] = not published_frames
         for tube in truth:
-            if tube.frames.stop > recording.frame_count:
+            if tube.frames.stop > len(counts):
                 raise ActedgeError(
                     f"{recording.source} has {recording.frame_count} frames, but its annotations "
                     f"cover {tube.frames.stop}. Use the video that they were made for."
@@ -111,7 +117,7 @@ def score_recordings(
         boxes = found.boxes_xyxy[keep].round() if published_frames else found.boxes_xyxy[keep]
         found_rows.append((first_frame + found.frames[keep], boxes, found.scores[keep]))
         tube_pairs.append((truth, recording.tubes))
-        first_frame += recording.frame_count
+        first_frame += len(counts)
         counted += int(counts.sum())
     if not true_rows:
         raise ActedgeError("There is nothing to score: the annotations hold no action.")

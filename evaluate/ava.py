@@ -1,0 +1,141 @@
+"""AVA's annotation files and its frame-mAP."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from ..runtime.errors import ActedgeError
+from ..runtime.results import Floats, FrameResult
+from .frames import ScoredBoxes, TrueBoxes, frame_map
+from .precision import MeanAP
+from .rows import Row, csv_rows, read_text
+
+KeyFrame: TypeAlias = tuple[str, int]  # a video and a second
+AvaTruth: TypeAlias = dict[KeyFrame, list[list[float]]]  # rows of x1, y1, x2, y2, class id
+
+CLASS_COUNT = 80
+_TOO_RARE = {2, 16, 18, 19, 21, 23, 25, 31, 32, 33, 35, 39, 40, 42, 44, 50, 53, 55, 71, 75}
+EVALUATED_IDS = frozenset(range(1, CLASS_COUNT + 1)) - _TOO_RARE
+
+# The annotated part of each film, which is often kept as a file of its own.
+_CUT_START_S, _CUT_LENGTH_S = 900, 901
+
+
+def read_ava_csv(path: Path) -> AvaTruth:
+    """Each key frame's boxes, in 0..1. A row of two values is a key frame with nobody in it."""
+    truth: AvaTruth = {}
+    for row in csv_rows(path):
+        row.expect("video,second,x1,y1,x2,y2,class[,person]", 2, 7, 8)
+        boxes = truth.setdefault(_key_frame(row), [])
+        if len(row.cells) > 2:
+            box = row.box_xyxy(2)
+            if min(box) < -0.5 or max(box) > 1.5:
+                raise row.error(f"the box {box} must be in fractions of the frame, from 0 to 1")
+            boxes.append([*box, row.integer(6, "the class", least=1)])
+    if not truth:
+        raise ActedgeError(f"{path} holds no annotations.")
+    return truth
+
+
+def read_exclusions(path: Path) -> set[KeyFrame]:
+    excluded = set()
+    for row in csv_rows(path):
+        row.expect("video,second", 2)
+        excluded.add(_key_frame(row))
+    return excluded
+
+
+def _key_frame(row: Row) -> KeyFrame:
+    return row.cells[0], row.integer(1, "the second", least=0)
+
+
+def read_label_map(path: Path) -> dict[int, str]:
+    """The names by id in a `.pbtxt` file, whose blocks have `name` and `id` or `label_id`."""
+    text = re.sub(r"(?m)^[ \t]*#.*", "", read_text(path))
+    names = {}
+    for block in re.finditer(r"\{([^{}]*)(\}?)", text):
+        name = re.search(r"""\bname\s*:\s*(["'])(.*?)\1""", block[1])
+        number = re.search(r"\b(?:label_)?id\s*:\s*([1-9]\d{0,5})\b", block[1])
+        if not (name and number and block[2]) or int(number[1]) in names:
+            row = Row(path, text.count("\n", 0, block.start()) + 1, [])
+            raise row.error("a label needs a quoted name, an id of its own and a closing brace")
+        names[int(number[1])] = name[2]
+    if not names:
+        raise ActedgeError(f'{path} holds no labels like `item {{ name: "sit" id: 11 }}`.')
+    return names
+
+
+def evaluated_ids(labels: Sequence[str], label_map: Mapping[int, str] | None) -> frozenset[int]:
+    """The class ids to score, after checking that id n is the bundle's nth label."""
+    if label_map is None:
+        if len(labels) < CLASS_COUNT:
+            raise ActedgeError(
+                f"The bundle has {len(labels)} labels, not AVA's {CLASS_COUNT}. "
+                "For other classes in AVA's format, give their label map."
+            )
+        return EVALUATED_IDS
+    for number, name in label_map.items():
+        ours = labels[number - 1] if number <= len(labels) else None
+        if ours is None or _without_examples(ours) != _without_examples(name):
+            raise ActedgeError(
+                f"Class {number} is {name!r} in the label map, but "
+                f"{repr(ours) if ours else 'missing'} in the bundle. "
+                "Use a bundle made for this data set."
+            )
+    return frozenset(label_map)
+
+
+def _without_examples(name: str) -> list[str]:
+    """AVA's names are written with and without their brackets, as in `ride (e.g., a bike)`."""
+    return re.sub(r"\(.*?\)", " ", name).casefold().split()
+
+
+def detect_key_frames(
+    results: Iterable[FrameResult], seconds: Sequence[int]
+) -> list[tuple[Floats, Floats]]:
+    """The boxes (in 0..1) and scores of the frame nearest to each of a film's `seconds`."""
+    nearest: dict[int, tuple[float, Floats, Floats]] = {}
+    source, end_s, last_second = "", 0.0, max(seconds)
+    for result in results:
+        source, end_s, second = result.source, result.time_s, round(result.time_s)
+        if second > last_second:
+            break
+        distance_s = abs(result.time_s - second)
+        if second not in nearest or distance_s < nearest[second][0]:
+            size = np.array(result.size_hw[::-1] * 2, np.float32)
+            nearest[second] = (distance_s, result.people.boxes_xyxy / size, result.people.actions)
+    is_cut = min(seconds) >= _CUT_START_S and end_s < _CUT_LENGTH_S + 0.5
+    offset = _CUT_START_S if is_cut else 0
+    for second in seconds:
+        if second - offset not in nearest:
+            raise ActedgeError(
+                f"{source} is {end_s:.0f} s long and has no frame for the annotated second "
+                f"{second}. Give the whole film, or its 15 minutes from second {_CUT_START_S}."
+            )
+    return [nearest[second - offset][1:] for second in seconds]
+
+
+def ava_map(
+    truth: AvaTruth,
+    detections: Mapping[KeyFrame, tuple[Floats, Floats]],
+    labels: Sequence[str],
+    ids: frozenset[int],
+) -> MeanAP:
+    """Frame-mAP at IoU 0.5 over the key frames in `detections` and the classes in `ids`."""
+    true = np.reshape(
+        [(n, *row) for n, key in enumerate(detections) for row in truth[key] if row[4] in ids],
+        (-1, 6),
+    )
+    boxes, scores = zip(*detections.values(), strict=True)
+    frames = np.repeat(np.arange(len(boxes)), [len(found) for found in boxes])
+    return frame_map(
+        TrueBoxes(true[:, 0].astype(np.int64), true[:, 1:5], true[:, 5].astype(np.int64) - 1),
+        ScoredBoxes(frames, np.concatenate(boxes), np.concatenate(scores)),
+        labels,
+        pad=0,
+    )

@@ -1,0 +1,18 @@
+"""The packages that only some protocols need."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from ..runtime.errors import ActedgeError
+
+
+def import_extra(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ActedgeError(
+            f"This evaluation needs {module}, which did not load ({error}). "
+            "Install it with: pip install 'actedge[eval]'"
+        ) from error
