@@ -6,6 +6,8 @@ import os
 import platform
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 from weakref import WeakSet
@@ -21,14 +23,28 @@ from .protocol import Dialect, Feed, Graph, Resident, TensorSpec
 _FATAL_ONLY = 4  # Every error is also raised, so logging it would say it twice.
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
+_SETTINGS = {
+    # Workers spin only across the short gap between two nodes. Beyond that they would take the
+    # cores from the next session, or from the video decoder.
+    "force_spinning_stop": "1",
+    "intra_op.spin_duration_us": "50",
+    "use_env_allocators": "1",
+    # Weights stay out of the shared arena's pool, so that closing a session frees them.
+    "use_device_allocator_for_initializers": "1",
+    # By default, a MatMul with INT8 weights has its float input quantised too.
+    "qdq_matmulnbits_accuracy_level": "1",
+}
+# Without VNNI, the u8 x s8 kernels add pairs of products in 16 bits, which saturates. On such a
+# CPU, this rewrites the weights for the u8 x u8 kernels, which do not.
+_EXACT_INTEGER_KERNELS = {"x64quantprecision": "1"}
+_NO_INTEGER_KERNELS = {"disable_quant_qdq": "1"}
+
 
 class OnnxRuntimeEngine:
-    def __init__(self, graph: Graph, options: ort.SessionOptions) -> None:
+    def __init__(self, graph: Graph, threads: int) -> None:
         self._graph = graph
         try:
-            self._session = ort.InferenceSession(
-                str(graph.path), options, providers=["CPUExecutionProvider"], enable_fallback=False
-            )
+            self._session = _open_session(graph.path, threads)
         except Exception as error:  # ONNX Runtime's exceptions share no narrower base.
             raise EngineError(f"ONNX Runtime cannot load {graph.path}: {_reason(error)}") from error
         self.inputs = {arg.name: self._spec(arg) for arg in self._session.get_inputs()}
@@ -78,7 +94,7 @@ class OnnxRuntimeBackend:
         self._engines: WeakSet[OnnxRuntimeEngine] = WeakSet()
 
     def load(self, graph: Graph) -> OnnxRuntimeEngine:
-        engine = OnnxRuntimeEngine(graph, self._options())
+        engine = OnnxRuntimeEngine(graph, self.threads)
         self._engines.add(engine)
         return engine
 
@@ -95,17 +111,34 @@ class OnnxRuntimeBackend:
         for engine in self._engines:
             engine.close()
 
-    def _options(self) -> ort.SessionOptions:
+
+def _open_session(path: Path, threads: int) -> ort.InferenceSession:
+    def session(settings: Mapping[str, str]) -> ort.InferenceSession:
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = self.threads
-        # A memory pattern is one more block for every input shape that is ever seen.
-        options.enable_mem_pattern = False
-        # Workers spin between the nodes of a run, but sleep while another session has its turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Without VNNI, the u8 x s8 kernels add pairs of products in 16 bits, which saturates.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        return options
+        options.intra_op_num_threads = threads
+        options.enable_mem_pattern = False  # It takes one more block for each new input shape.
+        for key, value in settings.items():
+            options.add_session_config_entry(f"session.{key}", value)
+        return ort.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+    _share_one_arena()
+    try:
+        return session(_SETTINGS | _EXACT_INTEGER_KERNELS)
+    except Exception:
+        # That rewrite fails on weights that share a zero point, as onnxsim leaves them.
+        # A graph with any other fault fails again here.
+        return session(_SETTINGS | _NO_INTEGER_KERNELS)
+
+
+@cache
+def _share_one_arena() -> None:
+    """Sessions run in turn, so together they need only as much memory as the largest does."""
+    arena = ort.OrtMemoryInfo(
+        "Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT
+    )
+    with suppress(RuntimeError):  # The application has registered one already.
+        ort.create_and_register_allocator(arena, ort.OrtArenaCfg({}))
 
 
 def _joined(feed: Feed) -> NDArray[Any]:

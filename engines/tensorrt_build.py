@@ -9,6 +9,7 @@ from .cache import read_checked, write_checked
 from .errors import EngineError
 from .feeds import describe, fits
 from .protocol import Graph
+from .tensorrt_log import without_driver_noise
 from .tensorrt_versions import Capability, TensorRT
 
 
@@ -55,10 +56,9 @@ def parse(library: TensorRT, parser: Any, graph: Graph) -> None:
         raise EngineError(f"{what}: {error.strerror}.") from error
     if parser.parse(model, str(graph.path)):  # The path locates weights that are stored apart.
         return
-    failure = library.messages.failure(what)
-    if parser.num_errors:
-        raise EngineError(f"{failure} {parser.get_error(0)}")
-    raise failure
+    if not parser.num_errors:
+        raise library.messages.failure(what)
+    raise EngineError(f"{what}: {without_driver_noise(str(parser.get_error(0)))}")
 
 
 def _add_profile(builder: Any, config: Any, network: Any, graph: Graph) -> None:

@@ -12,7 +12,7 @@ from .errors import EngineError
 log = logging.getLogger(__name__)
 
 # TensorRT-RTX builds without a driver, but says this each time that it looks for one.
-_NO_DRIVER = ("CUDA driver version is insufficient", "CUDA initialization failure with error: 35")
+_NO_DRIVER = "CUDA driver version is insufficient"
 
 
 class Messages:
@@ -38,11 +38,15 @@ class Messages:
         self._errors.clear()
 
     def failure(self, what: str) -> EngineError:
-        """An error that gives the first reasons logged since `clear`. Later ones only follow."""
-        errors = list(dict.fromkeys(self._errors))
+        """An error that gives the first reason logged since `clear`. The rest follow from it."""
+        errors = list(self._errors) or ["no reason was given."]
         self.clear()
-        causes = [text for text in errors if not any(noise in text for noise in _NO_DRIVER)]
-        return EngineError(f"{what}: {' '.join((causes or errors)[:2]) or 'no reason was given.'}")
+        reason = next(filter(None, map(without_driver_noise, errors)), errors[0])
+        return EngineError(f"{what}: {reason}")
+
+
+def without_driver_noise(text: str) -> str:
+    return " ".join(line for line in text.splitlines() if _NO_DRIVER not in line)
 
 
 @cache

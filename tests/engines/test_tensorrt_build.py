@@ -47,7 +47,7 @@ def test_a_plan_can_be_built_for_turing(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("(float[1] x) => (float[1] y) { y = Imaginary(x) }", "Imaginary"),
+        ("(float[1] x) => (float[1] y) { y = Imaginary(x) }", "Imaginary.*not found"),
         ("(float[1] x, float16[1] h) => (float[1] y) { y = Add(x, h) }", "same input types"),
         ("(float[N] x) => (float[N] y) { y = Relu(x) }", r"'x' .* shape \[any\], so TensorRT"),
         ("(float[4] x, int64[2] s) => (float[A, B] y) { y = Reshape(x, s) }", "'s' .* sets the"),
