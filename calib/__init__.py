@@ -5,26 +5,35 @@ from .dialects import Realised, realise
 from .fp16 import plan_fp16
 from .int8 import plan_int8
 from .plan import Plan
+from .progress import Progress
 from .qdq_lint import Problem, lint
 from .ranges import Method
 from .runner import Runner, run
+from .self_repair import Harm, Repaired, repair
+from .sensitivity import LayerSensitivity, measure_sensitivity
 from .simulation import simulate
 from .statistics import Statistics, collect_statistics
 
 __all__ = [
+    "Harm",
+    "LayerSensitivity",
     "Method",
     "Plan",
     "Problem",
+    "Progress",
     "Realised",
+    "Repaired",
     "Runner",
     "Statistics",
     "collect_statistics",
     "int8_share",
     "lint",
+    "measure_sensitivity",
     "multiply_adds",
     "plan_fp16",
     "plan_int8",
     "realise",
+    "repair",
     "run",
     "simulate",
 ]

@@ -13,6 +13,7 @@ from .fp16 import stays_float32
 from .graph import Array, Network, Writer, attribute, opset
 from .int8 import quantise_weights, quantised_inputs
 from .plan import Plan
+from .unsigned import shifted_biases, unsigned_steps
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 FP16_SCALES_OPSET = 19
@@ -48,6 +49,8 @@ class _Lowering:
         self.writer = Writer(network)
         self.needs_new_opset = bool(plan.int8) and low == HALF
         self.scales = quantised_inputs(network, plan)
+        self.unsigned = unsigned_steps(network, plan)
+        self.biases = shifted_biases(network, self.unsigned)
         self.pairs: dict[tuple[str, float], str] = {}
         # For each float tensor, its name in each type that it exists in. The first is the original.
         self.forms = {
@@ -74,7 +77,16 @@ class _Lowering:
 
     def _lower(self, node: NodeProto) -> None:
         kind = FLOAT if node.name in self.plan.fp32 else self.low
-        inputs = [self._input(node, index, kind) for index in range(len(node.input))]
+        if node.output[0] in self.unsigned:
+            # The quantiser that follows does this rectifier's work.
+            self.forms[node.output[0]] = self.forms[node.input[0]]
+            return
+        if node.name in self.biases:
+            inputs = [self._input(node, index, kind) for index in (0, 1)]
+            bias = self._low(self.biases[node.name])
+            inputs.append(self.writer.constant(f"{node.name}/bias", bias))
+        else:
+            inputs = [self._input(node, index, kind) for index in range(len(node.input))]
         twin = self.writer.copy(node, inputs)
         if node.op_type == "Cast" and attribute(node, "to") == FLOAT:
             next(item for item in twin.attribute if item.name == "to").i = kind
@@ -103,8 +115,8 @@ class _Lowering:
             return self._pair(stored, weights.scales, axis=weights.axis)
         if scale := self.scales.get((node.name, tensor)):
             if (tensor, scale) not in self.pairs:
-                source = self._as(tensor, self.low)
-                self.pairs[tensor, scale] = self._pair(source, np.array(scale))
+                source, step = self._as(tensor, self.low), self.unsigned.get(tensor, scale)
+                self.pairs[tensor, scale] = self._pair(source, np.array(step))
             return self.pairs[tensor, scale]
         if node.op_type == "Shape" and tensor in self.forms:
             return next(iter(self.forms[tensor].values()))

@@ -17,6 +17,7 @@ from .statistics import Statistics
 _HEADROOM = 16
 _LARGEST = float(np.finfo(np.float16).max)
 _SMALLEST_NORMAL = float(np.finfo(np.float16).smallest_normal)
+SAFE_PEAK = _LARGEST / _HEADROOM
 
 _NORMS = {"InstanceNormalization", "LayerNormalization", "LpNormalization", "ReduceL2"}
 _MEANS = {"AveragePool", "GlobalAveragePool", "ReduceMean"}
@@ -37,20 +38,19 @@ def plan_fp16(model: ModelProto, statistics: Statistics, half_io: Collection[str
     tensors = network.activations([*ends, *network.producer])
     if missing := [name for name in tensors if name not in statistics.peaks]:
         raise ValueError(f"The statistics are of another graph: they lack {missing[0]!r}.")
-    wide = {name for name in tensors if not _fits(statistics, name)}
     held: dict[str, str] = {}
     for reason, nodes in (
         ("has no FP16 form", (n.name for n in network if not _has_fp16_form(network, n))),
         ("attention scores", _attention_scores(network)),
         ("norm", _norms(network)),
-        ("values outside FP16's safe range", _touching(network, wide)),
+        ("values outside FP16's safe range", out_of_range(network, statistics)),
         ("sum outside FP16's safe range", _large_sums(network, statistics)),
         ("constant outside FP16's range", _extreme_constants(network)),
         ("arithmetic on shapes or indices", _index_arithmetic(network)),
         ("decoding", _decoding(network, half_io)),
     ):
         held = dict.fromkeys(sorted(nodes), reason) | held
-    plan = Plan(fp32=held, wide_io=tuple(name for name in ends if name in wide))
+    plan = Plan(fp32=held, wide_io=tuple(name for name in ends if not _fits(statistics, name)))
     return without_islands(network, plan)
 
 
@@ -111,11 +111,12 @@ def _has_fp16_form(network: Network, node: NodeProto) -> bool:
 def _fits(statistics: Statistics, tensor: str) -> bool:
     peak, floor = statistics.peaks[tensor], statistics.floors.get(tensor, np.inf)
     smallest = _SMALLEST_NORMAL * _HEADROOM
-    return (peak == 0 or smallest <= peak <= _LARGEST / _HEADROOM) and floor >= smallest
+    return (peak == 0 or smallest <= peak <= SAFE_PEAK) and floor >= smallest
 
 
-def _touching(network: Network, tensors: Iterable[str]) -> Iterator[str]:
-    for tensor in tensors:
+def out_of_range(network: Network, statistics: Statistics) -> Iterator[str]:
+    """The nodes that make or read a tensor which is too large or too small for FP16."""
+    for tensor in (name for name in statistics.peaks if not _fits(statistics, name)):
         yield from (node.name for node in network.readers(tensor))
         if tensor in network.producer:
             yield network.producer[tensor].name
@@ -184,7 +185,7 @@ def _large_sums(network: Network, statistics: Statistics) -> Iterator[str]:
             size_in, size_out = (
                 abs(prod(network.shapes.get(name, ()))) for name in (node.input[0], node.output[0])
             )
-            if statistics.peaks[node.output[0]] * size_in > _LARGEST / _HEADROOM * size_out:
+            if statistics.peaks[node.output[0]] * size_in > SAFE_PEAK * size_out:
                 yield node.name
 
 

@@ -131,6 +131,19 @@ class Network:
             return True
         return node.op_type in PRODUCTS and any(name in self.constants for name in node.input[:2])
 
+    def with_parameters(self, changed: Mapping[str, tuple[Array, Array]]) -> ModelProto:
+        """A copy of the model in which some convolutions have other weights and biases."""
+        writer = Writer(self)
+        for node in self:
+            twin = writer.copy(node)
+            if node.name in changed:
+                weights, bias = changed[node.name]
+                twin.input[1:] = [
+                    writer.constant(f"{node.name}/weights", weights),
+                    writer.constant(f"{node.name}/bias", bias),
+                ]
+        return writer.finish()
+
 
 def reach(
     starts: Iterable[NodeProto],

@@ -18,7 +18,7 @@ from .ranges import LEVELS, Method, choose_range
 from .statistics import Statistics
 
 # TensorRT rejects a scale of 0, as a dead channel would have. FP16 can hold this one's reciprocal.
-_SMALLEST_SCALE = 2.0**-15
+SMALLEST_SCALE = 2.0**-15
 
 
 def plan_int8(
@@ -30,12 +30,7 @@ def plan_int8(
     """The fastest plan: `plan_fp16`, with every layer that is safe and worthwhile in INT8."""
     plan = plan_fp16(model, statistics, half_io)
     network = Network(model)
-
-    @cache
-    def scale(tensor: str) -> float:
-        limit = choose_range(statistics.histograms[tensor], statistics.peaks[tensor], method)
-        return float(scales_for(np.array(limit)))
-
+    scale = cache(lambda tensor: activation_scale(statistics, tensor, method))
     int8 = {}
     for name, tensors in quantisable_layers(network).items():
         if name not in plan.fp32:
@@ -45,9 +40,14 @@ def plan_int8(
     return msgspec.structs.replace(plan, int8=int8)
 
 
+def activation_scale(statistics: Statistics, tensor: str, method: Method) -> float:
+    limit = choose_range(statistics.histograms[tensor], statistics.peaks[tensor], method)
+    return float(scales_for(np.array(limit)))
+
+
 def scales_for(limits: Array) -> Array:
     """Scales that cover the limits and are exact in FP16, so that all dialects share one grid."""
-    wanted = np.maximum(limits / LEVELS, _SMALLEST_SCALE).astype(np.float32)
+    wanted = np.maximum(limits / LEVELS, SMALLEST_SCALE).astype(np.float32)
     nearest = wanted.astype(np.float16)
     covering = np.where(nearest < wanted, np.nextafter(nearest, np.float16(np.inf)), nearest)
     return covering.astype(np.float32)

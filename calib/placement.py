@@ -16,7 +16,7 @@ def quantisable_layers(network: Network) -> dict[str, list[str]]:
     """Each layer that is worth running in INT8, with the activations that it needs quantised."""
     layers = {node.name: [node.input[0]] for node in network if _is_worthwhile(network, node)}
     fused_adds = set()
-    # Of two convolutions that meet in an Add, the later one takes the Add and the other is the skip.
+    # Of two convolutions that meet in an Add, the later takes the Add; the other is the skip.
     for name in reversed(layers):
         layer = network.nodes[name]
         add = residual_add(network, layer)

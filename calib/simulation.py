@@ -9,6 +9,7 @@ from .fp16 import stays_float32
 from .graph import MOVES, Array, Network, Writer
 from .int8 import quantise_weights, quantised_inputs
 from .plan import Plan
+from .unsigned import unsigned_steps
 
 
 def simulate(model: ModelProto, plan: Plan) -> ModelProto:
@@ -30,8 +31,14 @@ class Simulator:
     def __init__(self, writer: Writer, plan: Plan) -> None:
         self.writer, self.network, self.plan = writer, writer.network, plan
         self._scales = quantised_inputs(self.network, plan)
+        self._unsigned = unsigned_steps(self.network, plan)
         self._halves: dict[str, str] = {}
         self._quantised: dict[tuple[str, float], str] = {}
+
+    def forget(self) -> None:
+        """Make the next node round its own inputs, not share what earlier nodes have rounded."""
+        self._halves.clear()
+        self._quantised.clear()
 
     def lower(self, node: NodeProto) -> None:
         if node.name in self.plan.fp32 or node.op_type == "Shape":
@@ -71,9 +78,12 @@ class Simulator:
         return self.writer.add("Cast", [half], f"{tensor}/rounded", to=TensorProto.FLOAT)
 
     def _quantise(self, tensor: str, scale: float) -> str:
-        # With no DequantizeLinear in the graph, no session can swap in an integer kernel of its own.
-        step = self.writer.constant(f"{tensor}/scale", np.float32(scale))
-        zero = self.writer.constant(f"{tensor}/zero", np.int8(0))
+        # With no DequantizeLinear, no session can swap in an integer kernel of its own.
+        kind = np.uint8 if tensor in self._unsigned else np.int8
+        step = self.writer.constant(
+            f"{tensor}/scale", np.float32(self._unsigned.get(tensor, scale))
+        )
+        zero = self.writer.constant(f"{tensor}/zero", kind(0))
         levels = self.writer.add("QuantizeLinear", [tensor, step, zero], f"{tensor}/q")
         floats = self.writer.add("Cast", [levels], f"{tensor}/levels", to=TensorProto.FLOAT)
         return self.writer.add("Mul", [floats, step], f"{tensor}/dq")
