@@ -19,8 +19,8 @@ _NEGLIGIBLE = 1e-6
 
 def align_as_mmaction2(joints: Floats) -> tuple[Floats, Ints]:
     """Keep the frames of the person seen most, centred on where they start. Also gives lengths."""
-    joints = _people_by(joints.any(axis=(3, 4)).sum(axis=2), joints)
-    seen = joints[:, 0].any(axis=(2, 3))
+    joints = _people_by(_seen(joints).sum(axis=2), joints)
+    seen = _seen(joints)[:, 0]
     joints = np.take_along_axis(joints, _seen_first(seen)[:, None, :, None, None], axis=2)
     return _upright(_relative_to(joints[:, :1, :1], joints)), seen.sum(axis=1)
 
@@ -28,7 +28,7 @@ def align_as_mmaction2(joints: Floats) -> tuple[Floats, Ints]:
 def align_as_paper(joints: Floats) -> Floats:
     """Loop each person to fill the frames, and centre every frame on the one who moves most."""
     joints = _people_by(_spread(joints), joints)
-    seen = joints.any(axis=(3, 4))
+    seen = _seen(joints)
     steps = np.arange(joints.shape[2])
     order = np.where(seen[..., :1], steps, _seen_first(seen))
     ends = (np.take_along_axis(seen, order, axis=2) * steps).max(axis=2, keepdims=True) + 1
@@ -42,13 +42,18 @@ def _people_by(rank: NDArray[Any], joints: Floats) -> Floats:
     return np.take_along_axis(joints, order[..., None, None, None], axis=1)
 
 
+def _seen(joints: Floats) -> NDArray[Any]:
+    """Whether each person is in each frame."""
+    return np.asarray(joints.any(axis=(3, 4)))
+
+
 def _seen_first(seen: NDArray[Any]) -> NDArray[Any]:
     return np.argsort(~seen, axis=-1, kind="stable")
 
 
 def _spread(joints: Floats) -> NDArray[Any]:
     """std(x) + std(y) + std(z) of each person, over the frames that they are in."""
-    count = np.maximum(joints.any(axis=(3, 4)).sum(axis=2) * joints.shape[3], 1)[..., None]
+    count = np.maximum(_seen(joints).sum(axis=2) * joints.shape[3], 1)[..., None]
     mean = joints.sum(axis=(2, 3), dtype=np.float64) / count
     variance = np.square(joints, dtype=np.float64).sum(axis=(2, 3)) / count - mean**2
     spread: NDArray[Any] = np.sqrt(np.maximum(variance, 0)).sum(axis=-1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import av
 from av.codec.hwaccel import HWAccel
@@ -13,7 +13,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from ..errors import ActedgeError
-from .frame import MAX_SIDE, check_size
+from .frame import MAX_SIDE, check_file, check_size
 
 Stamped: TypeAlias = tuple[float | None, av.VideoFrame]
 
@@ -26,7 +26,6 @@ _SELF_CONTAINED = (
 _DEFAULT_FPS = 25  # FFmpeg's own choice for a stream that states none.
 # How far the packets of a whole file may fall short of the length in its header.
 _SLACK_S = 0.25
-_NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
 
 
 @contextmanager
@@ -41,8 +40,7 @@ def open_decoder(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Decoder
     except av.FFmpegError as error:
         if hwaccel:  # The file has opened without it before.
             raise ActedgeError(f"the CUDA device cannot be opened ({error.strerror})") from error
-        if isinstance(error, PermissionError | FileNotFoundError):
-            raise ActedgeError(f"Cannot read {path}: {error.strerror}.") from error
+        check_file(path)  # It may have gone since it was first opened.
         raise ActedgeError(
             f"{path} is not a video file, or its header is damaged or was never written."
         ) from error
@@ -82,7 +80,8 @@ class Decoder:
 
     def seek(self, stamp_s: float) -> bool:
         """Move to about the key frame before `stamp_s`, if the format allows."""
-        if not self.stream.time_base or self._container.format.flags & _NO_TIMESTAMPS:
+        unstamped = cast(int, av.format.Flags.no_timestamps.value)
+        if not self.stream.time_base or self._container.format.flags & unstamped:
             return False
         try:
             self._container.seek(round(stamp_s / self.stream.time_base), stream=self.stream)
@@ -107,21 +106,26 @@ class Decoder:
                 ticks = picture.dts if by_decoding_time else picture.pts
                 yield None if ticks is None else ticks * tick_s, picture
 
-    def _packets(self) -> Iterator[av.Packet | None]:
+    def _packets(self) -> Iterator[av.Packet[Any] | None]:
         """The video's packets, and then None, which drains the decoder."""
         ends: dict[int, int] = {}
+        suspect = None
         try:
             for packet in self._container.demux():
                 index, start = packet.stream_index, packet.pts or packet.dts or 0
                 ends[index] = max(ends.get(index, 0), start + (packet.duration or 0))
                 if index != self.stream.index or not packet.size:
                     continue
-                if packet.is_corrupt:
-                    self.damage = self.damage or "a frame is incomplete"
-                else:
+                if suspect is not None:
+                    yield suspect
+                # Held back in case it is the last: an error while draining loses sound frames.
+                suspect = packet if packet.is_corrupt else None
+                if suspect is None:
                     yield packet
         except av.FFmpegError as error:
             self.damage = self.damage or f"the rest cannot be read ({error.strerror})"
+        if suspect is not None:
+            self.damage = self.damage or "its last frame is incomplete"
         streams = self._container.streams
         reached_s = max((end * (streams[i].time_base or 0) for i, end in ends.items()), default=0)
         if reached_s + self.period_s + _SLACK_S < (promised_s := self._promised_s()):

@@ -19,7 +19,7 @@ from . import jetson
 from .clock import rising_times
 from .decoder import Stamped, open_decoder
 from .display import Display
-from .frame import Frame, Source, check_size
+from .frame import Frame, Source, check_file, check_size
 
 log = logging.getLogger(__name__)
 
@@ -138,12 +138,3 @@ class _Segment:
                 return
             if time_s + _ROUNDING_S >= self.start_s:
                 yield time_s, picture
-
-
-def check_file(path: Path) -> None:
-    if not path.exists():
-        raise ActedgeError(f"There is no file or folder at {path}.")
-    if not path.is_file():
-        raise ActedgeError(f"{path} is a folder, pipe or device, not a file.")
-    if not path.stat().st_size:
-        raise ActedgeError(f"{path} is empty.")

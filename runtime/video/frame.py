@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Protocol
 
 from ..errors import ActedgeError
@@ -58,3 +60,14 @@ def check_size(name: str, height: int, width: int) -> None:
             f"{name} is {width}x{height}, over the limit of {MAX_SIDE} pixels a side. "
             "Scale it down first."
         )
+
+
+def check_file(path: Path) -> None:
+    if not path.exists():
+        raise ActedgeError(f"There is no file or folder at {path}.")
+    if not path.is_file():
+        raise ActedgeError(f"{path} is a folder, pipe or device, not a file.")
+    if not path.stat().st_size:
+        raise ActedgeError(f"{path} is empty.")
+    if not os.access(path, os.R_OK):
+        raise ActedgeError(f"Cannot read {path}: permission denied.")

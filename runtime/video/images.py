@@ -15,8 +15,7 @@ import PIL.ImageOps
 
 from ..errors import ActedgeError
 from ..results import Image
-from .file import check_file
-from .frame import MAX_SIDE, Frame, check_size
+from .frame import MAX_SIDE, Frame, check_file, check_size
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 DEFAULT_FPS = 25.0

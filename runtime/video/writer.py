@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
 import numpy as np
 from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from numpy.typing import NDArray
 
 from ..errors import ActedgeError
 from ..files import replacing
@@ -24,76 +25,96 @@ _BT709 = 1  # The same number in FFmpeg's lists of matrices, primaries and trans
 
 def write_video(path: str | os.PathLike[str], frames: Iterable[Image], fps: float) -> None:
     """Write RGB frames at a constant rate."""
-    with replacing(Path(path)) as scratch, open_encoder(scratch, crf=18) as encoder:
-        encoder.period_s = 1 / fps
+    with replacing(Path(path)) as scratch, Encoder(scratch, fps, crf=18) as encoder:
+        index = None
         for index, image in enumerate(frames):
             encoder.write(image, index / fps)
-        if not encoder.started:
+        if index is None:
             raise ActedgeError(f"There are no frames to write to {path}.")
 
 
-@contextmanager
-def open_encoder(path: Path, crf: int = 23) -> Iterator[Encoder]:
-    """`crf` is x264's quality: lower is better and larger."""
-    with av.open(f"file:{path.absolute()}", "w", "mp4", {"movflags": "+faststart"}) as container:
-        encoder = Encoder(container, crf)
-        yield encoder
-        encoder.finish()
+def join_videos(parts: list[Path], path: Path) -> None:
+    """Copy the files that an `Encoder` made of successive stretches of one video into one."""
+    with _open_mp4(path) as output:
+        for part in parts:
+            with av.open(f"file:{part.absolute()}") as container:
+                if not output.streams.video:
+                    output.add_stream_from_template(container.streams.video[0])
+                for packet in container.demux():
+                    if packet.size:
+                        packet.stream = output.streams.video[0]
+                        output.mux(packet)
 
 
 class Encoder:
-    """Takes RGB frames of one size with their times. An odd side gains one pixel."""
+    """A context manager that takes RGB frames of one size with their times.
 
-    def __init__(self, container: OutputContainer, crf: int) -> None:
-        self.period_s = 1 / 25  # How long the last frame is shown: as long as the one before it.
-        self._container = container
-        self._crf = crf
+    An odd side gains one pixel. `fps` is only nominal. A lower `crf` is better and larger.
+    """
+
+    def __init__(self, path: Path, fps: float = 25, crf: int = 23) -> None:
+        self._path, self._fps, self._crf = path, fps, crf
         self._stream: av.VideoStream | None = None
-        self._reformatter = VideoReformatter()
         self._last_tick = -1
+        self._period_ticks = round(_TICKS_PER_S / fps)
 
-    @property
-    def started(self) -> bool:
-        return self._stream is not None
+    def __enter__(self) -> Encoder:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def write(self, image: Image, time_s: float) -> None:
         height, width, _ = image.shape
-        even = image
+        even: NDArray[Any] = np.ascontiguousarray(image)
         if height % 2 or width % 2:  # 4:2:0 has no odd sizes, and scaling would move coordinates.
-            even = cv2.copyMakeBorder(image, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+            even = cv2.copyMakeBorder(even, 0, height % 2, 0, width % 2, cv2.BORDER_REPLICATE)
+        tick = max(round(time_s * _TICKS_PER_S), self._last_tick + 1)
+        if self._stream is None:
+            self._stream = self._start(*even.shape[:2])
+        else:
+            self._period_ticks = tick - self._last_tick
         picture = self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(even), "rgb24"),
+            av.VideoFrame.from_numpy_buffer(even, "rgb24"),
             format="yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
         )
-        picture.pts = max(round(time_s * _TICKS_PER_S), self._last_tick + 1)
+        picture.pts = self._last_tick = tick
         picture.time_base = Fraction(1, _TICKS_PER_S)
-        if self._stream is None:
-            self._stream = self._add_stream(picture)
-        else:
-            self.period_s = (picture.pts - self._last_tick) / _TICKS_PER_S
-        self._last_tick = picture.pts
         self._mux(self._stream, picture)
 
-    def finish(self) -> None:
-        if self._stream is not None:
-            self._mux(self._stream, None)
+    def close(self) -> None:
+        """Finish the file and free the codec's memory."""
+        stream, self._stream = self._stream, None
+        if stream is not None:
+            with self._container:
+                self._mux(stream, None)
+            del self._container, self._reformatter
 
     def _mux(self, stream: av.VideoStream, picture: av.VideoFrame | None) -> None:
         for packet in stream.encode(picture):
-            packet.duration = round(self.period_s * _TICKS_PER_S)
+            # MP4 uses this for the last frame alone, which then lasts as long as the one before.
+            packet.duration = self._period_ticks
             self._container.mux(packet)
 
-    def _add_stream(self, picture: av.VideoFrame) -> av.VideoStream:
-        rate = Fraction(1 / self.period_s).limit_denominator(1001)
+    def _start(self, height: int, width: int) -> av.VideoStream:
+        self._container = _open_mp4(self._path)
+        self._reformatter = VideoReformatter()
         # Without B-frames, an MP4's length is right even when the frame rate varies.
         options = {"preset": "superfast", "crf": str(self._crf), "bf": "0"}
+        rate = Fraction(self._fps).limit_denominator(1001)
         stream = self._container.add_stream("libx264", rate, options)
-        stream.width, stream.height, stream.pix_fmt = picture.width, picture.height, "yuv420p"
+        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
         codec = stream.codec_context
         stream.time_base = codec.time_base = Fraction(1, _TICKS_PER_S)
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = ColorRange.MPEG
         codec.thread_type = "AUTO"
         return stream
+
+
+def _open_mp4(path: Path) -> OutputContainer:
+    # The movie's own clock, in which a late start is stored, would round it to milliseconds.
+    options = {"movflags": "+faststart", "movie_timescale": str(_TICKS_PER_S)}
+    return av.open(f"file:{path.absolute()}", "w", "mp4", container_options=options)

@@ -1,0 +1,134 @@
+"""Read the JSON Lines that `--frames` writes, a line at a time."""
+
+from __future__ import annotations
+
+import codecs
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import msgspec
+import numpy as np
+
+from ..errors import ActedgeError
+from ..video.frame import MAX_SIDE
+from .keypoint_frame import KeypointFrame, boxes_around
+
+T = TypeVar("T")
+_Side = Annotated[int, msgspec.Meta(gt=0, le=MAX_SIDE)]
+_Value = Annotated[float, msgspec.Meta(ge=-1e9, le=1e9)]
+
+
+class _Person(msgspec.Struct):
+    track: Annotated[int, msgspec.Meta(ge=0, lt=2**62)]
+    keypoints: list[tuple[_Value, _Value, _Value]]
+    box_xyxy: tuple[_Value, _Value, _Value, _Value] | None = None
+    score: _Value = 1.0
+
+
+class _Head(msgspec.Struct, kw_only=True):
+    source: str = ""
+    time_s: Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
+    width: _Side
+    height: _Side
+
+
+class _Line(_Head, kw_only=True):
+    people: list[_Person]
+
+
+# Not strict, since other programs write 1280.0 for 1280.
+_HEAD = msgspec.json.Decoder(_Head, strict=False)
+_LINE = msgspec.json.Decoder(_Line, strict=False)
+
+
+@dataclass
+class LineReader:
+    """The lines of one source, which may lie between those of others."""
+
+    path: Path
+    source: str
+    first_offset: int
+    first_line: int
+    frame_count: int = 0
+    joint_count: int = 0
+    last_s: float = -math.inf
+
+    def __iter__(self) -> Iterator[KeypointFrame]:
+        index = 0
+        for number, _, text in _lines(self.path, self.first_offset, self.first_line):
+            if _decode(_HEAD, text, self.path, number).source == self.source:
+                yield self._frame(index, _decode(_LINE, text, self.path, number), number)
+                index += 1
+                if index == self.frame_count:
+                    return
+
+    def _frame(self, index: int, line: _Line, number: int) -> KeypointFrame:
+        tracks = [person.track for person in line.people]
+        if len(set(tracks)) < len(tracks):
+            raise ActedgeError(f"{self.path}, line {number}: two people have the same track.")
+        keypoints = np.zeros((len(tracks), self.joint_count, 3), np.float32)
+        boxes = np.empty((len(tracks), 4), np.float32)
+        for row, person in enumerate(line.people):
+            if len(person.keypoints) not in (0, self.joint_count):
+                raise ActedgeError(
+                    f"{self.path}, line {number}: track {person.track} has "
+                    f"{len(person.keypoints)} keypoints, but others have {self.joint_count}."
+                )
+            keypoints[row] = person.keypoints or 0
+            boxes[row] = person.box_xyxy or boxes_around(keypoints[row])
+        scores = np.array([person.score for person in line.people], np.float32)
+        size_hw = (line.height, line.width)
+        return KeypointFrame(
+            index, line.time_s, size_hw, np.array(tracks, np.int64), boxes, scores, keypoints
+        )
+
+
+def scan_lines(path: Path) -> list[LineReader]:
+    """One quick pass that finds each source's lines, and checks their syntax and times."""
+    readers: dict[str, LineReader] = {}
+    joint_count, anybody = 0, False
+    for number, offset, text in _lines(path):
+        head = _decode(_HEAD, text, path, number)
+        if head.source not in readers:
+            readers[head.source] = LineReader(path, head.source, offset, number)
+        reader = readers[head.source]
+        if head.time_s <= reader.last_s:
+            raise ActedgeError(
+                f"{path}, line {number}: time_s goes from {reader.last_s} to {head.time_s}. "
+                "It must rise within a source."
+            )
+        reader.last_s = head.time_s
+        reader.frame_count += 1
+        if not joint_count and (people := _decode(_LINE, text, path, number).people):
+            joint_count, anybody = max(len(person.keypoints) for person in people), True
+    if not readers:
+        raise ActedgeError(f"{path} has no frames.")
+    if anybody and not joint_count:
+        raise ActedgeError(
+            f"{path} has no keypoints. Write it with a bundle that has a pose stage."
+        )
+    for reader in readers.values():
+        reader.joint_count = joint_count
+    return list(readers.values())
+
+
+def _lines(path: Path, offset: int = 0, first_line: int = 1) -> Iterator[tuple[int, int, bytes]]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        for number, raw in enumerate(file, first_line):
+            if text := raw.removeprefix(codecs.BOM_UTF8).strip():
+                yield number, offset, text
+            offset += len(raw)
+
+
+def _decode(decoder: msgspec.json.Decoder[T], text: bytes, path: Path, number: int) -> T:
+    try:
+        return decoder.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ActedgeError(
+            f"{path}, line {number}: {error}. Each line must be one frame, in UTF-8 JSON, "
+            "as --frames writes it."
+        ) from error

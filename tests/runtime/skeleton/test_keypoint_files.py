@@ -1,0 +1,125 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from actedge.runtime.errors import ActedgeError
+from actedge.runtime.outputs import FramesWriter
+from actedge.runtime.results import FrameResult, People
+from actedge.runtime.skeleton import keypoint_arrays
+from actedge.runtime.skeleton.keypoint_files import KeypointFile, keypoint_sources
+
+PERSON = {"track": 4, "keypoints": [[10, 20, 0.9], [30, 5, 0.5], [99, 99, 0.1]]}
+
+
+def line(time_s=0, people=(PERSON,), **fields):
+    return json.dumps({"time_s": time_s, "width": 64, "height": 48, "people": people, **fields})
+
+
+@given(counts=st.lists(st.integers(0, 3), min_size=1, max_size=4), extent=st.sampled_from([2, 900]))
+def test_frames_output_reads_back(tmp_path_factory, counts, extent):
+    path, random, written = tmp_path_factory.mktemp("k") / "f.jsonl", np.random.default_rng(0), []
+    with FramesWriter(path) as output:
+        for index, count in enumerate(counts):
+            keypoints = np.float32(random.random((count, 17, 3)) * (extent, extent, 1))
+            boxes, scores = np.float32(random.random((count, 4)) * extent), keypoints[:, 0, 2]
+            written.append(People(np.arange(count), boxes, scores, keypoints, boxes[:, :0], ()))
+            output.write(FrameResult("a.mp4", index, index / 4, (48, 64), written[-1]))
+    file = KeypointFile(path)
+    assert (file.name, file.frame_count) == (str(path), len(counts))
+    for index, (frame, people) in enumerate(zip(file, written, strict=True)):
+        assert (frame.index, frame.time_s, frame.size_hw) == (index, index / 4, (48, 64))
+        assert_array_equal(frame.tracks, people.tracks)
+        assert_allclose(frame.scores, people.scores, atol=1e-4)
+        assert_allclose(frame.boxes_xyxy, people.boxes_xyxy, atol=extent * 1e-4)
+        assert_allclose(frame.keypoints.ravel(), people.keypoints.ravel(), atol=extent * 1e-4)
+
+
+def test_a_file_from_windows_without_boxes(tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(f"\ufeff{line(0, [])}\r\n\r\n{line(1, width=64.0)}".encode())
+    empty, frame = KeypointFile(tmp_path / "a.jsonl")
+    assert empty.keypoints.shape == (0, 3, 3) and frame.index == 1
+    assert frame.boxes_xyxy.tolist() == [[10, 5, 30, 20]] and frame.scores.tolist() == [1]
+
+
+def test_interleaved_sources_are_kept_apart(tmp_path):
+    path = tmp_path / "a.jsonl"
+    path.write_text("\n".join(line(t, source=s) for s, t in zip("abab", (0, 0, 1, 2), strict=True)))
+    found = {file.name: [frame.time_s for frame in file] for file in keypoint_sources(path)}
+    assert found == {f"{path}#a": [0, 1], f"{path}#b": [0, 2]}
+    with pytest.raises(ActedgeError, match="holds 2 sources"):
+        KeypointFile(path)
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (line(1)[:-9], "truncated"),
+        (line(0), "must rise"),
+        (line(1, width=0), r"\$\.width"),
+        ('{"time_s": 1, "people": []}', "missing required field `width`"),
+        (line(1, [PERSON, PERSON]), "same track"),
+        (line(1, [{"track": 1, "keypoints": [[1, 2, 3]]}]), "1 keypoints, but others have 3"),
+        (line(1, [{"track": 1, "keypoints": [[1, 2]]}]), r"keypoints\[0\]"),
+        (line(1, [{"track": 1, "keypoints": [[1, 2, "nan"]]}]), r"keypoints\[0\]\[2\]"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, second, message):
+    (tmp_path / "a.jsonl").write_text(f"{line()}\n\n{second}\n")
+    with pytest.raises(ActedgeError, match=rf"a\.jsonl, line 3: .*{message}"):
+        list(KeypointFile(tmp_path / "a.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.jsonl", "", "is empty"),
+        ("a.jsonl", "\n", "no frames"),
+        ("a.jsonl", line(0, [{"track": 1, "keypoints": []}]), "pose stage"),
+        ("a.npz", "text", "not an .npz"),
+    ],
+)
+def test_a_file_without_keypoints_is_refused(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(ActedgeError, match=message):
+        KeypointFile(tmp_path / name)
+
+
+def test_an_archive_of_several_people(tmp_path):
+    keypoints = np.tile(np.float64(PERSON["keypoints"]), (3, 2, 1, 1))
+    keypoints[1, 0], keypoints[2] = 0, np.nan
+    np.savez_compressed(tmp_path / "a.npz", keypoints=keypoints, fps=4, image_hw=(48, 64))
+    frames = list(KeypointFile(tmp_path / "a.npz"))
+    assert [(f.time_s, f.tracks.tolist()) for f in frames] == [(0, [0, 1]), (0.25, [1]), (0.5, [])]
+    assert frames[1].size_hw == (48, 64) and frames[1].boxes_xyxy.tolist() == [[10, 5, 30, 20]]
+    assert frames[2].boxes_xyxy.shape == (0, 4) and frames[2].keypoints.dtype == np.float32
+
+
+def test_an_archive_of_one_person_says_what_it_assumes(tmp_path, caplog):
+    np.savez(tmp_path / "a.npz", keypoints=np.ones((2, 17, 3)), time_s=[0, 0.7])
+    _, frame = KeypointFile(tmp_path / "a.npz")
+    assert (frame.time_s, frame.size_hw, frame.keypoints.shape) == (0.7, (1080, 1920), (1, 17, 3))
+    assert "no image_hw" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"keypoints": np.ones((2, 17, 2))}, "has the shape"),
+        ({"keypoints": np.ones((0, 17, 3))}, "no frames"),
+        ({"keypoints": np.ones((99, 17, 3))}, "over the limit"),
+        ({"keypoints": np.array([{}])}, "plain arrays"),
+        ({"fps": "thirty"}, "not numbers"),
+        ({"fps": 0}, "fps must be"),
+        ({"time_s": [1, 1]}, "2 rising numbers"),
+        ({"image_hw": [48, 64, 3]}, "image_hw must be"),
+    ],
+)
+def test_a_bad_archive_is_refused(tmp_path, monkeypatch, arrays, message):
+    monkeypatch.setattr(keypoint_arrays, "MAX_BYTES", 10_000)
+    np.savez(tmp_path / "a.npz", **{"keypoints": np.ones((2, 17, 3)), **arrays})
+    with pytest.raises(ActedgeError, match=message):
+        KeypointFile(tmp_path / "a.npz")
