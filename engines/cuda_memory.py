@@ -50,7 +50,9 @@ class Memory:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.on_device = Pool(device.allocate)
-        self.pinned = Pool(device.allocate_pinned)
+        self.for_uploads = Pool(device.allocate_pinned)
+        # Kept apart, so that the CPU never writes where an abandoned download may yet land.
+        self.for_downloads = Pool(device.allocate_pinned)
         # Engines run one after another and keep nothing in their scratch memory between runs.
         self.scratch = SharedBlock(self.on_device)
         self._in_flight: deque[tuple[Any, Block]] = deque()
@@ -77,14 +79,14 @@ class Memory:
         """Queue copies to the host."""
         staged = []
         for tensor in tensors:
-            block = self.pinned.take(tensor.nbytes)
+            block = self.for_downloads.take(tensor.nbytes)
             self.device.copy_to_host(block.address, self._address(tensor), tensor.nbytes)
             staged.append((block, _view(block, tensor.shape, tensor.dtype)))
         return Download(self.device, self.device.mark(), staged)
 
     def _send(self, address: int, array: NDArray[Any]) -> None:
         self._reclaim()
-        block = self.pinned.take(array.nbytes)
+        block = self.for_uploads.take(array.nbytes)
         np.copyto(_view(block, array.shape, array.dtype), array)  # This also undoes any strides.
         self.device.copy_to_device(address, block.address, array.nbytes)
         self._in_flight.append((self.device.mark(), block))
@@ -117,8 +119,10 @@ class Download:
 
     def result(self) -> list[NDArray[Any]]:
         self.device.wait(self.event)
-        return [view.copy() for _, view in self.staged]
+        with self.device:  # Another thread may have closed the backend, and freed the blocks.
+            return [view.copy() for _, view in self.staged]
 
 
 def _view(block: Block, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.ndarray(shape, dtype, (ctypes.c_char * block.size).from_address(block.address))
+    memory = (ctypes.c_char * block.size).from_address(block.address)
+    return np.ndarray(shape, dtype, memoryview(memory))

@@ -16,6 +16,7 @@ from .cache import cache_dir, read_checked, remove_checked, write_checked
 from .errors import EngineError
 from .protocol import Graph
 from .tensorrt_build import build_plan
+from .tensorrt_log import interruptible
 from .tensorrt_versions import Capability, TensorRT
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,8 @@ class PlanCache:
         target = "{} {} on {} sm{}{}".format(library.flavour, library.version, gpu, *capability)
         self._folder = cache_dir() / "engines" / re.sub(r"[^\w.]+", "-", target)
         level = "default" if self._level is None else self._level
+        # The best of the few kernels that a low level tries must not stand in at a higher one.
+        self._timings = self._folder / f"level-{level}.timings"
         self.fingerprint = f"{target}, level {level}, settings {_BUILD_SETTINGS}"
 
     def plan_path(self, graph: Graph) -> Path:
@@ -51,13 +54,15 @@ class PlanCache:
         path = self.plan_path(graph)
         plan = read_checked(path)
         if plan is not None:
+            self._library.messages.clear()
             engine = deserialize(plan)
             if engine is not None:
                 return engine
             log.warning("%s", self._library.messages.failure(f"Rebuilding {path}"))
-        plan = self._build(graph)
-        remove_checked(self.kernels_path(graph))
-        write_checked(path, plan)
+        with interruptible():
+            plan = self._build(graph)
+            remove_checked(self.kernels_path(graph))
+            write_checked(path, plan)
         self._library.messages.clear()
         engine = deserialize(plan)
         if engine is None:
@@ -67,7 +72,7 @@ class PlanCache:
     def discard(self, graph: Graph) -> None:
         remove_checked(self.plan_path(graph))
         remove_checked(self.kernels_path(graph))
-        remove_checked(self._folder / "timings")  # They would lead to the same choice of kernels.
+        remove_checked(self._timings)  # They would lead to the same choice of kernels.
 
     def _build(self, graph: Graph) -> bytes:
         # A plan filed under another graph's checksum would later run in that graph's place.
@@ -81,7 +86,7 @@ class PlanCache:
             graph,
             capability=self._capability,
             level=self._level,
-            timing_cache=self._folder / "timings",
+            timing_cache=self._timings,
         )
         log.info("Built the engine for %s in %.0f s.", name, time.perf_counter() - start)
         return plan

@@ -44,6 +44,7 @@ class Graph:
     """An ONNX file and what a builder must know about it.
 
     `shapes` gives the smallest, usual and largest shape of each input with a dynamic axis.
+    Every backend refuses a feed outside those limits, so the caller splits a larger batch.
     `fp32_layers` names the nodes that the "tensorrt8" dialect must keep out of FP16.
     """
 

@@ -64,7 +64,8 @@ class TensorRTBackend:
         atexit.unregister(self.close)
         with self._gpu:
             self._gpu.drain()
-            while self._engines:
-                self._engines.pop().close()
+            for engine in self._engines:
+                engine.close()
+            self._engines.clear()
             self._runtime = None
             self._gpu.close()

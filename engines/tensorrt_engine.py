@@ -68,6 +68,7 @@ class TensorRTEngine:
             (self.inputs if is_input else self.outputs)[name] = self._spec(name)
         self._buffers = {name: SharedBlock(memory.on_device) for name in self.inputs | self.outputs}
         self._bindings: OrderedDict[tuple[Shape, ...], _Binding] = OrderedDict()
+        self._most_shapes = MOST_SHAPES
         self._capturable = not library.captures_itself
         self._kernels_path = kernels_path
         self._saved_kernels = read_checked(kernels_path)
@@ -173,8 +174,14 @@ class TensorRTEngine:
     def _free_context(self) -> Any:
         if self._spare_contexts:
             return self._spare_contexts.pop()
-        if len(self._bindings) < MOST_SHAPES:
-            return self._new_context()
+        if len(self._bindings) < self._most_shapes:
+            try:
+                return self._new_context()
+            except EngineError as error:  # Most likely out of memory. Those that exist can serve.
+                if not self._bindings:
+                    raise
+                self._most_shapes = len(self._bindings)
+                log.warning("%s Changes of shape will be slower.", str(error))
         _, oldest = self._bindings.popitem(last=False)
         self._device.drain()  # A context must not change under work that is still queued.
         if oldest.cuda_graph is not None:

@@ -129,9 +129,9 @@ def test_fp32_layers_do_not_overflow(backend, tmp_path):
 def test_int8_sums_are_exact_at_the_ends_of_the_range(backend, tmp_path, operator):
     """Such products saturate the 16-bit sums of the fastest AVX2 kernels."""
     random = np.random.default_rng(0)
-    weights = random.integers(100, 128, (32, 32)) * np.resize([1, -1], (32, 1))
-    x = random.integers(100, 128, (16, 32))
-    expected = np.rint(x @ weights.T / 4096) * 4096
+    weights = random.integers(100, 128, (32, 32)) / 128 * np.resize([1, -1], (32, 1))
+    x = random.integers(100, 128, (16, 32)) / 128
+    expected = np.rint(x @ weights.T * 4) / 4
     if operator == "Conv":
         x, expected = x.T.reshape(1, 32, 4, 4), expected.T.reshape(1, 32, 4, 4)
     engine = backend.load(tiny_graphs.quantised(tmp_path, operator, weights))

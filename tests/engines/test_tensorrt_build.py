@@ -1,6 +1,7 @@
 """Real builds with TensorRT-RTX, which needs no GPU for them."""
 
 import logging
+import signal
 import sys
 from dataclasses import replace
 
@@ -148,6 +149,26 @@ class TestPlanCache:
         assert not list(self.path.parent.iterdir())
         self.plans.load(self.graph, bytes)
         assert self.builds() == 2
+
+    def test_ctrl_c_inside_the_logger_is_not_lost_and_nor_is_the_plan(self, caplog):
+        caplog.set_level(logging.DEBUG)
+        presses = [signal.SIGINT]
+
+        def press_once(record):
+            if presses:
+                signal.raise_signal(presses.pop())
+            return True
+
+        logger = logging.getLogger("actedge.engines.tensorrt_log")
+        logger.addFilter(press_once)
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                self.plans.load(self.graph, bytes)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+            logger.removeFilter(press_once)
+        assert read_checked(self.path)
 
     def test_a_graph_that_differs_from_its_checksum_is_not_cached(self):
         with pytest.raises(EngineError, match="does not match its checksum"):

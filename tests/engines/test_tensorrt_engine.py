@@ -29,10 +29,11 @@ def test_the_steady_state_allocates_nothing_and_replays_cuda_graphs(open_gpu, tm
         for tick in range(ticks):
             x = backend.upload(np.ones((1 + tick % 8, 4), np.float32))
             engine.run({"x": engine.run_resident({"x": x})["y"]})
-        return backend.memory.on_device.allocated, backend.memory.pinned.allocated
+        pools = backend.memory.on_device, backend.memory.for_uploads, backend.memory.for_downloads
+        return [pool.allocated for pool in pools]
 
     assert allocated_after(24) == allocated_after(200)
-    assert "cannot be a CUDA graph" not in caplog.text
+    assert "slower" not in caplog.text
 
 
 def test_a_small_frame_does_not_pay_for_the_largest(open_gpu, tmp_path):
@@ -55,7 +56,7 @@ def test_a_cached_plan_is_reused_and_a_stale_one_rebuilt(open_gpu, tmp_path, mon
         return caplog.text.count("may take minutes")
 
     assert [builds_so_far(), builds_so_far()] == [1, 1]
-    assert [*tmp_path.rglob("timings"), *tmp_path.rglob("*.kernels")]
+    assert [*tmp_path.rglob("*.timings"), *tmp_path.rglob("*.kernels")]
     (plan,) = tmp_path.rglob("*.plan")
     write_checked(plan, bytes(4096))
     assert builds_so_far() == 2

@@ -97,7 +97,7 @@ def large_squares(folder, dialect):
 
 
 def quantised(folder, operator, weights):
-    """Q/DQ around a 1x1 Conv or a MatMul. `weights` is [32 out, 32 in], in whole numbers."""
+    """Q/DQ around a 1x1 Conv or a MatMul. `weights` is [32 out, 32 in], in steps of 1/128."""
     is_conv = operator == "Conv"
     shape = "1, 32, 4, 4" if is_conv else "16, 32"
     axis = 0 if is_conv else 1
@@ -114,11 +114,11 @@ def quantised(folder, operator, weights):
         }}""",
         {
             "w": np.float32(weights[:, :, None, None] if is_conv else weights.T),
-            "x_scale": np.float32(1),
+            "x_scale": np.float32(1 / 128),
             "x_zero": np.int8(0),
-            "w_scale": np.ones(32, np.float32),
+            "w_scale": np.full(32, 1 / 128, np.float32),
             "w_zero": np.zeros(32, np.int8),
-            "y_scale": np.float32(4096),
+            "y_scale": np.float32(1 / 4),
             "y_zero": np.int8(0),
         },
         precision="int8",
