@@ -83,6 +83,7 @@ class OnnxRuntimeEngine:
 class OnnxRuntimeBackend:
     name: Literal["onnxruntime"] = "onnxruntime"
     dialect: Dialect = "onnxruntime"
+    builds = 0
 
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and threads < 1:

@@ -32,6 +32,7 @@ class PlanCache:
     def __init__(self, library: TensorRT, gpu: str, capability: Capability) -> None:
         self._library = library
         self._capability = capability
+        self.builds = 0
         self._level = _optimisation_level()
         target = "{} {} on {} sm{}{}".format(library.flavour, library.version, gpu, *capability)
         self._folder = cache_dir() / "engines" / re.sub(r"[^\w.]+", "-", target)
@@ -89,6 +90,7 @@ class PlanCache:
             timing_cache=self._timings,
         )
         log.info("Built the engine for %s in %.0f s.", name, time.perf_counter() - start)
+        self.builds += 1
         return plan
 
 

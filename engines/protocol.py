@@ -93,6 +93,10 @@ class Backend(Protocol):
     def fingerprint(self) -> str:
         """Changes whenever the engines would be rebuilt: with the library or the device."""
 
+    @property
+    def builds(self) -> int:
+        """How many engines `load` has built, and not found cached. A new one is still unchecked."""
+
     def load(self, graph: Graph) -> Engine:
         """Load the graph, building and caching an engine first if the backend needs one."""
 

@@ -37,6 +37,10 @@ class TensorRTBackend:
         # Left to the interpreter's shutdown, engines could outlive CUDA and the logger.
         atexit.register(self.close)
 
+    @property
+    def builds(self) -> int:
+        return self.plans.builds
+
     def load(self, graph: Graph) -> TensorRTEngine:
         with self._gpu:
             loaded = self.plans.load(graph, self._runtime.deserialize_cuda_engine)

@@ -44,7 +44,7 @@ def build_plan(
     if plan is None:
         raise messages.failure(f"{library.flavour} {library.version} cannot build {graph.path}")
     if timing_cache is not None and timings is not None:
-        _save_timings(config, timing_cache)
+        _save_timings(config, timings, timing_cache)
     return bytes(plan)
 
 
@@ -101,8 +101,7 @@ def _attach_timings(config: Any, path: Path) -> Any:
     return None
 
 
-def _save_timings(config: Any, path: Path) -> None:
-    timings = config.get_timing_cache()
+def _save_timings(config: Any, timings: Any, path: Path) -> None:
     # Builds take minutes, and another process may have saved its own timings meanwhile.
     saved = read_checked(path)
     theirs = config.create_timing_cache(saved) if saved else None

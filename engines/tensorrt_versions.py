@@ -58,7 +58,8 @@ class TensorRT:
         return engine.create_execution_context(strategy)
 
     def scratch_size(self, engine: Any, context: Any) -> int:
-        return int(context.update_device_memory_size_for_shapes())
+        # Zero is also how the first call fails. The size for the largest shapes always does.
+        return int(context.update_device_memory_size_for_shapes() or engine.device_memory_size_v2)
 
     def set_scratch(self, context: Any, address: int, size: int) -> None:
         context.set_device_memory(address, size)

@@ -128,14 +128,14 @@ class TestPlanCache:
     def test_a_plan_is_built_once_and_stored_as_it_is(self):
         plan = self.plans.load(self.graph, bytes)
         assert self.plans.load(self.graph, bytes) == plan == self.path.read_bytes()
-        assert self.builds() == 1
+        assert self.builds() == self.plans.builds == 1
         assert {path.suffix for path in self.path.parent.iterdir()} == {".plan", ".sha256"}
 
     @pytest.mark.parametrize("damage", [lambda plan: plan[:-1], lambda plan: b"x" + plan[1:]])
     def test_a_damaged_plan_is_rebuilt(self, damage):
         self.path.write_bytes(damage(self.plans.load(self.graph, bytes)))
         assert self.plans.load(self.graph, bytes) == read_checked(self.path)
-        assert self.builds() == 2
+        assert self.builds() == self.plans.builds == 2
 
     def test_a_plan_that_is_refused_is_rebuilt_once(self):
         self.plans.load(self.graph, bytes)
