@@ -22,6 +22,5 @@ def fixed_point(xy: Floats) -> NDArray[np.int32]:
 def random_colour(rng: np.random.Generator, saturation: float = 0.9, value: float = 0.12) -> Floats:
     """RGB in 0..255, at most this saturated and at least this bright."""
     hue, vivid, bright = rng.random(3).tolist()
-    return (
-        np.array(colorsys.hsv_to_rgb(hue, saturation * vivid, value + (1 - value) * bright)) * 255
-    )
+    rgb = colorsys.hsv_to_rgb(hue, saturation * vivid, value + (1 - value) * bright)
+    return np.asarray(np.multiply(rgb, 255), np.float64)

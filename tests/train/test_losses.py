@@ -1,0 +1,119 @@
+import pytest
+import torch
+from torch import nn
+
+from actedge.train.loop import fit
+from actedge.train.losses import (
+    NO_LABEL,
+    action_loss,
+    assign_cells,
+    decode_boxes,
+    detection_loss,
+    grid_cells,
+    simcc_loss,
+)
+
+CELLS = grid_cells((64, 96), (8, 16, 32))
+LEFT, RIGHT, PADDING = [6.0, 10, 30, 58], [52.0, 34, 92, 54], [0.0, 0, 0, 0]
+
+
+def blank():
+    return torch.zeros(1, len(CELLS), 1 + 3 + 4)
+
+
+def predict(raw, cells, box):
+    box = torch.tensor(box)
+    raw[0, cells, -4:-2] = ((box[:2] + box[2:]) / 2 - CELLS[cells, :2]) / CELLS[cells, 2:]
+    raw[0, cells, -2:] = ((box[2:] - box[:2]) / CELLS[cells, 2:]).log()
+
+
+def owners(raw, boxes):
+    labels = torch.zeros(1, len(boxes), dtype=torch.long)
+    return assign_cells(raw, CELLS, torch.tensor([boxes]), labels)[0]
+
+
+def minimise(start, loss_of):
+    """Fit the raw outputs themselves."""
+    holder = nn.ParameterList([start.flatten()])
+    losses = fit(holder, lambda: loss_of(holder[0].view_as(start)), 150, learning_rate=0.1)
+    assert losses[-1] < losses[0]
+    return holder[0].detach().view_as(start)
+
+
+def test_cells_run_by_level_then_row():
+    assert CELLS[[0, 1, 12, 96, -1]].tolist() == [
+        [4, 4, 8],
+        [12, 4, 8],
+        [4, 12, 8],
+        [8, 8, 16],
+        [80, 48, 32],
+    ]
+
+
+def test_everyone_gets_a_cell_even_between_cell_centres_and_padding_gets_none():
+    tiny = [40.5, 0.5, 43, 3]
+    assert set(owners(blank(), [LEFT, PADDING, RIGHT, tiny]).tolist()) == {-1, 0, 2, 3}
+    assert set(owners(blank(), [PADDING]).tolist()) == {-1}
+
+
+def test_better_predictions_earn_more_cells():
+    raw, good = blank(), [49, 50, 61, 62]
+    before = (owners(raw, [LEFT]) == 0).sum()
+    predict(raw, good, LEFT)
+    after = owners(raw, [LEFT]) == 0
+    assert after[good].all()
+    assert after.sum() > before
+
+
+def test_a_contested_cell_goes_to_the_person_it_fits_best():
+    raw, beside = blank(), [9.0, 10, 33, 58]
+    predict(raw, [50], beside)
+    assert owners(raw, [LEFT])[50] == 0
+    assert owners(raw, [LEFT, beside])[50] == 1
+
+
+@pytest.mark.parametrize(("box", "teaches_boxes"), [(LEFT, True), (PADDING, False)])
+def test_unlabelled_people_and_empty_rooms_teach_no_class(box, teaches_boxes):
+    raw = blank().requires_grad_()
+    detection_loss(raw, CELLS, torch.tensor([[box]]), torch.tensor([[NO_LABEL]])).backward()
+    assert raw.grad[..., 0].any()
+    assert not raw.grad[..., 1:-4].any()
+    assert raw.grad[..., -4:].any() == teaches_boxes
+
+
+def test_the_detection_loss_leads_to_the_right_boxes_and_labels():
+    boxes, labels = torch.tensor([[LEFT, RIGHT]]), torch.tensor([[2, 0]])
+    raw = minimise(blank(), lambda raw: detection_loss(raw, CELLS, boxes, labels))[0]
+    sure = raw[:, 0].sigmoid() > 0.7
+    person = (CELLS[sure, 0] > 40).long()
+    assert set(person.tolist()) == {0, 1}
+    assert torch.allclose(decode_boxes(raw, CELLS)[sure], boxes[0, person], atol=1.5)
+    assert torch.equal(raw[sure, 1:-4].argmax(1), labels[0, person])
+
+
+def test_simcc_peaks_at_the_joint_and_scores_doubt_below_the_visibility_threshold():
+    # The first joint is always at bin 50. The second could be anywhere.
+    bins = torch.stack([torch.full((32,), 50.0), torch.linspace(3, 188, 32)], 1)
+    logits = minimise(
+        torch.zeros(2, 192), lambda x: simcc_loss(x.expand(32, -1, -1), bins, torch.ones(32, 2))
+    )
+    assert logits[0].argmax() == 50
+    assert 0.5 < logits[0].max() < 1
+    assert logits[1].max() < 0.3
+
+
+def test_the_loop_solves_xor_and_leaves_frozen_parameters_alone():
+    torch.manual_seed(0)
+    points = torch.randn(128, 4)
+    labels = (points[:, 0] * points[:, 1] > 0).long()
+    network = nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 2))
+    frozen = network[0].bias.requires_grad_(False).clone()
+    fit(network, lambda: action_loss(network(points), labels), 150, learning_rate=0.03)
+    assert (network(points).argmax(1) == labels).float().mean() > 0.95
+    assert torch.equal(network[0].bias, frozen)
+
+
+def test_a_diverged_run_stops():
+    network = nn.Linear(1, 1)
+    with pytest.raises(FloatingPointError, match="step 1"):
+        fit(network, lambda: network.bias.sum() * torch.nan, 5, learning_rate=0.1)

@@ -1,0 +1,91 @@
+"""Training a narrow RTMPose."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
+from ..runtime.geometry import area
+from ..runtime.imaging import crop_people, crop_regions
+from ..runtime.results import Floats, Image
+from .loop import fit
+from .losses import simcc_loss
+from .replay import Replay
+from .shots import Studio, recolour
+
+# Square, because people who have fallen matter as much as those who stand.
+SIZE_HW = (96, 96)
+PADDING = 1.25
+CONFIG = RtmPoseConfig((16, 24, 48, 64, 96), (1, 1, 1, 1), 17, SIZE_HW, hidden=64, key_width=32)
+MIRRORED_JOINTS = [0, *(joint + 1 if joint % 2 else joint - 1 for joint in range(1, 17))]
+
+_BATCH = 32
+_MEAN = torch.tensor([123.675, 116.28, 103.53])
+_STD = torch.tensor([58.395, 57.12, 57.375])
+
+
+def new_pose() -> RtmPose:
+    network = RtmPose(CONFIG)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+    return network
+
+
+def train_pose(network: RtmPose, studio: Studio, rng: np.random.Generator, steps: int) -> None:
+    def photograph() -> list[tuple[Image, Floats, Floats]]:
+        shot = studio.shoot(5, step=12)
+        usable = shot.trusted[:, None] & (area(shot.boxes_xyxy) > 0)
+        return [
+            (shot.frames[tick], shot.boxes_xyxy[tick, person], shot.keypoints[tick, person])
+            for tick, person in np.argwhere(usable)
+        ]
+
+    people = Replay(rng, photograph, reuse=5, capacity=6000)
+
+    def next_loss() -> Tensor:
+        crops, joints = zip(*(_example(rng, *people.draw()) for _ in range(_BATCH)), strict=True)
+        x, y, known = torch.from_numpy(np.stack(joints)).unbind(-1)
+        simcc_x, simcc_y = network(_normalised(np.stack(crops)))
+        return (
+            simcc_loss(simcc_x, x * BINS_PER_PIXEL, known)
+            + simcc_loss(simcc_y, y * BINS_PER_PIXEL, known)
+        ) / 2
+
+    fit(network, next_loss, steps, learning_rate=5e-3)
+
+
+@torch.no_grad()
+def estimate_joints(network: RtmPose, frames: Image, boxes_xyxy: Floats) -> Floats:
+    """[frames, 17, 3]: x, y and score in each frame's one box, as the runtime would find them."""
+    regions = crop_regions(boxes_xyxy, SIZE_HW, PADDING)
+    crops = [crop_people(f, r[None], SIZE_HW) for f, r in zip(frames, regions, strict=True)]
+    x, y = (simcc.max(-1) for simcc in network(_normalised(np.concatenate(crops))))
+    shares = torch.stack([x.indices, y.indices], -1).numpy() / BINS_PER_PIXEL / SIZE_HW[::-1]
+    xy = regions[:, None, :2] + shares * regions[:, None, 2:]
+    return np.dstack([xy, x.values.minimum(y.values).numpy()]).astype(np.float32)
+
+
+def jitter_boxes(rng: np.random.Generator, boxes_xyxy: Floats, spread: float) -> Floats:
+    """Move each edge as a detector's error would, by about `spread` of the longer side."""
+    side = (boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]).max(axis=1, keepdims=True)
+    return np.asarray(boxes_xyxy + side * rng.normal(0, spread, boxes_xyxy.shape), np.float32)
+
+
+def _normalised(crops: Image) -> Tensor:
+    return ((torch.from_numpy(crops) - _MEAN) / _STD).permute(0, 3, 1, 2)
+
+
+def _example(
+    rng: np.random.Generator, frame: Image, box: Floats, keypoints: Floats
+) -> tuple[Image, Floats]:
+    region = crop_regions(jitter_boxes(rng, box[None], rng.uniform(0.02, 0.07)), SIZE_HW, PADDING)
+    crop = crop_people(recolour(rng, frame, 0.7), region, SIZE_HW)[0]
+    xy = (keypoints[:, :2] - region[0, :2]) / region[0, 2:] * SIZE_HW[::-1]
+    joints = np.column_stack([xy, keypoints[:, 2] * ((xy >= 0) & (xy < SIZE_HW[::-1])).all(axis=1)])
+    if rng.random() < 0.5:
+        crop, joints = crop[:, ::-1], joints[MIRRORED_JOINTS]
+        joints[:, 0] = SIZE_HW[1] - 1 - joints[:, 0]
+    return crop, joints.astype(np.float32)
