@@ -14,6 +14,7 @@ from ..results import Image
 
 # Setting up a reformatter costs more than using it, and one cannot be shared between threads.
 _per_thread = threading.local()
+_UNTAGGED = (2, 0)  # AVCOL_SPC_UNSPECIFIED, AVCOL_RANGE_UNSPECIFIED
 # From (left to right, top to bottom) to the argument of cv2.flip.
 _FLIP_CODES = {(True, False): 1, (False, True): 0, (True, True): -1}
 
@@ -27,6 +28,7 @@ class Display:
     def __init__(self, first: av.VideoFrame, pixel_aspect: Fraction | None) -> None:
         self._height = first.height
         self._width = max(round(first.width * (pixel_aspect or 1)), 1)
+        self._colour_tags = first.colorspace, first.color_range
         # libavutil/display.h: the stored point (x, y) is shown at (a x + c y, b x + d y).
         matrix = first.side_data.get("DISPLAYMATRIX")
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else memoryview(matrix).cast("i")[:5]
@@ -40,6 +42,9 @@ class Display:
     def show(self, picture: av.VideoFrame) -> Image:
         if not hasattr(_per_thread, "reformatter"):
             _per_thread.reformatter = VideoReformatter()
+        # Pictures from a Jetson's decoder, or from NVDEC under PyAV 17, arrive without their tags.
+        if (picture.colorspace, picture.color_range) == _UNTAGGED:
+            picture.colorspace, picture.color_range = self._colour_tags
         rgb = _per_thread.reformatter.reformat(picture, self._width, self._height, "rgb24")
         image = rgb.to_ndarray()
         if self._transposed:

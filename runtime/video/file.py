@@ -51,7 +51,7 @@ class VideoFile:
         self._origin_s = stamp_s
         self.size_hw = self._display.size_hw
         check_size(self.name, *self.size_hw)
-        self._stored = jetson.Stored.of(first)
+        self._stored_hw = (first.height, first.width)
         self.decoder = self._try_hardware() if hardware else "software"
 
     def __iter__(self) -> Iterator[Frame]:
@@ -64,7 +64,7 @@ class VideoFile:
     def _try_hardware(self) -> str:
         try:
             if jetson.is_jetson():
-                with closing(jetson.gstreamer_pictures(self._path, self._stored)) as pictures:
+                with closing(jetson.gstreamer_pictures(self._path, self._stored_hw)) as pictures:
                     if next(pictures, None):
                         return "jetson"
             else:
@@ -83,7 +83,9 @@ class VideoFile:
 
     def _timed_pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
         if self.decoder == "jetson":
-            return rising_times(jetson.gstreamer_pictures(self._path, self._stored), self._period_s)
+            return rising_times(
+                jetson.gstreamer_pictures(self._path, self._stored_hw), self._period_s
+            )
         return rising_times(self._pictures(), self._period_s)
 
     def _pictures(self) -> Iterator[Stamped]:

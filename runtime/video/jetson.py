@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Generator
 from pathlib import Path
-from typing import NamedTuple
 
 import av
 import cv2
@@ -17,28 +16,15 @@ from .decoder import Stamped
 DECODER_ELEMENTS = "nvv4l2decoder ! nvvidconv"
 
 
-class Stored(NamedTuple):
-    """What software decoding found out about the pictures as they are stored."""
-
-    width: int
-    height: int
-    colorspace: int
-    color_range: int
-
-    @classmethod
-    def of(cls, picture: av.VideoFrame) -> Stored:
-        return cls(picture.width, picture.height, picture.colorspace, picture.color_range)
-
-
 def is_jetson() -> bool:
     return Path("/etc/nv_tegra_release").exists()
 
 
-def gstreamer_pictures(path: Path, stored: Stored) -> Generator[Stamped]:
-    """Decode to planar YUV, tagged like `stored`, so that colour is converted as in software."""
+def gstreamer_pictures(path: Path, stored_hw: tuple[int, int]) -> Generator[Stamped]:
+    """Decode to planar YUV, so that colour and rotation are then handled as in software."""
     if not re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()):
         raise ActedgeError("this OpenCV has no GStreamer; uninstall pip's copy to use JetPack's")
-    if stored.width % 8 or stored.height % 2:
+    if stored_hw[0] % 2 or stored_hw[1] % 8:
         raise ActedgeError("GStreamer pads the planes of a picture of this size")
     # The pipeline is a little language, so it is given a descriptor and never the file's name.
     with path.open("rb") as file:
@@ -50,7 +36,6 @@ def gstreamer_pictures(path: Path, stored: Stored) -> Generator[Stamped]:
         try:
             while (planes := capture.read()[1]) is not None:
                 picture = av.VideoFrame.from_ndarray(np.asarray(planes, np.uint8), "yuv420p")
-                picture.colorspace, picture.color_range = stored.colorspace, stored.color_range
                 yield capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, picture
         finally:
             capture.release()

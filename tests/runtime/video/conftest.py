@@ -14,7 +14,8 @@ def numbered(index, size_hw=(48, 64)):
 
 @pytest.fixture
 def number_of():
-    return lambda frame: round(frame.image[:16].mean() / 4)
+    """FFmpeg's colour conversion rounds down, by up to 2 levels."""
+    return lambda frame: round((frame.image[:16].mean() + 1) / 4)
 
 
 @pytest.fixture

@@ -115,6 +115,11 @@ def test_colour_follows_the_tags(make_video, pix_fmt, matrix, tag, colour_range)
     tags = {"dst_colorspace": matrix, "dst_color_range": colour_range}
     path = make_video("a.mp4", images, pix_fmt=pix_fmt, prepare=prepare, **tags)
     assert_allclose(first_image(path)[20, 20], (200, 40, 60), atol=3)
+    with av.open(path) as container:
+        picture = next(container.decode())
+    display = Display(picture, None)
+    picture.colorspace, picture.color_range = 2, 0  # Untagged, as from a hardware decoder.
+    assert np.array_equal(display.show(picture), first_image(path))
 
 
 def test_wide_pixels_are_stretched(make_video):
