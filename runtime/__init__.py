@@ -1,0 +1,8 @@
+"""Run a bundle on video. This package imports neither PyTorch nor onnx."""
+
+from .bundle import Bundle
+from .errors import ActedgeError
+from .pipeline import Pipeline
+from .results import Event, FrameResult, People, Tube
+
+__all__ = ["ActedgeError", "Bundle", "Event", "FrameResult", "People", "Pipeline", "Tube"]

@@ -1,0 +1,184 @@
+"""One tick of the chain, for several sources at once: detect, track, pose, classify, fuse."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .detection import Detections, detector_outputs, select_people
+from .imaging import crop_regions
+from .manifest import Manifest, Role
+from .model import INPUT, Inputs, Model
+from .pixels import Pixels, View
+from .results import Floats, People
+from .skeleton.fusion import ScoreFusion
+from .skeleton.keypoint_files import KeypointFrame
+from .skeleton.layouts import VISIBLE_SCORE
+from .skeleton.stage import SkeletonClassifier, Skeletons
+from .skeleton.windows import SkeletonWindows
+from .timings import Timings
+from .tracking import NO_TRACK, Tracker
+
+
+@dataclass
+class SourceMemory:
+    """Everything that the chain remembers about one source."""
+
+    tracker: Tracker
+    windows: SkeletonWindows | None
+    clip: Inputs | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A frame that stands for one or more ticks of its source."""
+
+    memory: SourceMemory
+    content: View | KeypointFrame
+    frame_hw: tuple[int, int]
+    ticks: int
+
+
+class Chain:
+    def __init__(self, manifest: Manifest, models: Mapping[Role, Model], pixels: Pixels) -> None:
+        self.manifest = manifest
+        self.models = models
+        self.pixels = pixels
+        self.timings = Timings()
+        self._detector_labels = tuple(manifest.detector.labels if manifest.detector else ())
+        self.labels = self._detector_labels
+        self.classifier: SkeletonClassifier | None = None
+        if manifest.skeleton:
+            self.classifier = SkeletonClassifier(
+                manifest.skeleton, manifest.rate_hz, models["skeleton"], models.get("pair")
+            )
+            self._fusion = ScoreFusion(self._detector_labels, manifest.skeleton)
+            self.labels = self._fusion.labels
+
+    def new_memory(self, first_track: int = 0) -> SourceMemory:
+        manifest = self.manifest
+        start_score = manifest.detector.threshold if manifest.detector else 0.0
+        max_gap_ticks = manifest.tracking.max_gap_s * manifest.rate_hz
+        return SourceMemory(
+            Tracker(manifest.tracking, manifest.rate_hz, start_score, first_track),
+            self.classifier.new_windows(max_gap_ticks) if self.classifier else None,
+        )
+
+    def step(self, steps: Sequence[Step]) -> list[People]:
+        """The people in each step. The steps are of different sources, and of one kind."""
+        filmed = not isinstance(steps[0].content, KeypointFrame)
+        people = self._observe(steps) if filmed else [_from_keypoints(step) for step in steps]
+        if not self.classifier:
+            return people
+        with self.timings.measure("skeleton"):
+            skeletons = [
+                Skeletons(
+                    step.memory.windows,
+                    p.tracks,
+                    p.boxes_xyxy,
+                    p.keypoints,
+                    step.frame_hw,
+                    step.ticks,
+                )
+                for step, p in zip(steps, people, strict=True)
+                if step.memory.windows
+            ]
+            scores = self.classifier.update(skeletons, self.timings)
+            return [
+                replace(
+                    p,
+                    actions=self._fusion.fuse(p.actions if p.labels else None, s),
+                    labels=self.labels,
+                )
+                for p, s in zip(people, scores, strict=True)
+            ]
+
+    def detect(self, steps: Sequence[Step]) -> list[Detections]:
+        stage = self.manifest.detector
+        if stage is None:
+            return [_whole_frame(step.frame_hw) for step in steps]
+        model = self.models["detector"]
+        with self.timings.measure("detector"):
+            clips = []
+            for step in steps:
+                step.memory.clip = model.advance(
+                    step.memory.clip, _view(step).resized(), step.ticks
+                )
+                clips.append(step.memory.clip)
+            outputs = model.run(clips, detector_outputs(stage))
+        self.timings.rows["detector"] += len(steps)
+        with self.timings.measure("tracking"):
+            return [select_people(stage, outputs, i, step.frame_hw) for i, step in enumerate(steps)]
+
+    def estimate_pose(self, views: Sequence[View], boxes_xyxy: Sequence[Floats]) -> list[Floats]:
+        """The [N, joints, 3] keypoints for each view's boxes."""
+        stage = self.manifest.pose
+        counts = [len(boxes) for boxes in boxes_xyxy]
+        if stage is None or not any(counts):
+            joints = stage.joints if stage else 0
+            return [np.empty((count, joints, 3), np.float32) for count in counts]
+        model = self.models["pose"]
+        with self.timings.measure("pose"):
+            regions = crop_regions(np.concatenate(boxes_xyxy), stage.size_hw, stage.padding)
+            sampled = regions.copy()
+            if stage.align_corners:
+                sampled[:, 2:] *= np.divide(stage.size_hw, np.subtract(stage.size_hw, 1))[::-1]
+            splits = np.cumsum(counts)[:-1]
+            crops = (
+                {INPUT: view.crops(own[start : start + model.max_batch])}
+                for view, own in zip(views, np.split(sampled, splits), strict=True)
+                for start in range(0, len(own), model.max_batch)
+            )
+            keypoints = model.run(crops, ["keypoints"])["keypoints"]
+            keypoints[..., :2] = keypoints[..., :2] * regions[:, None, 2:] + regions[:, None, :2]
+        self.timings.rows["pose"] += len(regions)
+        return np.split(keypoints, splits)
+
+    def _observe(self, steps: Sequence[Step]) -> list[People]:
+        detections = self.detect(steps)
+        tracks = []
+        with self.timings.measure("tracking"):
+            for index, (step, found) in enumerate(zip(steps, detections, strict=True)):
+                ids = step.memory.tracker.update(found.boxes_xyxy, found.scores, step.ticks)
+                followed = np.flatnonzero(ids != NO_TRACK)
+                followed = followed[np.argsort(ids[followed])]
+                detections[index] = found.take(followed)
+                tracks.append(ids[followed])
+        keypoints = self.estimate_pose(
+            [_view(step) for step in steps], [found.boxes_xyxy for found in detections]
+        )
+        people = [
+            People(
+                ids, found.boxes_xyxy, found.scores, joints, found.actions, self._detector_labels
+            )
+            for ids, found, joints in zip(tracks, detections, keypoints, strict=True)
+        ]
+        return people if self.manifest.detector else [_judged_by_pose(each) for each in people]
+
+
+def _view(step: Step) -> View:
+    assert not isinstance(step.content, KeypointFrame)
+    return step.content
+
+
+def _whole_frame(frame_hw: tuple[int, int]) -> Detections:
+    box = np.array([[0, 0, frame_hw[1], frame_hw[0]]], np.float32)
+    return Detections(box, np.ones(1, np.float32), np.empty((1, 0), np.float32))
+
+
+def _judged_by_pose(people: People) -> People:
+    """With no detector, the joints' scores say whether the frame holds a person at all."""
+    scores = people.keypoints[..., 2].mean(axis=1)
+    there = scores >= VISIBLE_SCORE
+    keypoints = people.keypoints[there]
+    boxes = np.concatenate([keypoints[..., :2].min(axis=1), keypoints[..., :2].max(axis=1)], axis=1)
+    return People(people.tracks[there], boxes, scores[there], keypoints, people.actions[there], ())
+
+
+def _from_keypoints(step: Step) -> People:
+    frame = step.content
+    assert isinstance(frame, KeypointFrame)
+    no_actions = np.empty((len(frame.tracks), 0), np.float32)
+    return People(frame.tracks, frame.boxes_xyxy, frame.scores, frame.keypoints, no_actions, ())

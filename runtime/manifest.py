@@ -1,0 +1,95 @@
+"""The schema of a bundle's `manifest.json`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from ..engines import Dialect, Precision
+from .linking import LinkSettings
+from .settings import (
+    Budget,
+    DetectorSettings,
+    PoseSettings,
+    Rate,
+    Settings,
+    Side,
+    SkeletonInput,
+    SkeletonSettings,
+    TrackingSettings,
+)
+
+FORMAT_VERSION = 1
+
+# "pair" is the skeleton network with two people in it.
+Role: TypeAlias = Literal["detector", "pose", "skeleton", "pair"]
+
+
+class StoredFile(Settings, frozen=True, kw_only=True):
+    # A bare name, so that a manifest cannot point outside its folder.
+    name: Annotated[str, msgspec.Meta(pattern=r"^\w[\w.-]*$")]
+    sha256: Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{64}$")]
+
+
+class StoredGraph(Settings, frozen=True, kw_only=True):
+    file: StoredFile
+    precision: Precision
+    shapes: dict[str, list[list[int]]] = {}
+    fp32_layers: list[str] = []
+
+
+class Variant(Settings, frozen=True, kw_only=True):
+    """One way to compute a model: a structure and a precision, in the form a backend takes."""
+
+    dialect: Dialect
+    rewritten_for: Literal["cpu", "gpu"] | None = None
+    network: StoredGraph
+    # Turns one frame a tick into the network's input, for models that look at clips.
+    history: StoredGraph | None = None
+    # The largest error against the stored reference that the self-check accepts, by output.
+    tolerances: dict[str, float]
+
+
+class StoredModel(Settings, frozen=True, kw_only=True):
+    architecture: str
+    clip_frames: Annotated[int, msgspec.Meta(ge=1)] = 1
+    variants: list[Variant]
+    # FP32 on ONNX Runtime: what `verify` compares with where there is no PyTorch.
+    reference: Variant
+    # A few inputs, under "input", and what the checkpoint gave for them, by output.
+    samples: StoredFile
+
+
+class DetectorStage(DetectorSettings, frozen=True, kw_only=True):
+    size_hw: tuple[Side, Side]
+    labels: list[str]
+
+
+class PoseStage(PoseSettings, frozen=True, kw_only=True):
+    size_hw: tuple[Side, Side]
+    joints: int
+    # Unbiased data processing: the crop's last pixel, not its far edge, lies on the region's edge.
+    align_corners: bool = False
+
+
+class SkeletonStage(SkeletonSettings, frozen=True, kw_only=True):
+    input: SkeletonInput
+    labels: list[str]
+
+
+class Manifest(Settings, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    name: str
+    rate_hz: Rate
+    detector: DetectorStage | None = None
+    pose: PoseStage | None = None
+    skeleton: SkeletonStage | None = None
+    tracking: TrackingSettings
+    linking: LinkSettings
+    budget: Budget
+    models: dict[Role, StoredModel]
+    # The graphs that "resize" and "crop" on a GPU.
+    imaging: dict[str, StoredGraph] = {}
+    licences: list[str] = []
+    exported_with: dict[str, str] = {}

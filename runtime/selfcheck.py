@@ -1,0 +1,80 @@
+"""Comparing a model's outputs with those that the checkpoint gave."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .bundle import Bundle
+from .imaging import resize_frame
+from .manifest import Manifest, Role, Variant
+from .model import INPUT, Model
+from .pixels import DevicePixels, HostPixels
+
+# Pillow and OpenCV round their filter weights to fixed point.
+PIXEL_TOLERANCE = 2
+
+# Keypoints come from an argmax, so one near-tie moves a joint any distance with no fault at all.
+_KEYPOINT_QUANTILE = 0.8
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    role: Role
+    output: str
+    error: float
+    tolerance: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= self.tolerance
+
+    def __str__(self) -> str:
+        return (
+            f"the {self.role} stage's output `{self.output}` is off by {self.error:.2g} "
+            f"(tolerance {self.tolerance:.2g})"
+        )
+
+
+def self_check(bundle: Bundle, role: Role, variant: Variant, model: Model) -> list[OutputCheck]:
+    """Run the bundle's stored samples through `model`."""
+    expected = bundle.arrays(bundle.manifest.models[role].samples)
+    actual = model.evaluate(expected.pop(INPUT))
+    return [
+        OutputCheck(role, name, output_error(name, expected[name], actual[name]), tolerance)
+        for name, tolerance in variant.tolerances.items()
+    ]
+
+
+def pixel_error(manifest: Manifest, pixels: DevicePixels) -> int:
+    """The largest difference, in grey levels, between the device's pixels and the host's."""
+    coarse = np.random.default_rng(0).integers(0, 256, (90, 160, 3), np.uint8)
+    image = resize_frame(coarse, (720, 1280), "bilinear")
+    host, device = HostPixels(manifest).view(image), pixels.view(image)
+    pairs = []
+    if manifest.detector:
+        pairs.append((host.resized(), device.resized()))
+    if manifest.pose:
+        regions = np.array([[100.5, 50.25, 300, 400]], np.float32)
+        pairs.append((host.crops(regions), device.crops(regions)))
+    differences = [np.asarray(a, np.int16) - pixels.backend.download(b) for a, b in pairs]
+    return max((int(np.abs(difference).max()) for difference in differences), default=0)
+
+
+def output_error(name: str, expected: NDArray[Any], actual: NDArray[Any]) -> float:
+    """The size of the difference over the root mean square of `expected`."""
+    if expected.shape != actual.shape or not np.isfinite(actual).all():
+        return math.inf
+    if not expected.size:
+        return 0.0
+    difference = np.abs(actual.astype(np.float64) - expected)
+    size = np.quantile(difference, _KEYPOINT_QUANTILE) if name == "keypoints" else _rms(difference)
+    return float(size / max(_rms(expected), 1e-6))
+
+
+def _rms(values: NDArray[Any]) -> float:
+    return math.sqrt(np.square(values, dtype=np.float64).mean())

@@ -1,0 +1,86 @@
+"""Linking one source's people, and turning the linker's ticks back into frames and seconds."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left, bisect_right
+
+import numpy as np
+
+from .linking import LinkedTube, Linker, LinkSettings, LinkUpdate
+from .results import Event, People, Tube
+
+_TRIM_EVERY_FRAMES = 1024
+
+
+class Timeline:
+    def __init__(
+        self, source: str, labels: tuple[str, ...], settings: LinkSettings, rate_hz: float
+    ) -> None:
+        self._source = source
+        self._labels = labels
+        self._linker = Linker(settings, rate_hz, len(labels))
+        self._tick = -1
+        # For each frame that an open tube may still include: its number, time and latest tick.
+        self._frames, self._times_s, self._ticks = array("q"), array("d"), array("q")
+        self._tubes: list[Tube] = []
+        self._events: list[Event] = []
+
+    def add(self, frame: int, time_s: float, people: People, ticks: int) -> None:
+        """Record a frame. With no `ticks`, it only carries the last result."""
+        if len(self._frames) % _TRIM_EVERY_FRAMES == 0:
+            self._trim()
+        self._tick += ticks
+        self._frames.append(frame)
+        self._times_s.append(time_s)
+        self._ticks.append(self._tick)
+        for _ in range(ticks if self._labels else 0):
+            self._collect(self._linker.update(people))
+
+    def close_tubes(self) -> None:
+        self._collect(self._linker.flush())
+
+    def take(self) -> tuple[list[Tube], list[Event]]:
+        """The tubes and events that became final since the last call."""
+        taken = self._tubes, self._events
+        self._tubes, self._events = [], []
+        return taken
+
+    def _collect(self, update: LinkUpdate) -> None:
+        for started in update.started:
+            time_s = self._times_s[bisect_left(self._ticks, started.start_tick)]
+            label = self._labels[started.label]
+            self._events.append(
+                Event("start", self._source, time_s, started.track, label, started.score)
+            )
+        for tube in map(self._in_frames, update.ended):
+            self._tubes.append(tube)
+            self._events.append(
+                Event("end", self._source, tube.end_s, tube.track, tube.label, tube.score)
+            )
+
+    def _in_frames(self, linked: LinkedTube) -> Tube:
+        first = bisect_left(self._ticks, linked.start_tick)
+        # The frame that stands for the last tick, or the last of those that carry its result.
+        last = max(
+            bisect_left(self._ticks, linked.end_tick),
+            bisect_right(self._ticks, linked.end_tick) - 1,
+        )
+        ticks = np.minimum(np.array(self._ticks[first : last + 1]), linked.end_tick)
+        return Tube(
+            self._source,
+            linked.track,
+            self._labels[linked.label],
+            linked.score,
+            self._frames[first],
+            self._frames[last],
+            self._times_s[first],
+            self._times_s[last],
+            linked.boxes_xyxy[ticks - linked.start_tick],
+        )
+
+    def _trim(self) -> None:
+        oldest = self._linker.oldest_tick if self._labels else self._tick
+        stale = bisect_left(self._ticks, oldest)
+        for column in (self._frames, self._times_s, self._ticks):
+            del column[:stale]
