@@ -1,0 +1,150 @@
+"""Does a bundle, on this backend, still give the answers of its reference?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ..engines import Backend, Precision, open_backend
+from ..runtime.building import build_pixels, variants_for
+from ..runtime.bundle import Bundle
+from ..runtime.chain import Chain
+from ..runtime.manifest import Role, Variant
+from ..runtime.model import INPUT, Model
+from ..runtime.pixels import HostPixels, Pixels
+from ..runtime.reading import AnySource
+from ..runtime.scheduling import run_sources
+from ..runtime.selfcheck import self_check
+from .agreement import Agreement
+from .agreement_stages import RAW_ERROR_LIMITS, raw_error, raw_outputs, stage_agreement
+from .recording import RecordingModel, run_chain
+
+_SAMPLES_PER_STAGE = 32
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One way of running the bundle."""
+
+    name: str
+    variants: Mapping[Role, Variant]
+    backend: Backend
+    models: Mapping[Role, Model]
+    pixels: Pixels
+
+    @classmethod
+    def load(
+        cls, bundle: Bundle, backend: Backend, variants: Mapping[Role, Variant], pixels: Pixels
+    ) -> Candidate:
+        precisions = sorted({variant.network.precision.upper() for variant in variants.values()})
+        models = {role: Model.load(bundle, role, v, backend) for role, v in variants.items()}
+        return cls(f"{backend.name} {'+'.join(precisions)}", variants, backend, models, pixels)
+
+
+def reference_candidate(bundle: Bundle) -> Candidate:
+    """The bundle's FP32 graphs on ONNX Runtime."""
+    variants = {role: model.reference for role, model in bundle.manifest.models.items()}
+    return Candidate.load(
+        bundle, open_backend("onnxruntime"), variants, HostPixels(bundle.manifest)
+    )
+
+
+def backend_candidates(bundle: Bundle, backend: Backend) -> list[Candidate]:
+    """Every precision that `actedge build` may choose on this backend, checked or not."""
+    offered = {role: variants_for(bundle, role, backend) for role in bundle.manifest.models}
+    pixels = build_pixels(bundle, backend, recheck=True)
+    ends = (0, -1) if any(len(variants) > 1 for variants in offered.values()) else (0,)
+    return [
+        Candidate.load(bundle, backend, {role: v[end] for role, v in offered.items()}, pixels)
+        for end in ends
+    ]
+
+
+@dataclass(frozen=True)
+class StageVerdict:
+    """A stage, given the same inputs as its reference."""
+
+    role: Role
+    precision: Precision
+    samples: NDArray[Any]
+    raw_error: float
+    agreement: Agreement
+    # The largest share of any allowance that it uses.
+    harm: float
+    faults: list[str]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    candidate: Candidate
+    stages: list[StageVerdict]
+    chain: Agreement | None
+    chain_faults: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return not self.chain_faults and not any(stage.faults for stage in self.stages)
+
+    @property
+    def suspects(self) -> list[StageVerdict]:
+        """The stages that fail alone or, if only their sum does, the one that does most harm."""
+        failed = [stage for stage in self.stages if stage.faults]
+        return failed if failed or self.passed else [max(self.stages, key=lambda s: s.harm)]
+
+
+def verify(
+    bundle: Bundle,
+    candidate: Candidate,
+    reference: Mapping[Role, Model],
+    sources: Sequence[AnySource] = (),
+    on_frame: Callable[[], object] = lambda: None,
+) -> Verdict:
+    """Compare `candidate` with `reference` on every frame of `sources`, and stage by stage.
+
+    A stage is given inputs that its reference had on those sources, or else the stored samples.
+    It must also reproduce the checkpoint's outputs that the bundle stores.
+    """
+    manifest = bundle.manifest
+    recorders = {
+        role: RecordingModel(model, _SAMPLES_PER_STAGE) for role, model in reference.items()
+    }
+    chain = Chain(manifest, candidate.models, candidate.pixels)
+    agreement = Agreement()
+    for source in sources:
+        expected = run_chain(manifest, recorders, source)
+        agreement.add_run(expected, run_sources(chain, [source], 1), lambda *_: on_frame())
+    stages = [
+        _verify_stage(bundle, role, candidate, reference[role], recorder.samples())
+        for role, recorder in recorders.items()
+    ]
+    faults = agreement.shortfalls(manifest.budget)
+    return Verdict(candidate, stages, agreement if sources else None, faults)
+
+
+def _verify_stage(
+    bundle: Bundle, role: Role, candidate: Candidate, reference: Model, samples: NDArray[Any]
+) -> StageVerdict:
+    model, variant = candidate.models[role], candidate.variants[role]
+    if not len(samples):
+        samples = bundle.arrays(bundle.manifest.models[role].samples)[INPUT]
+    expected, actual = reference.evaluate(samples), model.evaluate(samples)
+    error = raw_error(expected, actual)
+    limit = max(
+        RAW_ERROR_LIMITS[variant.network.precision],
+        *(variant.tolerances[name] for name in raw_outputs(expected)),
+    )
+    faults = [str(check) for check in self_check(bundle, role, variant, model) if not check.passed]
+    if error > limit:
+        faults.append(
+            f"the {role} stage's raw output is off by {error:.2g} (tolerance {limit:.2g})"
+        )
+    # So few samples cannot judge a budget of 99%, but they can say which stage uses most of it.
+    agreement = Agreement()
+    if math.isfinite(error):
+        agreement = stage_agreement(bundle.manifest, role, expected, actual)
+    harm = max(error / limit, *agreement.harm(bundle.manifest.budget).values())
+    return StageVerdict(role, variant.network.precision, samples, error, agreement, harm, faults)
