@@ -1,0 +1,112 @@
+"""Collecting what an export calibrates on, in amounts that depend on cost and not on footage."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..evaluate.recording import RecordingModel, Samples, run_chain
+from ..runtime.errors import ActedgeError
+from ..runtime.manifest import Manifest, Role
+from ..runtime.reading import AnySource
+from ..runtime.results import FrameResult
+from .footage import Splits, split_footage
+from .generated import generated_samples
+from .progress import Progress
+from .stage import StageGraphs
+
+# Multiply-adds for one pass over a split's samples, and for running the chain over the footage.
+_SPLIT_COST = 1.5e11
+_FOOTAGE_COST = 1.5e12
+_MOST_SAMPLES, _FEWEST_SAMPLES = 256, 4
+_MOST_CLIP_BYTES = 160 << 20
+_MOST_TICKS, _FEWEST_TICKS = 3000, 150
+# FP16 needs only each tensor's order of magnitude.
+_MOST_GENERATED, _FEWEST_GENERATED = 16, 2
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A piece of footage, and what the FP32 chain made of it."""
+
+    source: AnySource
+    results: list[FrameResult]
+
+
+@dataclass(frozen=True)
+class Material:
+    samples: dict[Role, Splits[NDArray[Any]]]
+    footage: Splits[list[Stretch]] | None = None
+
+
+def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> Material:
+    counts = {
+        role: int(np.clip(_sample_count(manifest, each) // 8, _FEWEST_GENERATED, _MOST_GENERATED))
+        for role, each in graphs.items()
+    }
+    splits = [
+        generated_samples(manifest, _clip_frames(graphs), counts, split) for split in range(3)
+    ]
+    return Material({role: Splits(*(split[role] for split in splits)) for role in graphs})
+
+
+def gather_footage(
+    manifest: Manifest,
+    graphs: Mapping[Role, StageGraphs],
+    sources: Sequence[AnySource],
+    progress: Progress,
+) -> Material:
+    """Run the FP32 chain on stretches of `sources`, recording what each network is given."""
+    tick_cost = sum(each.multiply_adds for role, each in graphs.items() if role != "pair")
+    ticks = int(np.clip(_FOOTAGE_COST / tick_cost, _FEWEST_TICKS, _MOST_TICKS))
+    footage = split_footage(sources, manifest, _clip_frames(graphs), ticks)
+    models = {role: each.model() for role, each in graphs.items()}
+    total = sum(map(len, footage))
+    recorded: list[Samples] = []
+    stretches: list[list[Stretch]] = []
+    for split in footage:
+        recorders = {
+            role: RecordingModel(model, _sample_count(manifest, graphs[role]))
+            for role, model in models.items()
+        }
+        stretches.append([])
+        for source in split:
+            progress("reading footage", sum(map(len, stretches)), total)
+            results = [replace(r, picture=None) for r in run_chain(manifest, recorders, source)]
+            stretches[-1].append(Stretch(source, results))
+        recorded.append({role: recorder.samples() for role, recorder in recorders.items()})
+    _require_people(stretches)
+    samples = {role: Splits(*(split[role] for split in recorded)) for role in graphs}
+    if short := [role for role in graphs if not all(map(len, samples[role]))]:
+        # Nobody moved, or no two people met. Figures that do are better than no ranges at all.
+        stand_ins = gather_generated(manifest, {role: graphs[role] for role in short}).samples
+        for role in short:
+            pairs = zip(samples[role], stand_ins[role], strict=True)
+            samples[role] = Splits(*(real if len(real) else made for real, made in pairs))
+    return Material(samples, Splits(*stretches))
+
+
+def _require_people(splits: list[list[Stretch]]) -> None:
+    peopled = [[any(len(r.people) for r in each.results) for each in split] for split in splits]
+    if not all(map(any, peopled)):
+        raise ActedgeError(
+            f"The calibration footage shows too few people: the recipe finds someone in "
+            f"{sum(map(sum, peopled))} of the {sum(map(len, peopled))} stretches sampled. "
+            "Give footage with people in most of it."
+        )
+
+
+def _sample_count(manifest: Manifest, graphs: StageGraphs) -> int:
+    count = min(_SPLIT_COST / max(graphs.multiply_adds, 1), _MOST_SAMPLES)
+    if manifest.detector and "boxes" in (item.name for item in graphs.network.graph.output):
+        height, width = manifest.detector.size_hw
+        count = min(count, _MOST_CLIP_BYTES / (graphs.clip_frames * height * width * 3))
+    return max(int(count), _FEWEST_SAMPLES)
+
+
+def _clip_frames(graphs: Mapping[Role, StageGraphs]) -> int:
+    return max(each.clip_frames for each in graphs.values())

@@ -1,0 +1,116 @@
+"""Each network's inputs from generated scenes, for an export that is given no footage.
+
+Boxes and joints are the scenes' own, since a network trained on film may not see these figures.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ..evaluate.recording import Samples
+from ..runtime.imaging import crop_people, crop_regions, resize_frame
+from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage
+from ..runtime.results import Floats, Image
+from ..runtime.skeleton.features import skeleton_batch
+from ..scenes import Scene
+
+# Apart from the seeds of the starter's training and of its tests.
+_FIRST_SEED = 200_000
+_SEEDS_PER_SPLIT = 10_000
+_SIZE_HW = (288, 512)
+_TRUTH_RATE_HZ = 10
+# The COCO joint nearest to each of the Kinect's 25.
+_KINECT_FROM_COCO = [
+    11,
+    11,
+    5,
+    0,
+    5,
+    7,
+    9,
+    9,
+    6,
+    8,
+    10,
+    10,
+    11,
+    13,
+    15,
+    15,
+    12,
+    14,
+    16,
+    16,
+    6,
+    9,
+    9,
+    10,
+    10,
+]
+
+
+def generated_samples(
+    manifest: Manifest, clip_frames: int, counts: Mapping[Role, int], split: int
+) -> Samples:
+    first = _FIRST_SEED + split * _SEEDS_PER_SPLIT
+    scenes = [
+        Scene(first + i, size_hw=_SIZE_HW, people=2 + i % 2) for i in range(max(counts.values()))
+    ]
+    samples: Samples = {}
+    for role, count in counts.items():
+        if role == "detector" and manifest.detector:
+            made = [
+                _clip(s, manifest.detector, clip_frames, manifest.rate_hz) for s in scenes[:count]
+            ]
+        elif role == "pose" and manifest.pose:
+            made = [_crop(scene, manifest.pose) for scene in scenes[:count]]
+        elif manifest.skeleton:
+            people = 2 if role == "pair" else 1
+            made = [_window(s, manifest.skeleton, people, manifest.rate_hz) for s in scenes[:count]]
+        samples[role] = np.stack(made)
+    return samples
+
+
+def _moment_s(scene: Scene) -> float:
+    return scene.duration_s * (0.5 + scene.seed % 10 / 20)
+
+
+def _clip(scene: Scene, stage: DetectorStage, frames: int, rate_hz: float) -> Image:
+    times = np.maximum(_moment_s(scene) - np.arange(frames)[::-1] / rate_hz, 0)
+    clip = np.stack([resize_frame(scene.render(t), stage.size_hw, stage.resize) for t in times])
+    return clip if stage.labels else clip[0]
+
+
+def _crop(scene: Scene, stage: PoseStage) -> Image:
+    time_s = _moment_s(scene)
+    regions = crop_regions(scene.truth(time_s).boxes_xyxy[:1], stage.size_hw, stage.padding)
+    crop: Image = crop_people(scene.render(time_s), regions, stage.size_hw)[0]
+    return crop
+
+
+def _window(scene: Scene, stage: SkeletonStage, people: int, rate_hz: float) -> Floats:
+    span_s = min(stage.window_s or stage.frames / rate_hz, scene.duration_s / 2)
+    known = (
+        np.linspace(0, span_s, max(2, round(span_s * _TRUTH_RATE_HZ))) + _moment_s(scene) - span_s
+    )
+    xy = np.stack([scene.truth(time_s).keypoints[:people] for time_s in known], axis=1)
+    xy = xy[:, np.linspace(0, len(known) - 1, max(2, round(span_s * rate_hz))).round().astype(int)]
+    random = np.random.default_rng(scene.seed)
+    joints = np.concatenate(
+        [xy + random.normal(0, 1, xy.shape), random.uniform(0.4, 1, (*xy.shape[:3], 1))], -1
+    )
+    if stage.input.layout == "ntu25":
+        joints = joints[:, :, _KINECT_FROM_COCO] * (0.01, -0.01, 0.2)  # Roughly, metres.
+        joints += random.normal(0, 0.03, (25, 3))
+    window: Floats = skeleton_batch(
+        joints[None],
+        [joints.shape[1]],
+        _SIZE_HW,
+        convention=stage.input.convention,
+        layout=stage.input.layout,
+        streams=stage.input.streams,
+        frames=stage.frames,
+    )[0]
+    return window

@@ -1,0 +1,144 @@
+"""Lowering one stage to FP16 or INT8, as far as its share of the budget allows."""
+
+from __future__ import annotations
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engines import Dialect, Precision, cache_dir
+from ..evaluate.agreement_stages import RAW_ERROR_LIMITS, raw_error, stage_agreement
+from ..runtime.errors import ActedgeError
+from ..runtime.manifest import Manifest, Role
+from ..runtime.model import NEXT, Outputs
+from .cost import int8_share, multiply_adds
+from .dialects import Realised, realise
+from .footage import Splits
+from .fp16 import plan_fp16
+from .int8 import plan_int8
+from .plan import Plan
+from .progress import Progress
+from .ranges import Method
+from .self_repair import repair
+from .sensitivity import LayerSensitivity
+from .simulation import simulate
+from .stage import StageGraphs
+from .statistics import Statistics, collect_statistics
+
+_HISTORY_CLIPS = 16
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """FP32 graphs and the plans that lower them. With no plan, they stay as they are."""
+
+    graphs: StageGraphs
+    plan: Plan | None = None
+    history_plan: Plan | None = None
+    sensitivity: tuple[LayerSensitivity, ...] = field(default=(), repr=False)
+
+    @property
+    def precision(self) -> Precision:
+        return "fp32" if self.plan is None else "int8" if self.plan.int8 else "fp16"
+
+    @cached_property
+    def int8_share(self) -> float:
+        """Of the multiply-adds of a tick, the history's included."""
+        if self.plan is None or not self.plan.int8:
+            return 0.0
+        network = self.graphs.network
+        return int8_share(network, self.plan) * multiply_adds(network) / self.graphs.multiply_adds
+
+    def simulated(self) -> StageGraphs:
+        graphs = self.graphs
+        if self.plan is None:
+            return graphs
+        history = (
+            graphs.history and self.history_plan and simulate(graphs.history, self.history_plan)
+        )
+        return replace(graphs, network=simulate(graphs.network, self.plan), history=history)
+
+    def realised(self, dialect: Dialect) -> tuple[Realised, Realised | None]:
+        """The network and the history, in the form that a backend takes."""
+        network, history = self.graphs.network, self.graphs.history
+        if self.plan is None:
+            return Realised(network, ()), Realised(history, ()) if history else None
+        if history is None or self.history_plan is None:
+            return realise(network, self.plan, dialect), None
+        wide = {name.removesuffix(NEXT) for name in self.plan.wide_io + self.history_plan.wide_io}
+        half = {item.name.removesuffix(NEXT) for item in history.graph.output} - wide
+        return (
+            realise(network, self.plan, dialect, half & self.graphs.input_specs.keys()),
+            realise(history, self.history_plan, dialect, half | {name + NEXT for name in half}),
+        )
+
+
+class StageCalibration:
+    def __init__(
+        self, manifest: Manifest, role: Role, graphs: StageGraphs, samples: Splits[NDArray[Any]]
+    ) -> None:
+        self._manifest, self._role, self._graphs, self._samples = manifest, role, graphs, samples
+
+    def lower(
+        self, precision: Precision, allowance: float, method: Method, progress: Progress
+    ) -> Lowered:
+        """The fastest plan up to `precision` that uses no more than `allowance` of the budget."""
+        network = self._graphs.network
+        if precision == "fp32":
+            return Lowered(self._graphs)
+        range_feeds = self._graphs.network_feeds(self._samples.ranges)
+        statistics = self._statistics(range_feeds, progress)
+        plan = (
+            plan_int8(network, statistics, method)
+            if precision == "int8"
+            else plan_fp16(network, statistics)
+        )
+
+        def harm(reference: list[Outputs], outputs: list[Outputs]) -> float:
+            return self._harm(_joined(reference), _joined(outputs), precision) / allowance
+
+        feeds = self._graphs.network_feeds(self._samples.choice)
+        repaired = repair(network, plan, statistics, feeds, harm, range_feeds, progress)
+        if len(repaired.plan.fp32) == len(repaired.model.graph.node):
+            return Lowered(self._graphs, sensitivity=repaired.sensitivity)
+        graphs = replace(self._graphs, network=repaired.model)
+        return Lowered(graphs, repaired.plan, self._history_plan, repaired.sensitivity)
+
+    def _harm(self, reference: Outputs, outputs: Outputs, precision: Precision) -> float:
+        """The largest share of any allowance that these outputs use up."""
+        harms = stage_agreement(self._manifest, self._role, reference, outputs).harm(
+            self._manifest.budget
+        )
+        return max(*harms.values(), raw_error(reference, outputs) / RAW_ERROR_LIMITS[precision])
+
+    @cached_property
+    def _history_plan(self) -> Plan | None:
+        history = self._graphs.history
+        if history is None:
+            return None
+        feeds = list(self._graphs.history_feeds(self._samples.ranges[:_HISTORY_CLIPS]))
+        outputs = [item.name for item in history.graph.output]
+        return plan_fp16(history, collect_statistics(history, feeds), outputs)
+
+    def _statistics(self, feeds: list[Outputs], progress: Progress) -> Statistics:
+        """Ranges are kept in the cache, by graph and samples."""
+        digest = hashlib.sha256(np.ascontiguousarray(self._samples.ranges).data)
+        for graph in filter(None, (self._graphs.network, self._graphs.history)):
+            digest.update(graph.SerializeToString())
+        path = cache_dir() / "ranges" / f"{digest.hexdigest()[:32]}.npz"
+        with suppress(ActedgeError):
+            return Statistics.load(path)
+        progress("measuring ranges", 0, 1)
+        statistics = collect_statistics(self._graphs.network, feeds)
+        with suppress(ActedgeError, OSError):
+            statistics.save(path)
+        return statistics
+
+
+def _joined(batches: list[Outputs]) -> Outputs:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
