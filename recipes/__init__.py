@@ -1,0 +1,1 @@
+"""The built-in recipes, their label lists and the starter's weights."""

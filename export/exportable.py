@@ -1,0 +1,140 @@
+"""One network of a recipe, ready to be run in PyTorch or turned into graphs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ..calib.stage import StageGraphs
+from ..runtime.model import INPUT, NEXT, Outputs
+from .heads import Head, Normalise
+from .rewrites import Target
+from .rewrites.detector import rewrite_detector
+from .tracing import batch_axes, trace
+
+
+class Exportable(ABC):
+    architecture: str
+    clip_frames = 1
+
+    @abstractmethod
+    def reference(self, samples: NDArray[Any]) -> Outputs:
+        """What the network as published gives, with no rewrite and no ONNX in between."""
+
+    @abstractmethod
+    def graphs(self, target: Target | None) -> StageGraphs:
+        """The simplified FP32 graphs. With no target, they are the plain export."""
+
+
+@dataclass(frozen=True)
+class Traceable:
+    """A module with example inputs, and the names of its outputs."""
+
+    module: nn.Module
+    inputs: dict[str, Tensor]
+    outputs: Sequence[str]
+
+
+class TorchExportable(Exportable):
+    @abstractmethod
+    def modules(self, target: Target | None) -> tuple[Traceable, Traceable | None]:
+        """The network and, if it looks at clips, its history."""
+
+    def graphs(self, target: Target | None) -> StageGraphs:
+        network, history = self.modules(target)
+        axes = batch_axes(*network.inputs, *network.outputs)
+        return StageGraphs(
+            trace(network.module, network.inputs, network.outputs, axes),
+            trace(history.module, history.inputs, history.outputs) if history else None,
+            self.clip_frames,
+            target,
+        )
+
+
+class SingleStep(TorchExportable):
+    """A network with one input and no memory: pose and skeleton networks."""
+
+    def __init__(
+        self,
+        architecture: str,
+        rewrite: Callable[[Target | None], nn.Module],
+        before: nn.Module,
+        head: Head,
+        example: Tensor,
+    ) -> None:
+        self.architecture = architecture
+        self._rewrite, self._before, self._head, self._example = rewrite, before, head, example
+
+    def reference(self, samples: NDArray[Any]) -> Outputs:
+        return run_one_by_one(self.modules(None)[0].module, samples, self._head.names)
+
+    def modules(self, target: Target | None) -> tuple[Traceable, None]:
+        module = Wrapped(self._before, self._rewrite(target), self._head)
+        return Traceable(module, {INPUT: self._example}, self._head.names), None
+
+
+class ClipDetector(TorchExportable):
+    """YOWO: a history that takes one frame a tick, and a network that reads the history."""
+
+    def __init__(
+        self,
+        architecture: str,
+        network: Any,
+        normalise: Normalise,
+        head: Head,
+        clip_frames: int,
+        size_hw: tuple[int, int],
+    ) -> None:
+        self.architecture, self.clip_frames = architecture, clip_frames
+        self._network, self._normalise, self._head = network, normalise, head
+        self._size_hw = size_hw
+
+    def reference(self, samples: NDArray[Any]) -> Outputs:
+        def whole_clip(clip: Tensor) -> Any:
+            return self._head(self._network(self._normalise(clip[0]).transpose(0, 1)[None]))
+
+        return run_one_by_one(whole_clip, samples, self._head.names)
+
+    def modules(self, target: Target | None) -> tuple[Traceable, Traceable]:
+        history, trunk = rewrite_detector(self._network, self.clip_frames, self._size_hw, target)
+        state = {f"state{i}": torch.zeros(shape) for i, shape in enumerate(history.state_shapes)}
+        frame = torch.zeros(1, *self._size_hw, 3, dtype=torch.uint8)
+        read = dict(list(state.items())[: history.trunk_inputs])
+        return (
+            Traceable(Wrapped(nn.Identity(), trunk, self._head), read, self._head.names),
+            Traceable(
+                Wrapped(self._normalise, history, None),
+                {INPUT: frame, **state},
+                [name + NEXT for name in state],
+            ),
+        )
+
+
+class Wrapped(nn.Module):
+    """A network between the preparation of its first input and the decoding of its outputs."""
+
+    def __init__(self, before: nn.Module, network: nn.Module, decode: Head | None) -> None:
+        super().__init__()
+        self.before, self.network, self.decode = before, network, decode
+
+    def forward(self, first: Tensor, *rest: Tensor) -> tuple[Tensor, ...]:
+        result = self.network(self.before(first), *rest)
+        outputs = (result,) if isinstance(result, Tensor) else tuple(result)
+        return outputs if self.decode is None else tuple(self.decode(*outputs))
+
+
+def run_one_by_one(
+    module: Callable[[Tensor], Sequence[Tensor]], samples: NDArray[Any], names: Sequence[str]
+) -> Outputs:
+    with torch.inference_mode():
+        results = [module(torch.from_numpy(np.array(sample[None]))) for sample in samples]
+    return {
+        name: torch.cat([result[i] for result in results]).numpy() for i, name in enumerate(names)
+    }

@@ -1,0 +1,204 @@
+"""Recipe in, bundle out."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from ..calib.gathering import Material, gather_footage, gather_generated
+from ..calib.lowering import Lowered
+from ..calib.planning import Planner
+from ..calib.progress import Progress, no_progress
+from ..calib.stage import StageGraphs
+from ..engines import Dialect, Precision, open_backend
+from ..evaluate.agreement_stages import raw_error, stage_agreement
+from ..runtime.building import build_model, time_network_ms
+from ..runtime.bundle import Bundle
+from ..runtime.errors import ActedgeError
+from ..runtime.manifest import Manifest, Role, StoredGraph, StoredModel
+from ..runtime.model import INPUT
+from ..runtime.pipeline import open_sources
+from ..runtime.reading import AnySource
+from .exportable import Exportable
+from .imaging import crop_graph, resize_graph
+from .recipe import PrecisionChoice, Recipe
+from .recipe_files import load_recipe
+from .report import write_report
+from .stages import load_stages
+from .storage import REPORT_NAME, BundleWriter, writing_bundle
+from .summary import ExportSummary, StageSummary
+from .variants import GPU_BATCHES, STORED_SAMPLES, VariantWriter
+
+_TENSORRT: tuple[Dialect, ...] = ("tensorrt8", "tensorrt")
+_PARITY_SAMPLES = 32
+
+
+def export_bundle(
+    recipe: Recipe | str | Path,
+    output: str | PathLike[str],
+    *,
+    precision: PrecisionChoice | None = None,
+    calibration: Sequence[str | PathLike[str] | AnySource] = (),
+    rewrite: bool = True,
+    progress: Progress = no_progress,
+) -> ExportSummary:
+    """Export a recipe to the folder `output`, which is replaced only if every check passes.
+
+    `precision` overrides the recipe's. `calibration` is footage like that which the bundle will
+    see; INT8 needs it. Without `rewrite`, the graphs are the plain export of the checkpoints.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    with writing_bundle(Path(output)) as writer:
+        stages = load_stages(recipe)
+        manifest = stages.manifest
+        sources = open_sources(manifest, *calibration)
+        choices = {
+            role: _choice(recipe, role, precision, bool(sources)) for role in stages.networks
+        }
+
+        for_cpu, for_gpu = {}, {}
+        for done, (role, network) in enumerate(stages.networks.items()):
+            progress("tracing", done, len(stages.networks))
+            for_cpu[role] = network.graphs("cpu" if rewrite else None)
+            for_gpu[role] = network.graphs("gpu") if rewrite else for_cpu[role]
+        material = (
+            gather_footage(manifest, for_cpu, sources, progress)
+            if sources
+            else gather_generated(manifest, for_cpu)
+        )
+
+        planner = Planner(manifest, for_gpu, material, recipe.ranges, progress)
+        fastest: dict[Role, Precision] = {
+            r: "int8" if c == "auto" else c for r, c in choices.items()
+        }
+        plans = [planner.plan(fastest)]
+        # `auto` offers FP16 beside INT8, and the device keeps whichever it runs faster.
+        if optional := [
+            r for r, c in choices.items() if c == "auto" and plans[0].stages[r].int8_share
+        ]:
+            plans.append(planner.plan(fastest | dict.fromkeys(optional, "fp16")))
+
+        models, drafts = {}, {}
+        for done, (role, network) in enumerate(stages.networks.items()):
+            progress("checking parity", done, len(stages.networks))
+            offered = [plan.stages[role] for plan in plans[: 1 + (role in optional)]]
+            models[role], drafts[role] = _store_model(
+                writer, role, network, for_cpu[role], offered, material, manifest
+            )
+        manifest = msgspec.structs.replace(
+            manifest,
+            models=models,
+            imaging=_store_imaging(writer, manifest),
+            exported_with={name: version(name) for name in ("actedge", "torch", "onnx", "onnxsim")},
+        )
+        writer.add_manifest(manifest)
+        progress("loading the bundle", 0, 1)
+        device, times_ms = _load_and_time(Bundle(writer.folder))
+        summary = ExportSummary(
+            Path(output),
+            manifest,
+            [source.name for source in sources],
+            device,
+            [replace(drafts[role], cpu_ms=times_ms[role]) for role in models],
+            plans[0],
+        )
+        write_report(summary, writer.folder / REPORT_NAME)
+    return summary
+
+
+def _choice(
+    recipe: Recipe, role: Role, override: PrecisionChoice | None, has_footage: bool
+) -> PrecisionChoice:
+    stage = getattr(recipe, "skeleton" if role == "pair" else role)
+    choice: PrecisionChoice = override or stage.precision or recipe.precision
+    if choice == "int8" and not has_footage:
+        raise ActedgeError(
+            "INT8 is calibrated on your own footage. Add --calib VIDEO_OR_FOLDER, or choose FP16."
+        )
+    return "fp16" if choice == "auto" and not has_footage else choice
+
+
+def _store_model(
+    writer: BundleWriter,
+    role: Role,
+    network: Exportable,
+    for_cpu: StageGraphs,
+    offered: Sequence[Lowered],
+    material: Material,
+    manifest: Manifest,
+) -> tuple[StoredModel, StageSummary]:
+    samples = material.samples[role].check
+    samples = samples[np.unique(np.linspace(0, len(samples) - 1, _PARITY_SAMPLES).astype(int))]
+    expected = network.reference(samples)
+    if not all(np.isfinite(output).all() for output in expected.values()):
+        raise ActedgeError(f"The {role} stage's weights give NaN or infinity, even in FP32.")
+    variants = VariantWriter(writer, role, samples, expected)
+    (reference,) = variants.store(
+        Lowered(for_cpu), variants.check(Lowered(for_cpu)), ["onnxruntime"]
+    )
+    checked = [variants.check(lowered) for lowered in offered]
+    stored = []
+    for lowered, outputs in zip(offered, checked, strict=True):
+        # A CPU has no FP16 arithmetic to gain from, so it takes the FP32 graph in its place.
+        if lowered.precision == "int8":
+            stored += variants.store(lowered, outputs, ["onnxruntime", *_TENSORRT])
+        else:
+            stored += [reference, *variants.store(lowered, outputs, _TENSORRT)]
+    arrays = {name: array[:STORED_SAMPLES] for name, array in {INPUT: samples, **expected}.items()}
+    model = StoredModel(
+        architecture=network.architecture,
+        clip_frames=network.clip_frames,
+        variants=stored,
+        reference=reference,
+        samples=writer.add_arrays(f"{role}.samples", arrays),
+    )
+    lowest = offered[0]
+    files = filter(None, (stored[2].network, stored[2].history))
+    return model, StageSummary(
+        role=role,
+        architecture=network.architecture,
+        precision=lowest.precision,
+        int8_share=lowest.int8_share,
+        fp32_nodes=Counter(lowest.plan.fp32.values() if lowest.plan else ()),
+        size_mib=sum((writer.folder / graph.file.name).stat().st_size for graph in files) / 2**20,
+        multiply_adds=lowest.graphs.multiply_adds,
+        samples=len(samples),
+        raw_error=raw_error(expected, checked[0]),
+        agreement=stage_agreement(manifest, role, expected, checked[0]),
+        cpu_ms=0.0,
+        sensitivity=lowest.sensitivity,
+    )
+
+
+def _store_imaging(writer: BundleWriter, manifest: Manifest) -> dict[str, StoredGraph]:
+    graphs = {}
+    if manifest.detector:
+        graphs["resize"] = resize_graph(manifest.detector)
+    if manifest.pose:
+        graphs["crop"] = crop_graph(manifest.pose, GPU_BATCHES["pose"])
+    return {
+        name: StoredGraph(
+            file=writer.add(name, ".onnx", model.SerializeToString()),
+            precision="fp32",
+            shapes=shapes,
+        )
+        for name, (model, shapes) in graphs.items()
+    }
+
+
+def _load_and_time(bundle: Bundle) -> tuple[str, Mapping[Role, float]]:
+    """Load the files as a user will, self-check included."""
+    backend = open_backend("onnxruntime")
+    times_ms = {
+        role: time_network_ms(bundle, role, build_model(bundle, role, backend, recheck=True).model)
+        for role in bundle.manifest.models
+    }
+    backend.close()
+    return backend.device, times_ms

@@ -1,0 +1,90 @@
+"""The schema of a recipe: which networks, from which files, read in which way."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+
+from ..calib.ranges import Method
+from ..runtime.linking import LinkSettings
+from ..runtime.settings import (
+    Budget,
+    DetectorSettings,
+    PoseSettings,
+    Rate,
+    Settings,
+    Side,
+    SkeletonSettings,
+    TrackingSettings,
+)
+from ..runtime.skeleton.features import Convention, Stream
+
+PrecisionChoice: TypeAlias = Literal["auto", "fp32", "fp16", "int8"]
+
+# A list, the name of a built-in list, or a text file with one label a line.
+Labels: TypeAlias = list[str] | str
+_Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Normalisation(Settings, frozen=True, kw_only=True):
+    """What is done to 0..255 pixels before the network: (pixel - mean) / std, in this order."""
+
+    channels: Literal["rgb", "bgr"] = "rgb"
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[_Positive, _Positive, _Positive] = (1, 1, 1)
+
+
+class DetectorRecipe(DetectorSettings, frozen=True, kw_only=True):
+    weights: str
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    # How to read an ONNX file's output. Checkpoints are recognised by their tensors.
+    convention: Literal["yolox"] | None = None
+    input: Normalisation | None = None
+    size_hw: tuple[Side, Side] | None = None
+    clip_frames: Annotated[int, msgspec.Meta(ge=1, le=64)] = 16
+    labels: Labels | None = None
+    multi_label: bool = False
+    # The original YOWO only: box priors in cells, and how many leading labels exclude each other.
+    anchors: list[tuple[_Positive, _Positive]] | None = None
+    exclusive_labels: Annotated[int, msgspec.Meta(ge=0)] = 0
+
+
+class PoseRecipe(PoseSettings, frozen=True, kw_only=True):
+    weights: str
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    convention: Literal["simcc", "heatmap", "heatmap_udp", "xy", "yx"] | None = None
+    input: Normalisation | None = None
+    size_hw: tuple[Side, Side] | None = None
+    # The units of the "xy" and "yx" conventions.
+    units: Literal["fraction", "pixel"] = "fraction"
+
+
+class SkeletonRecipe(SkeletonSettings, frozen=True, kw_only=True):
+    weights: Annotated[dict[Stream, str], msgspec.Meta(min_length=1)]
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    # By default, that of the code base which wrote the checkpoint.
+    convention: Convention | None = None
+    labels: Labels | None = None
+
+
+class Recipe(Settings, frozen=True, kw_only=True):
+    name: str
+    rate_hz: Rate = 30
+    precision: PrecisionChoice = "auto"
+    ranges: Method = "mse"
+    detector: DetectorRecipe | None = None
+    pose: PoseRecipe | None = None
+    skeleton: SkeletonRecipe | None = None
+    tracking: TrackingSettings = TrackingSettings()
+    linking: LinkSettings = LinkSettings()
+    budget: Budget = Budget()
+
+    def __post_init__(self) -> None:
+        if not (self.detector or self.pose or self.skeleton):
+            raise ValueError("It needs a [detector], [pose] or [skeleton] table")
+        if self.detector and self.skeleton and not self.pose:
+            raise ValueError("It needs a [pose] table between [detector] and [skeleton]")

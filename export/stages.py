@@ -1,0 +1,232 @@
+"""From a recipe to its networks, and to the manifest's description of each stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import torch
+from torch import nn
+
+from ..models import CheckpointError, load_network
+from ..models.agcn import Agcn
+from ..models.rtmpose import RtmPose
+from ..models.yowo import Yowo
+from ..models.yowov2 import YowoV2
+from ..runtime.errors import ActedgeError
+from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage
+from ..runtime.settings import DetectorSettings, PoseSettings, SkeletonInput, SkeletonSettings
+from .conventions import pose_head, yolox_head
+from .exportable import ClipDetector, Exportable, SingleStep
+from .heads import Head, Normalise, StreamFusionHead, YowoHead, YowoV2Head
+from .onnx_file import OnnxExportable, OnnxFile
+from .pose_heads import SimccHead
+from .recipe import DetectorRecipe, Normalisation, PoseRecipe, Recipe, SkeletonRecipe
+from .recipe_files import read_labels, suggestion
+from .rewrites.pose import rewrite_pose
+from .rewrites.skeleton import rewrite_skeleton
+from .weights import fetch_weights
+
+_IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+_NAMES = {Yowo: "YOWO", YowoV2: "YOWOv2", RtmPose: "RTMPose", Agcn: "2s-AGCN"}
+
+_Network = TypeVar("_Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Stages:
+    manifest: Manifest  # Complete but for its files.
+    networks: dict[Role, Exportable]
+
+
+def load_stages(recipe: Recipe) -> Stages:
+    networks: dict[Role, Exportable] = {}
+    detector = pose = skeleton = None
+    if recipe.detector:
+        detector, networks["detector"] = _detector(recipe.detector)
+    if recipe.pose:
+        pose, networks["pose"] = _pose(recipe.pose)
+    if recipe.skeleton:
+        skeleton, by_role = _skeleton(recipe.skeleton)
+        networks.update(by_role)
+        _check_skeleton(skeleton, detector, pose)
+    parts = {"detector": recipe.detector, "pose": recipe.pose, "skeleton": recipe.skeleton}
+    manifest = Manifest(
+        name=recipe.name,
+        rate_hz=recipe.rate_hz,
+        detector=detector,
+        pose=pose,
+        skeleton=skeleton,
+        tracking=recipe.tracking,
+        linking=recipe.linking,
+        budget=recipe.budget,
+        models={},
+        licences=[
+            f"{name}: {part.licence}" for name, part in parts.items() if part and part.licence
+        ],
+    )
+    return Stages(manifest, networks)
+
+
+def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, Exportable]:
+    path = fetch_weights(recipe.weights, recipe.licence)
+    settings = _shared(recipe, DetectorSettings)
+    if _is_onnx(path, recipe.convention, "detector", '"yolox"'):
+        file = OnnxFile(path, recipe.size_hw, "detector")
+        stage = DetectorStage(**settings | {"resize": "letterbox"}, size_hw=file.size_hw, labels=[])
+        normalisation = recipe.input or Normalisation(channels="bgr")
+        return stage, OnnxExportable(file, normalisation, partial(yolox_head, file))
+
+    network: Yowo | YowoV2 = _load(path, "detector", Yowo, YowoV2)
+    size_hw, classes = recipe.size_hw or (224, 224), network.config.classes
+    if size_hw[0] % 32 or size_hw[1] % 32:
+        raise ActedgeError(f"detector.size_hw must be multiples of 32, not {list(size_hw)}.")
+    labels = read_labels(recipe.labels, classes, "detector")
+    head: Head
+    if isinstance(network, YowoV2):
+        normalisation = recipe.input or Normalisation()
+        head = YowoV2Head(size_hw, network.strides, recipe.multi_label)
+    else:
+        if recipe.anchors is None or len(recipe.anchors) != 5:
+            raise ActedgeError(
+                f"{path} is the original YOWO, whose checkpoints hold no anchors. "
+                "Set detector.anchors to five [width, height] pairs, or extend the `paper` recipe."
+            )
+        normalisation = recipe.input or Normalisation(std=(255, 255, 255))
+        exclusive = min(recipe.exclusive_labels, classes) if recipe.multi_label else classes
+        head = YowoHead(size_hw, recipe.anchors, classes, exclusive)
+    exportable = ClipDetector(
+        _NAMES[type(network)], network, Normalise(normalisation), head, recipe.clip_frames, size_hw
+    )
+    return DetectorStage(**settings, size_hw=size_hw, labels=labels), exportable
+
+
+def _pose(recipe: PoseRecipe) -> tuple[PoseStage, Exportable]:
+    path = fetch_weights(recipe.weights, recipe.licence)
+    exportable: Exportable
+    if _is_onnx(path, recipe.convention, "pose", '"simcc", "heatmap", "heatmap_udp", "xy" or "yx"'):
+        file = OnnxFile(path, recipe.size_hw, "pose")
+        size_hw = file.size_hw
+        usual = Normalisation() if recipe.convention in ("xy", "yx") else _IMAGENET
+        exportable = OnnxExportable(file, recipe.input or usual, partial(pose_head, file, recipe))
+    else:
+        network = _load(path, "pose", RtmPose)
+        size_hw = network.config.size_hw
+        if recipe.size_hw not in (None, size_hw):
+            raise ActedgeError(f"{path} takes {list(size_hw)} crops; remove pose.size_hw.")
+        exportable = SingleStep(
+            _NAMES[RtmPose],
+            partial(rewrite_pose, network),
+            Normalise(recipe.input or _IMAGENET),
+            SimccHead(),
+            torch.zeros(2, *size_hw, 3, dtype=torch.uint8),
+        )
+    blank = torch.zeros(1, *size_hw, 3, dtype=torch.uint8).numpy()
+    stage = PoseStage(
+        **_shared(recipe, PoseSettings),
+        size_hw=size_hw,
+        joints=exportable.reference(blank)["keypoints"].shape[1],
+        align_corners=recipe.convention == "heatmap_udp",
+    )
+    return stage, exportable
+
+
+def _skeleton(recipe: SkeletonRecipe) -> tuple[SkeletonStage, dict[Role, Exportable]]:
+    paths = [fetch_weights(location, recipe.licence) for location in recipe.weights.values()]
+    streams = [_load(path, "skeleton", Agcn) for path in paths]
+    config = streams[0].config
+    for path, other in zip(paths, (stream.config for stream in streams), strict=True):
+        for what in ("flavour", "layout", "classes", "slots"):
+            if getattr(other, what) != getattr(config, what):
+                raise ActedgeError(
+                    f"The skeleton streams differ in {what}: {paths[0]} has "
+                    f"{getattr(config, what)} and {path} has {getattr(other, what)}."
+                )
+    form = SkeletonInput(
+        convention=recipe.convention or config.flavour,
+        layout=config.layout,
+        streams=list(recipe.weights),
+    )
+    if (form.convention, form.layout) == ("centred", "ntu25"):
+        raise ActedgeError(
+            f'skeleton.convention "centred" is 2-D, and {paths[0]} is for 3-D joints.'
+        )
+    labels = read_labels(recipe.labels, config.classes, "skeleton")
+    stage = SkeletonStage(**_shared(recipe, SkeletonSettings), input=form, labels=labels)
+
+    def for_people(people: int) -> Exportable:
+        return SingleStep(
+            _NAMES[Agcn],
+            partial(rewrite_skeleton, streams, recipe.frames, people),
+            nn.Identity(),
+            StreamFusionHead(form.streams, add_logits=config.flavour == "paper"),
+            torch.zeros(2, len(streams), people, recipe.frames, config.joints, 3),
+        )
+
+    networks: dict[Role, Exportable] = {"skeleton": for_people(1)}
+    if set(stage.pair_labels) & set(labels if stage.allow is None else stage.allow):
+        if config.slots < 2:
+            raise ActedgeError(
+                f"{paths[0]} takes one person, so skeleton.pair_labels must be empty."
+            )
+        networks["pair"] = for_people(2)
+    return stage, networks
+
+
+def _check_skeleton(
+    skeleton: SkeletonStage, detector: DetectorStage | None, pose: PoseStage | None
+) -> None:
+    if pose and skeleton.input.layout == "ntu25":
+        raise ActedgeError(
+            "The skeleton checkpoint takes 25 3-D Kinect joints, which a pose network cannot give. "
+            "Use a 2-D checkpoint, or a recipe with only [skeleton] and keypoint files."
+        )
+    if pose and pose.joints != 17 and (pose.joints, skeleton.input.layout) != (18, "openpose18"):
+        raise ActedgeError(
+            f"The pose network gives {pose.joints} joints; the skeleton needs COCO's 17."
+        )
+    _check_known("label_map", list(skeleton.label_map), skeleton.labels, "skeleton")
+    _check_known("allow", skeleton.allow or [], skeleton.labels, "skeleton")
+    _check_known("pair_labels", skeleton.pair_labels, skeleton.labels, "skeleton")
+    if detector and detector.labels:
+        _check_known("label_map", list(skeleton.label_map.values()), detector.labels, "detector")
+
+
+def _check_known(key: str, names: Sequence[str], known: Sequence[str], owner: str) -> None:
+    for name in names:
+        if name not in known:
+            raise ActedgeError(
+                f"skeleton.{key} names `{name}`, which is not a {owner} label."
+                + suggestion(name, known)
+            )
+
+
+def _is_onnx(path: Path, convention: str | None, stage: str, choices: str) -> bool:
+    is_onnx = path.suffix.lower() == ".onnx"
+    if is_onnx and convention is None:
+        raise ActedgeError(f"{path} is an ONNX file, so set {stage}.convention to {choices}.")
+    if convention is not None and not is_onnx:
+        raise ActedgeError(f"{stage}.convention is for .onnx files, and {path} is not one.")
+    return is_onnx
+
+
+def _load(path: Path, stage: str, *kinds: type[_Network]) -> _Network:
+    try:
+        network = load_network(path)
+    except CheckpointError as error:
+        raise ActedgeError(str(error)) from error
+    if not isinstance(network, kinds):
+        wanted = " or ".join(_NAMES[kind] for kind in kinds)
+        raise ActedgeError(
+            f"{path} is a {_NAMES[type(network)]} checkpoint, but the {stage} stage needs {wanted}."
+        )
+    return network
+
+
+def _shared(recipe: msgspec.Struct, settings: type[msgspec.Struct]) -> dict[str, Any]:
+    """The keys of a recipe's table that the manifest carries unchanged."""
+    return {name: getattr(recipe, name) for name in settings.__struct_fields__}

@@ -1,0 +1,119 @@
+"""Checking a model against its checkpoint, and storing it in each form that a backend takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from numpy.typing import NDArray
+
+from ..calib import Realised, lint
+from ..calib.lowering import Lowered
+from ..calib.stage import StageGraphs
+from ..engines import Dialect, Precision
+from ..evaluate.agreement_stages import RAW_ERROR_LIMITS, raw_error
+from ..runtime.errors import ActedgeError
+from ..runtime.manifest import Role, StoredGraph, Variant
+from ..runtime.model import Outputs
+from ..runtime.selfcheck import output_error
+from .storage import BundleWriter
+
+STORED_SAMPLES = 2
+
+# The usual and the largest batch. A CPU is fastest while a batch's activations fit in its cache.
+GPU_BATCHES: dict[Role, tuple[int, int]] = {
+    "detector": (1, 8),
+    "pose": (4, 32),
+    "skeleton": (4, 16),
+    "pair": (2, 8),
+}
+_CPU_BATCHES: dict[Role, tuple[int, int]] = {
+    "detector": (1, 1),
+    "pose": (1, 4),
+    "skeleton": (1, 1),
+    "pair": (1, 1),
+}
+
+# A device rounds in other places than the simulation does, so its self-check allows this many
+# times the simulated error, and never less than the floor.
+_DEVICE_MARGIN = 3
+_TOLERANCE_FLOORS: dict[Precision, float] = {"fp32": 2e-3, "fp16": 0.03, "int8": 0.1}
+
+
+class VariantWriter:
+    """`expected` is what the checkpoint gives for `samples`, which no plan was fitted to."""
+
+    def __init__(
+        self, writer: BundleWriter, role: Role, samples: NDArray[Any], expected: Outputs
+    ) -> None:
+        self._writer, self._role, self._samples, self._expected = writer, role, samples, expected
+
+    def check(self, lowered: Lowered) -> Outputs:
+        """The parity check. Returns the outputs that passed it."""
+        outputs = lowered.simulated().model().evaluate(self._samples)
+        error = raw_error(self._expected, outputs)
+        if error > (limit := RAW_ERROR_LIMITS[lowered.precision]):
+            raise ActedgeError(
+                f"The {self._role} stage failed its parity check in {lowered.precision.upper()}: "
+                f"ONNX differs from the checkpoint by {error:.2g} of the output's size, and "
+                f"{limit:g} is allowed. No bundle was written. Try "
+                + ("--no-rewrite." if lowered.plan is None else "a higher --precision.")
+            )
+        return outputs
+
+    def store(
+        self, lowered: Lowered, outputs: Outputs, dialects: Sequence[Dialect]
+    ) -> list[Variant]:
+        tolerances = {
+            name: max(
+                _TOLERANCE_FLOORS[lowered.precision],
+                _DEVICE_MARGIN
+                * output_error(name, expected[:STORED_SAMPLES], outputs[name][:STORED_SAMPLES]),
+            )
+            for name, expected in self._expected.items()
+        }
+        variants = []
+        for dialect in dialects:
+            network, history = lowered.realised(dialect)
+            history_precision: Precision = "fp32" if lowered.plan is None else "fp16"
+            shapes = self._shapes(lowered.graphs, dialect)
+            variants.append(
+                Variant(
+                    dialect=dialect,
+                    rewritten_for=lowered.graphs.rewritten_for,
+                    network=self._graph(self._role, network, dialect, lowered.precision, shapes),
+                    history=history
+                    and self._graph("history", history, dialect, history_precision, {}),
+                    tolerances=tolerances,
+                )
+            )
+        return variants
+
+    def _shapes(self, graphs: StageGraphs, dialect: Dialect) -> dict[str, list[list[int]]]:
+        batches = (_CPU_BATCHES if dialect == "onnxruntime" else GPU_BATCHES)[self._role]
+        return {
+            name: [[rows, *spec.shape[1:]] for rows in (1, *batches)]
+            for name, spec in graphs.input_specs.items()
+            if spec.shape[0] < 0
+        }
+
+    def _graph(
+        self,
+        stem: str,
+        realised: Realised,
+        dialect: Dialect,
+        precision: Precision,
+        shapes: dict[str, list[list[int]]],
+    ) -> StoredGraph:
+        onnx.checker.check_model(realised.model)
+        if problems := lint(realised.model, dialect):
+            raise ActedgeError(
+                f"The {self._role} stage's graph breaks a rule of TensorRT: {problems[0]}. "
+                "No bundle was written."
+            )
+        # Where builder flags set FP16, the file itself is the FP32 one.
+        written_in = "fp32" if precision == "fp16" and dialect != "tensorrt" else precision
+        file = self._writer.add(f"{stem}.{written_in}", ".onnx", realised.model.SerializeToString())
+        pinned = list(realised.fp32_layers) if dialect == "tensorrt8" else []
+        return StoredGraph(file=file, precision=precision, shapes=shapes, fp32_layers=pinned)

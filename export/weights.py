@@ -1,0 +1,61 @@
+"""Finding a recipe's weights, and downloading those that it names by address."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from ..engines import cache_dir
+from ..runtime.bundle import sha256_of
+from ..runtime.errors import ActedgeError
+
+logger = logging.getLogger(__name__)
+
+
+def is_url(location: str) -> bool:
+    return location.startswith(("https://", "http://"))
+
+
+def cached_path(url: str) -> Path:
+    """Where a download is kept. The folder tells apart equal file names from different places."""
+    address = urlsplit(url)._replace(fragment="")
+    folder = hashlib.sha256(address.geturl().encode()).hexdigest()[:8]
+    return cache_dir() / "weights" / folder / (Path(address.path).name or "weights")
+
+
+def fetch_weights(location: str, licence: str | None = None) -> Path:
+    """The local file for a path or a URL. `#sha256=HEX` on a URL is its checksum, or the start."""
+    if not is_url(location):
+        if not Path(location).is_file():
+            raise ActedgeError(f"The weights file {location} does not exist.")
+        return Path(location)
+    address, path = urlsplit(location), cached_path(location)
+    # Without the user name, password and query, any of which may be a secret.
+    shown = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
+    if not path.is_file():
+        logger.info("Downloading %s\nLicence: %s", shown, licence or "not stated in the recipe")
+        _download(address._replace(fragment="").geturl(), shown, path)
+    for expected in parse_qs(address.fragment).get("sha256", []):
+        if not (actual := sha256_of(path)).startswith(expected.lower()):
+            path.unlink()
+            raise ActedgeError(
+                f"The file from {shown} has the checksum {actual[:16]}, not {expected[:16]}, and "
+                "was deleted. Try again, or set this stage's `weights` to a file that you trust."
+            )
+    return path
+
+
+def _download(url: str, shown: str, path: Path) -> None:
+    import pooch
+
+    pooch.get_logger().setLevel(logging.WARNING)
+    try:
+        pooch.retrieve(url, None, fname=path.name, path=path.parent, progressbar=True)
+    except OSError as error:  # The exceptions of `requests` are OSErrors too.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
+        raise ActedgeError(
+            f"Cannot download {shown} ({cause}). Fetch it another way and save it as {path}."
+        ) from error
