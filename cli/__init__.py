@@ -1,0 +1,5 @@
+"""The `actedge` command: arguments in, calls out, tables printed."""
+
+from .main import main
+
+__all__ = ["main"]

@@ -1,0 +1,80 @@
+"""Check that a bundle still gives FP32's answers, stage by stage and on your own video."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from .display import AGREEMENT_COLUMNS, agreement_cells, frame_bar, share, table
+from .options import add_bundle, add_settings
+
+if TYPE_CHECKING:
+    from ..evaluate.verification import Verdict
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_bundle(parser)
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help="no labels are needed")
+    parser.add_argument("--recipe", help="compare with PyTorch, and name the first layer at fault")
+    add_settings(parser)
+
+
+def execute(arguments: Namespace) -> int:
+    from ..engines import open_backend
+    from ..evaluate.verification import backend_candidates, reference_candidate, verify
+    from ..runtime import ActedgeError, Bundle
+    from ..runtime.pipeline import open_sources
+
+    if arguments.settings and not arguments.recipe:
+        raise ActedgeError("--set changes a recipe, so it needs --recipe.")
+    bundle = Bundle(arguments.bundle)
+    bundle.check_files()
+    sources = open_sources(bundle.manifest, *arguments.sources)
+    fp32 = reference_candidate(bundle)
+    reference, against, stages = fp32.models, fp32.name, None
+    candidates = backend_candidates(
+        bundle, open_backend(arguments.backend, threads=arguments.threads)
+    )
+    if arguments.recipe:
+        from ..export import load_recipe
+        from ..export.divergence import first_divergence
+        from ..export.reference import reference_models
+        from ..export.stages import load_stages
+
+        stages = load_stages(load_recipe(arguments.recipe, arguments.settings))
+        reference, against = reference_models(stages, bundle.manifest), "PyTorch"
+        if all(candidate.variants != fp32.variants for candidate in candidates):
+            candidates.insert(0, fp32)
+
+    passed = True
+    for candidate in candidates:
+        with frame_bar(sources) as bar:
+            verdict = verify(bundle, candidate, reference, sources, bar.update)
+        same = candidate.variants == fp32.variants and not stages
+        _print(verdict, "the stored PyTorch outputs and itself" if same else against)
+        for suspect in verdict.suspects:
+            print(f"At fault: the {suspect.role} stage.")
+            if stages and (
+                found := first_divergence(bundle, candidate, suspect, stages.networks[suspect.role])
+            ):
+                print(f"Its first layer to diverge is {found.layer}, off by {found.error:.2g}.")
+        print("Passed.\n" if verdict.passed else "")
+        passed &= verdict.passed
+    return 0 if passed else 1
+
+
+def _print(verdict: Verdict, against: str) -> None:
+    print(f"{verdict.candidate.name} against {against}:")
+    rows = [
+        [s.role, s.precision.upper(), f"{s.raw_error:.1e}", *agreement_cells(s.agreement)]
+        for s in verdict.stages
+    ]
+    if verdict.chain:
+        rows.append(["whole chain", "", "", *agreement_cells(verdict.chain)])
+    print(table(["stage", "precision", "raw error", *AGREEMENT_COLUMNS], rows))
+    if verdict.chain:
+        shift = verdict.chain.keypoint_shift_px
+        moved = f" Joints moved {shift.mean:.2f} pixels on average." if shift.count else ""
+        print(f"Tubes unchanged: {share(verdict.chain.tubes_unchanged)}.{moved}")
+    for fault in [*(f for stage in verdict.stages for f in stage.faults), *verdict.chain_faults]:
+        print(f"FAILED: {fault}")
