@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 BINS_PER_PIXEL = 2
-STRIDE = 32
 
 Size = Literal["t", "s", "m", "l"]
 
@@ -68,10 +67,14 @@ class RtmPoseConfig:
             key_width=tensors["head.gau.gamma"].shape[-1],
         )
 
+    def size_after(self, halvings: int) -> tuple[int, int]:
+        """Height and width of a feature map. The stem and each stage halve them once."""
+        height, width = self.size_hw
+        return math.ceil(height / 2**halvings), math.ceil(width / 2**halvings)
+
     @property
     def feature_hw(self) -> tuple[int, int]:
-        height, width = self.size_hw
-        return math.ceil(height / STRIDE), math.ceil(width / STRIDE)
+        return self.size_after(halvings=len(self.widths))
 
 
 class Unit(nn.Module):

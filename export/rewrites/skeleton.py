@@ -21,6 +21,7 @@ def rewrite_skeleton(
 
     Stream `s` of the input goes through `streams[s]`. Slots beyond `people` hold all-zero
     persons. With no target the networks run as published. `streams` is left untouched.
+    The "cpu" form is for FP32: its transforms would amplify FP16's or INT8's rounding.
     """
     configs = [stream.config for stream in streams]
     if len({(config.layout, config.classes) for config in configs}) != 1:

@@ -1,5 +1,6 @@
 """2s-AGCN's weights with batch norms and scales folded in, and its three subsets stacked."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ...models.agcn import Block
+from ...models.graphs import SUBSETS
 
 
 class Affine(NamedTuple):
@@ -34,12 +36,32 @@ class FoldedBlock:
     frames: int
     """At the block's input."""
 
+    @property
+    def output_frames(self) -> int:
+        return math.ceil(self.frames / self.stride)
+
+    @property
+    def joints(self) -> int:
+        return self.graph.shape[-1]
+
+    @property
+    def inputs(self) -> int:
+        return self.embeddings.weight.shape[1]
+
+    @property
+    def outputs(self) -> int:
+        return len(self.temporal.bias)
+
+    @property
+    def similarity_terms(self) -> int:
+        return len(self.embeddings.bias) // (2 * SUBSETS) * self.frames
+
 
 def fold_blocks(blocks: Iterable[Block], frames: int) -> list[FoldedBlock]:
     folded = []
     for block in blocks:
         folded.append(_fold_block(block, frames))
-        frames = -(-frames // block.stride)
+        frames = folded[-1].output_frames
     return folded
 
 

@@ -34,9 +34,9 @@ class _GroupedBlock(nn.Module):
     def __init__(self, streams: Sequence[FoldedBlock]) -> None:
         super().__init__()
         first = streams[0]
-        self.streams, self.frames, self.joints = len(streams), first.frames, first.graph.shape[-1]
-        self.channels = first.embeddings.weight.shape[1]
-        self.terms = len(first.embeddings.bias) // (2 * SUBSETS) * first.frames
+        self.streams, self.frames, self.joints = len(streams), first.frames, first.joints
+        self.channels = first.inputs
+        self.terms = first.similarity_terms
         self.has_shortcut = first.has_shortcut
         self.graph = nn.Parameter(torch.stack([block.graph for block in streams]))
         gains = [block.gain for block in streams if block.gain is not None]
@@ -50,7 +50,7 @@ class _GroupedBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         streams, frames, joints = self.streams, self.frames, self.joints
         embeddings = self.embeddings(x).reshape(-1, streams, 2 * SUBSETS, self.terms, joints)
-        a, b = embeddings.split([SUBSETS, SUBSETS], dim=2)
+        a, b = torch.split(embeddings, [SUBSETS, SUBSETS], dim=2)
         similarity = a.transpose(-1, -2) @ b
         adaptive = similarity.softmax(-2) if self.gain is None else similarity.tanh() * self.gain
         mixed = x.reshape(-1, streams, 1, self.channels * frames, joints) @ (adaptive + self.graph)
@@ -65,9 +65,8 @@ class GroupedStreams(nn.Module):
     def __init__(self, streams: Sequence[Sequence[FoldedBlock]]) -> None:
         super().__init__()
         first = streams[0][0]
-        self.streams, self.width = len(streams), len(streams[0][-1].temporal.bias)
-        channels = self.streams * first.embeddings.weight.shape[1]
-        self.shape = (-1, channels, first.frames, first.graph.shape[-1])
+        self.streams, self.width = len(streams), streams[0][-1].outputs
+        self.shape = (-1, self.streams * first.inputs, first.frames, first.joints)
         self.blocks = nn.Sequential(*map(_GroupedBlock, zip(*streams, strict=True)))
 
     def forward(self, skeletons: Tensor) -> Tensor:

@@ -1,0 +1,82 @@
+import copy
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from actedge.export.rewrites.pose import rewrite_pose
+from actedge.export.rewrites.pose_head import ColumnConv
+from actedge.export.rewrites.pose_pooling import ChainedPooling
+from actedge.export.rewrites.pose_rows import TiledRowsUnit
+from actedge.export.rewrites.pose_siblings import MergedCspLayer
+from actedge.models.rtmpose import CspLayer, PyramidPooling, Unit
+from support.networks import golden_rtmpose, tiny_rtmpose
+from support.synthetic import fill_weights, relative_error, uniform
+from support.traced import onnx_graph, run_onnx
+
+TARGETS = pytest.mark.parametrize("target", [None, "cpu", "gpu"])
+TOLERANCE = 1e-5
+# Two stages are wide enough for the tiled convolution.
+WIDTHS = (8, 12, 96, 16, 100)
+
+# For each rewrite: the original on 6 channels, and how to rewrite it for a map's size.
+PARTS = {
+    "pooling": (PyramidPooling(6), lambda part, size_hw: ChainedPooling(part)),
+    "siblings": (CspLayer(6, 2, shortcuts=True), lambda part, size_hw: MergedCspLayer(part)),
+    "rows": (Unit(6, 6, 3), TiledRowsUnit),
+    "head": (torch.nn.Conv2d(6, 5, 7, padding=3), ColumnConv),
+}
+
+
+@torch.no_grad()
+def assert_same_outputs(actual, network, crops):
+    for output, expected in zip(actual, network(crops), strict=True):
+        assert relative_error(output, expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("name", PARTS)
+@given(height=st.integers(1, 19), width=st.integers(1, 19), batch=st.integers(1, 3))
+def test_each_rewrite_equals_its_original(name, height, width, batch):
+    part, rewrite = PARTS[name]
+    x = uniform((batch, 6, height, width)) - 0.5
+    expected = fill_weights(part)(x).detach()
+    assert relative_error(rewrite(part, (height, width))(x).detach(), expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+@settings(max_examples=8)
+@given(
+    size_hw=st.tuples(st.integers(33, 130), st.integers(33, 100)),
+    joints=st.integers(1, 26),
+    batch=st.integers(1, 3),
+)
+def test_equals_the_published_network(target, size_hw, joints, batch):
+    network, crops = tiny_rtmpose(size_hw, joints, WIDTHS), uniform((batch, 3, *size_hw))
+    with torch.no_grad():
+        assert_same_outputs(rewrite_pose(network, target)(crops), network, crops)
+
+
+@TARGETS
+def test_onnx_graph_takes_any_batch(target):
+    network, crops = tiny_rtmpose((75, 50), widths=WIDTHS), uniform((3, 3, 75, 50))
+    graph = onnx_graph(rewrite_pose(network, target), crops[:1])
+    assert_same_outputs(run_onnx(graph, crops), network, crops)
+
+
+@pytest.mark.slow
+@TARGETS
+@pytest.mark.parametrize("size", "tsm")
+def test_full_size_networks(test_data, size, target):
+    network, crops = golden_rtmpose(test_data, size), uniform((2, 3, 256, 192))
+    graph = onnx_graph(rewrite_pose(network, target), crops[:1])
+    assert_same_outputs(run_onnx(graph, crops), network, crops)
+
+
+@TARGETS
+def test_the_given_network_is_left_alone(target):
+    network = tiny_rtmpose(widths=WIDTHS).train()
+    before = copy.deepcopy(network.state_dict())
+    rewrite_pose(network, target).double()
+    assert network.training
+    torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
