@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +28,7 @@ _SELF_CONTAINED = (
 _DEFAULT_FPS = 25  # FFmpeg's own choice for a stream that states none.
 # How far the packets of a whole file may fall short of the length in its header.
 _SLACK_S = 0.25
+_MOST_REORDERED = 16  # The largest picture buffer that H.264 and HEVC allow.
 
 
 @contextmanager
@@ -49,7 +52,7 @@ def open_decoder(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Decoder
 
 
 class Decoder:
-    """Once `pictures` has run to its end, `damage` says what was wrong with the file, if any."""
+    """At the end of `pictures` or `stamps`, `damage` says what was wrong with the file, if any."""
 
     def __init__(self, path: Path, container: InputContainer) -> None:
         videos = [
@@ -71,6 +74,9 @@ class Decoder:
         codec.thread_count = 1 if codec.is_hwaccel else 0
         self.period_s = 1 / float(self.stream.guessed_rate or _DEFAULT_FPS)
         self.damage: str | None = None
+        self._tick_s = float(self.stream.time_base or 0)
+        # AVI stores no display times, and FFmpeg's guesses are out of order around B-frames.
+        self._by_decoding_time = container.format.name == "avi"
 
     @property
     def duration_s(self) -> float | None:
@@ -91,9 +97,6 @@ class Decoder:
 
     def pictures(self) -> Iterator[Stamped]:
         """Every picture that can be decoded, in display order, with the file's stamp in seconds."""
-        tick_s = float(self.stream.time_base or 0)
-        # AVI stores no display times, and FFmpeg's guesses are out of order around B-frames.
-        by_decoding_time = self._container.format.name == "avi"
         for packet in self._packets():
             try:
                 pictures = self.stream.decode(packet)
@@ -103,8 +106,31 @@ class Decoder:
             for picture in pictures:
                 if picture.is_corrupt:
                     self.damage = self.damage or "a frame is corrupt"
-                ticks = picture.dts if by_decoding_time else picture.pts
-                yield None if ticks is None else ticks * tick_s, picture
+                yield self._stamp_s(picture), picture
+
+    def stamps(self) -> Iterator[float | None]:
+        """The stamp of each picture in display order, without decoding any."""
+        waiting: list[float] = []
+        latest_dts = -math.inf
+        for packet in self._packets():
+            if packet is None or packet.is_discard:
+                continue
+            if (stamp_s := self._stamp_s(packet)) is None:
+                yield None
+                continue
+            if packet.dts is not None:
+                if packet.dts < latest_dts:  # The clock has restarted.
+                    yield from sorted(waiting)
+                    waiting.clear()
+                latest_dts = packet.dts
+            heapq.heappush(waiting, stamp_s)
+            if len(waiting) > _MOST_REORDERED:
+                yield heapq.heappop(waiting)
+        yield from sorted(waiting)
+
+    def _stamp_s(self, item: av.VideoFrame | av.Packet[Any]) -> float | None:
+        ticks = item.dts if self._by_decoding_time else item.pts
+        return None if ticks is None else ticks * self._tick_s
 
     def _packets(self) -> Iterator[av.Packet[Any] | None]:
         """The video's packets, and then None, which drains the decoder."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import av
@@ -82,21 +82,36 @@ class VideoFile:
         return HWAccel("cuda") if self.decoder == "nvdec" else None
 
     def _timed_pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
-        if self.decoder == "jetson":
-            return rising_times(
-                jetson.gstreamer_pictures(self._path, self._stored_hw), self._period_s
-            )
         return rising_times(self._pictures(), self._period_s)
 
     def _pictures(self) -> Iterator[Stamped]:
         with open_decoder(self._path, self._hwaccel()) as decoder:
-            yield from decoder.pictures()
+            if self.decoder == "jetson":
+                yield from self._jetson_pictures(decoder.stamps())
+            else:
+                yield from decoder.pictures()
             if decoder.damage:
                 log.warning(
                     "%s is cut short or damaged: %s. The frames that could be decoded were used.",
                     self.name,
                     decoder.damage,
                 )
+
+    def _jetson_pictures(self, stamps: Iterable[float | None]) -> Iterator[Stamped]:
+        """GStreamer's pictures with FFmpeg's stamps. Software finishes what GStreamer does not."""
+        # A recording that starts between key frames has packets that give no picture.
+        origin_s = self._origin_s
+        stamps = dropwhile(
+            lambda s: s is not None and origin_s is not None and s < origin_s, stamps
+        )
+        with closing(jetson.gstreamer_pictures(self._path, self._stored_hw)) as pictures:
+            for count, stamp_s in enumerate(stamps):
+                if (picture := next(pictures, None)) is None:
+                    log.warning("Decoding %s in software from frame %d on.", self.name, count)
+                    with open_decoder(self._path) as decoder:
+                        yield from islice(decoder.pictures(), count, None)
+                    return
+                yield stamp_s, picture
 
     def _timed_pictures_from(self, start_s: float) -> Iterator[tuple[float, av.VideoFrame]]:
         """Pictures from no later than `start_s`: by seeking, or else from the very beginning."""

@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 
 from ..errors import ActedgeError
-from .decoder import Stamped
 
 DECODER_ELEMENTS = "nvv4l2decoder ! nvvidconv"
 
@@ -20,8 +19,11 @@ def is_jetson() -> bool:
     return Path("/etc/nv_tegra_release").exists()
 
 
-def gstreamer_pictures(path: Path, stored_hw: tuple[int, int]) -> Generator[Stamped]:
-    """Decode to planar YUV, so that colour and rotation are then handled as in software."""
+def gstreamer_pictures(path: Path, stored_hw: tuple[int, int]) -> Generator[av.VideoFrame]:
+    """Decode to planar YUV, so that colour and rotation are then handled as in software.
+
+    The pictures have no times: this backend's CAP_PROP_POS_MSEC can be seconds out.
+    """
     if not re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()):
         raise ActedgeError("this OpenCV has no GStreamer; uninstall pip's copy to use JetPack's")
     if stored_hw[0] % 2 or stored_hw[1] % 8:
@@ -35,7 +37,6 @@ def gstreamer_pictures(path: Path, stored_hw: tuple[int, int]) -> Generator[Stam
         )
         try:
             while (planes := capture.read()[1]) is not None:
-                picture = av.VideoFrame.from_ndarray(np.asarray(planes, np.uint8), "yuv420p")
-                yield capture.get(cv2.CAP_PROP_POS_MSEC) / 1000, picture
+                yield av.VideoFrame.from_ndarray(np.asarray(planes, np.uint8), "yuv420p")
         finally:
             capture.release()

@@ -3,6 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from actedge.runtime.video import VideoFile, jetson
+from actedge.runtime.video.clock import rising_times
+from actedge.runtime.video.decoder import open_decoder
 
 
 def assert_same_frames(actual, expected):
@@ -22,6 +24,17 @@ def test_a_codec_without_hardware_is_decoded_in_software(
     video = VideoFile(path, hardware=True)
     assert video.decoder == "software" and "a.mkv in software: " in caplog.text
     assert_same_frames(video, VideoFile(path))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.h264"])
+def test_packets_alone_give_the_times_that_a_jetson_needs(make_video, name):
+    path = make_video(name, 30)
+    if name == "a.ts":
+        path.write_bytes(path.read_bytes() * 2)
+    with open_decoder(path) as decoder:
+        timed = rising_times(((stamp, None) for stamp in decoder.stamps()), decoder.period_s)
+        times = [time_s for time_s, _ in timed]
+    assert_allclose(times, [frame.time_s for frame in VideoFile(path)], atol=1e-6)
 
 
 @pytest.mark.gpu
