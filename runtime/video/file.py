@@ -51,7 +51,6 @@ class VideoFile:
         self._origin_s = stamp_s
         self.size_hw = self._display.size_hw
         check_size(self.name, *self.size_hw)
-        self._stored_hw = (first.height, first.width)
         self.decoder = self._try_hardware() if hardware else "software"
 
     def __iter__(self) -> Iterator[Frame]:
@@ -64,7 +63,9 @@ class VideoFile:
     def _try_hardware(self) -> str:
         try:
             if jetson.is_jetson():
-                with closing(jetson.gstreamer_pictures(self._path, self._stored_hw)) as pictures:
+                with open_decoder(self._path) as decoder:
+                    jetson.check_suitable(decoder.stream.codec_context)
+                with closing(jetson.gstreamer_pictures(self._path)) as pictures:
                     if next(pictures, None):
                         return "jetson"
             else:
@@ -104,7 +105,7 @@ class VideoFile:
         stamps = dropwhile(
             lambda s: s is not None and origin_s is not None and s < origin_s, stamps
         )
-        with closing(jetson.gstreamer_pictures(self._path, self._stored_hw)) as pictures:
+        with closing(jetson.gstreamer_pictures(self._path)) as pictures:
             for count, stamp_s in enumerate(stamps):
                 if (picture := next(pictures, None)) is None:
                     log.warning("Decoding %s in software from frame %d on.", self.name, count)

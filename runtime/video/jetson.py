@@ -19,15 +19,21 @@ def is_jetson() -> bool:
     return Path("/etc/nv_tegra_release").exists()
 
 
-def gstreamer_pictures(path: Path, stored_hw: tuple[int, int]) -> Generator[av.VideoFrame]:
+def check_suitable(codec: av.VideoCodecContext) -> None:
+    """Raise the reason for not trying: a pipeline that cannot link can hang OpenCV as it opens."""
+    if not re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()):
+        raise ActedgeError("this OpenCV has no GStreamer; uninstall pip's copy to use JetPack's")
+    if codec.name not in ("h264", "hevc") or codec.pix_fmt not in ("yuv420p", "yuvj420p"):
+        raise ActedgeError("only 8-bit 4:2:0 H.264 and HEVC go to a Jetson's decoder")
+    if codec.width % 8 or codec.height % 2:
+        raise ActedgeError("GStreamer pads the planes of a picture of this size")
+
+
+def gstreamer_pictures(path: Path) -> Generator[av.VideoFrame]:
     """Decode to planar YUV, so that colour and rotation are then handled as in software.
 
     The pictures have no times: this backend's CAP_PROP_POS_MSEC can be seconds out.
     """
-    if not re.search(r"GStreamer:\s+YES", cv2.getBuildInformation()):
-        raise ActedgeError("this OpenCV has no GStreamer; uninstall pip's copy to use JetPack's")
-    if stored_hw[0] % 2 or stored_hw[1] % 8:
-        raise ActedgeError("GStreamer pads the planes of a picture of this size")
     # The pipeline is a little language, so it is given a descriptor and never the file's name.
     with path.open("rb") as file:
         capture = cv2.VideoCapture(
