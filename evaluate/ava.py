@@ -51,6 +51,8 @@ def read_exclusions(path: Path) -> set[KeyFrame]:
 
 
 def _key_frame(row: Row) -> KeyFrame:
+    if not row.cells[0]:
+        raise row.error("the video is missing")
     return row.cells[0], row.integer(1, "the second", least=0)
 
 

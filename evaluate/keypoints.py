@@ -48,4 +48,4 @@ def _distances(keypoints: NDArray[Any], truth: NDArray[Any]) -> Any:
 
 
 def _labelled(truth: NDArray[Any]) -> NDArray[np.bool_]:
-    return (truth[..., 2:] > 0).all(axis=-1)
+    return np.asarray((truth[..., 2:] > 0).all(axis=-1))

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from ..runtime.errors import ActedgeError
 from ..runtime.pipeline import Pipeline
+from ..runtime.results import Floats
 from ..runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
 from ..runtime.video import ImageSequence
 from ..runtime.video.find import VIDEO_SUFFIXES
@@ -127,7 +128,7 @@ def evaluate_ava(
             seconds[name].append(second)
     if not seconds:
         raise ActedgeError(f"No key frame of {annotations} is left to score.")
-    detections = {}
+    detections: dict[ava.KeyFrame, tuple[Floats, Floats]] = {}
     for name, path in _progress(_find_videos(data, seconds, frame_folders=False).items(), "video"):
         found = ava.detect_key_frames(pipeline.run(path), seconds[name])
         detections.update(zip([(name, second) for second in seconds[name]], found, strict=True))

@@ -22,7 +22,7 @@ class Row(NamedTuple):
 
     def expect(self, columns: str, *widths: int) -> None:
         if len(self.cells) not in widths:
-            raise self.error(f"expected `{columns}`, but found {len(self.cells)} value(s)")
+            raise self.error(f"expected `{columns}`, but the values are {self.cells!s:.120}")
 
     def number(self, column: int, name: str) -> float:
         try:

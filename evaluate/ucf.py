@@ -68,7 +68,7 @@ def read_frame_labels(folder: Path) -> list[ActionTube]:
     The label is the name of the class's folder.
     """
     boxes = []
-    class_id = None
+    class_id: int | None = None
     for path in folder.glob("[!.]*.txt"):
         if not path.stem.isdecimal() or int(path.stem) < 1:
             raise ActedgeError(f"{path} must be named after its frame, from 00001.txt up.")
@@ -111,7 +111,7 @@ def read_split(path: Path, annotated: Collection[str]) -> list[str]:
 
     UCF101's own lists also hold videos that were never given boxes, which are passed over.
     """
-    chosen = {}
+    chosen: dict[str, None] = {}
     for row in spaced_rows(path):
         row.expect("Class/video", 1)
         entry = PureWindowsPath(row.cells[0])  # It splits at either kind of slash.

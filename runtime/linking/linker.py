@@ -101,7 +101,7 @@ class Linker:
             slots = np.full(len(people), -1)
             slots[known] = known_slots
             self._hand_over(slots, bonus, boxes, scores)
-            slots[slots < 0] = self._free_slots(np.count_nonzero(slots < 0))
+            slots[slots < 0] = self._free_slots(int((slots < 0).sum()))
             self._tracks[slots] = people.tracks
         self._last_boxes[slots] = boxes
         self._last_ticks[slots] = self._tick

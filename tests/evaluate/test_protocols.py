@@ -59,7 +59,7 @@ def pipeline(tmp_path_factory):
             for name in (f"{role}.onnx", f"{role}.npz")
         )
         network = {"file": graph, "precision": "fp32"}
-        variant = {"dialects": ["onnxruntime"], "network": network, "tolerances": {}}
+        variant = {"dialect": "onnxruntime", "network": network, "tolerances": {}}
         models[role] = {
             "architecture": role,
             "variants": [variant],
