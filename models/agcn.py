@@ -227,8 +227,8 @@ class Agcn(nn.Module):
         """Each person's features, averaged over time and joints: `[N, slots, width]`."""
         _, slots, frames, joints, channels = skeletons.shape
         x = skeletons.permute(0, 1, 3, 4, 2).reshape(-1, slots * joints * channels, frames)
-        x = self.input_norm(x).reshape(-1, joints, channels, frames).permute(0, 2, 3, 1)
-        x = x.contiguous()
+        x = self.input_norm(x)
+        x = x.reshape(-1, joints, channels, frames).permute(0, 2, 3, 1).contiguous()
         for block in self.blocks:
             x = block(x)
         return x.mean(dim=(2, 3)).reshape(-1, slots, self.config.widths[-1])

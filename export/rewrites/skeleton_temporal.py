@@ -33,7 +33,7 @@ class TiledTemporalConv(nn.Module):
         super().__init__()
         # A strided convolution is an unstrided one over pairs of frames, their channels joined.
         weight = nn.functional.pad(affine.weight, (0, -affine.weight.shape[-1] % stride))
-        weight = weight.unflatten(-1, (-1, stride)).permute(2, 0, 3, 1).flatten(2)
+        weight = torch.unflatten(weight, -1, (-1, stride)).permute(2, 0, 3, 1).flatten(2)
         taps, self.outputs, self.inputs = weight.shape
         self.odd_frames = -frames % stride
         self.frames = frames = math.ceil(frames / stride)

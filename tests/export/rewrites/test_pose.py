@@ -13,7 +13,7 @@ from actedge.export.rewrites.pose_siblings import MergedCspLayer
 from actedge.models.rtmpose import CspLayer, PyramidPooling, Unit
 from support.networks import golden_rtmpose, tiny_rtmpose
 from support.synthetic import fill_weights, relative_error, uniform
-from support.traced import onnx_graph, run_onnx
+from support.traced import onnx_graph, rtx_plan, run_onnx
 
 TARGETS = pytest.mark.parametrize("target", [None, "cpu", "gpu"])
 TOLERANCE = 1e-5
@@ -80,3 +80,10 @@ def test_the_given_network_is_left_alone(target):
     rewrite_pose(network, target).double()
     assert network.training
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.rtx
+@pytest.mark.parametrize("target", [None, "gpu"])
+def test_tensorrt_builds_it(target, tmp_path):
+    module = rewrite_pose(tiny_rtmpose(), target)
+    assert rtx_plan(module, uniform((1, 3, 64, 48)), tmp_path / "pose.onnx")

@@ -10,7 +10,7 @@ from actedge.export.rewrites.skeleton_folding import Affine
 from actedge.export.rewrites.skeleton_temporal import TiledTemporalConv
 from support.networks import AGCN_VARIANTS, golden_agcn, tiny_agcn
 from support.synthetic import relative_error, uniform
-from support.traced import onnx_graph, run_onnx
+from support.traced import onnx_graph, rtx_plan, run_onnx
 
 TARGETS = pytest.mark.parametrize("target", [None, "cpu", "gpu"])
 TOLERANCE = 1e-5
@@ -115,3 +115,12 @@ def test_impossible_requests_are_refused():
         rewrite_skeleton([tiny_agcn()], 9, 3, "cpu")
     with pytest.raises(ValueError, match="coco17 with 6 classes, coco17 with 7 classes"):
         rewrite_skeleton([tiny_agcn(), tiny_agcn(classes=7)], 9, 1, "cpu")
+
+
+@pytest.mark.rtx
+@pytest.mark.parametrize("target", [None, "gpu"])
+@pytest.mark.parametrize("flavour", ["paper", "mmaction2"])
+def test_tensorrt_builds_it(target, flavour, tmp_path):
+    streams = [tiny_agcn(flavour, seed=seed, widths=(8, 16)) for seed in range(2)]
+    module = rewrite_skeleton(streams, 13, 1, target)
+    assert rtx_plan(module, skeletons_for(streams, 1, 1, 13), tmp_path / "skeleton.onnx")
