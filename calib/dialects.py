@@ -33,7 +33,8 @@ def realise(
     if unknown := (plan.int8.keys() | plan.fp32.keys()) - network.nodes.keys():
         raise ValueError(f"The plan is for another graph: there is no node {min(unknown)!r}.")
     if dialect != "tensorrt":
-        pinned = (n.name for n in network if n.name in plan.fp32 and network.activations(n.output))
+        held = (node for node in network if node.name in plan.fp32)
+        pinned = (node.name for node in held if network.activations([*node.input, *node.output]))
         return Realised(_Lowering(network, plan, FLOAT, ()).write(), tuple(pinned))
     ends = network.activations([*(item.name for item in network.inputs), *network.outputs])
     if unfit := set(half_io) - (set(ends) - set(plan.wide_io)):
@@ -106,7 +107,7 @@ class _Lowering:
                 self.forms[name] = {kind: inner, wanted: name}
 
     def _input(self, node: NodeProto, index: int, kind: int) -> str:
-        tensor = node.input[index]
+        tensor: str = node.input[index]
         if not self.network.is_float(tensor):
             return tensor
         if node.name in self.plan.int8 and index == 1:

@@ -22,6 +22,7 @@ SAFE_PEAK = _LARGEST / _HEADROOM
 _NORMS = {"InstanceNormalization", "LayerNormalization", "LpNormalization", "ReduceL2"}
 _MEANS = {"AveragePool", "GlobalAveragePool", "ReduceMean"}
 _DIVISIONS = {"Div", "Log", "Reciprocal"}
+_COUNTING = {"ArgMax", "ArgMin", "NonZero", "Shape", "Size"}
 _SUMS = {"ReduceSum", *_MEANS}
 # What may stand between a sum of squares, or an epsilon, and the division by it.
 _DIVISOR_STEPS = {"Add", "Clip", "Max", "Pow", "Sqrt", "Mul", *MOVES}
@@ -211,13 +212,11 @@ def _extreme_constants(network: Network) -> Iterable[str]:
 
 
 def _index_arithmetic(network: Network) -> Iterator[str]:
-    """Floats made from integers other than the graph's inputs: FP16 counts only up to 2048."""
+    """Floats made from sizes and positions alone: FP16 counts only up to 2048."""
     signal = {item.name for item in network.inputs}
     for node in network:
-        if signal.intersection(reads(node)):
-            signal.update(network.activations(node.output))
-            if node.op_type in MOVES:
-                signal.update(node.output)
+        if node.op_type not in _COUNTING and signal.intersection(reads(node)):
+            signal.update(node.output)
         elif network.activations(node.output) and node.op_type not in MOVES:
             yield node.name
 

@@ -12,7 +12,13 @@ from onnx import ModelProto, NodeProto
 
 from .fp16 import plan_fp16
 from .graph import Array, Network
-from .placement import output_axis, quantisable_layers, residual_add, skip_input
+from .placement import (
+    output_axis,
+    quantisable_layers,
+    readers_past_activation,
+    residual_add,
+    skip_input,
+)
 from .plan import Plan
 from .ranges import LEVELS, Method, choose_range
 from .statistics import Statistics
@@ -31,13 +37,26 @@ def plan_int8(
     plan = plan_fp16(model, statistics, half_io)
     network = Network(model)
     scale = cache(lambda tensor: activation_scale(statistics, tensor, method))
-    int8 = {}
-    for name, tensors in quantisable_layers(network).items():
-        if name not in plan.fp32:
-            add = residual_add(network, network.nodes[name])
-            is_add_held = add is not None and add.name in plan.fp32
-            int8[name] = {tensor: scale(tensor) for tensor in tensors[: 1 if is_add_held else 2]}
-    return msgspec.structs.replace(plan, int8=int8)
+    int8 = {
+        name: {tensor: scale(tensor) for tensor in tensors}
+        for name, tensors in quantisable_layers(network).items()
+        if name not in plan.fp32
+    }
+    return without_broken_residuals(network, msgspec.structs.replace(plan, int8=int8))
+
+
+def without_broken_residuals(network: Network, plan: Plan) -> Plan:
+    """Give up the layers whose Add is held in FP32 between them and the next INT8 layer."""
+    return plan.with_fp16(
+        name
+        for name in plan.int8
+        if (add := residual_add(network, network.nodes[name])) is not None
+        and add.name in plan.fp32
+        and any(
+            node.name in plan.int8 or node.op_type == "Add"
+            for node in readers_past_activation(network, add)
+        )
+    )
 
 
 def activation_scale(statistics: Statistics, tensor: str, method: Method) -> float:
@@ -69,15 +88,24 @@ def quantise_weights(layer: NodeProto, weights: Array) -> QuantisedWeights:
     return QuantisedWeights(np.rint(weights / scales) * scales, scales.ravel(), axis)
 
 
+def fused_adds(network: Network, plan: Plan) -> dict[str, NodeProto]:
+    """Each Add that has its skip input quantised, with the INT8 layer that it is fused into."""
+    adds = {}
+    # Of two INT8 convolutions that meet in an Add, the later takes it and the other is the skip.
+    for layer in (node for node in network if node.name in plan.int8):
+        add = residual_add(network, layer)
+        if add is not None and add.name not in plan.fp32:
+            adds[add.name] = layer
+    return adds
+
+
 def quantised_inputs(network: Network, plan: Plan) -> dict[tuple[str, str], float]:
     """The scale of each activation that a node reads through Q/DQ, by node and tensor name."""
     edges = {}
     for name, scales in plan.int8.items():
-        layer = network.nodes[name]
-        edges[name, layer.input[0]] = scales[layer.input[0]]
-        add = residual_add(network, layer)
-        if add is not None and add.name not in plan.fp32:
-            skip = skip_input(layer, add)
-            if skip in scales:
-                edges[add.name, skip] = scales[skip]
+        tensor = network.nodes[name].input[0]
+        edges[name, tensor] = scales[tensor]
+    for add, layer in fused_adds(network, plan).items():
+        skip = skip_input(layer, network.nodes[add])
+        edges[add, skip] = plan.int8[layer.name][skip]
     return edges

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import NodeProto
 
-from .graph import CONVOLUTIONS, Network, attribute
+from .graph import CONVOLUTIONS, Network, attribute, reach
 
 # Below this many channels, padding to the tensor cores' width eats what INT8 would gain. NVIDIA's
 # Model Optimizer draws its line in the same place.
@@ -14,16 +14,12 @@ _INT8_CHANNEL_BLOCK = 32
 
 def quantisable_layers(network: Network) -> dict[str, list[str]]:
     """Each layer that is worth running in INT8, with the activations that it needs quantised."""
-    layers = {node.name: [node.input[0]] for node in network if _is_worthwhile(network, node)}
-    fused_adds = set()
-    # Of two convolutions that meet in an Add, the later takes the Add; the other is the skip.
-    for name in reversed(layers):
-        layer = network.nodes[name]
-        add = residual_add(network, layer)
-        if add is not None and add.name not in fused_adds:
-            fused_adds.add(add.name)
-            skip = skip_input(layer, add)
-            layers[name] = list(dict.fromkeys([layer.input[0], skip]))
+    layers = {}
+    for node in network:
+        if _is_worthwhile(network, node):
+            add = residual_add(network, node)
+            skips = [] if add is None else [skip_input(node, add)]
+            layers[node.name] = [node.input[0], *skips]
     return layers
 
 
@@ -36,8 +32,14 @@ def residual_add(network: Network, layer: NodeProto) -> NodeProto | None:
     return add if len(set(add.input) - network.constants.keys()) == 2 and len(shapes) == 1 else None
 
 
+def readers_past_activation(network: Network, node: NodeProto) -> list[NodeProto]:
+    """The nodes that read a node's output, as it is or rectified."""
+    fused = reach([node], network.after, lambda step: step.op_type in ("Relu", "Clip"))
+    return [reader for step in fused.values() for reader in network.after(step)]
+
+
 def skip_input(layer: NodeProto, add: NodeProto) -> str:
-    return next(name for name in add.input if name != layer.output[0])
+    return str(next(name for name in add.input if name != layer.output[0]))
 
 
 def output_axis(layer: NodeProto) -> int:

@@ -11,8 +11,8 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from ..engines.protocol import Dialect
 from .dialects import FP16_SCALES_OPSET
-from .graph import CONVOLUTIONS, Network, attribute, opset, reach
-from .placement import feeds_silu, is_depthwise, output_axis, residual_add
+from .graph import CONVOLUTIONS, Network, attribute, opset
+from .placement import feeds_silu, is_depthwise, output_axis, readers_past_activation, residual_add
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _NEWEST_TENSORRT8_OPSET = 17
@@ -91,7 +91,9 @@ def _check_pairing(network: Network, node: NodeProto) -> Findings:
             yield "pair", "only DequantizeLinear may read quantised values"
     elif source is not None and source.op_type == _Q:
         scales = [step.input[1] for step in (source, node) if step.input[1] in network.constants]
-        if len(scales) == 2 and not np.array_equal(*map(network.array, scales)):
+        if len(scales) == 2 and not np.array_equal(
+            network.array(scales[0]), network.array(scales[1])
+        ):
             yield "pair", f"its scale differs from that of {source.name}"
 
 
@@ -123,8 +125,7 @@ def _check_residual(network: Network, layer: NodeProto) -> Findings:
     """Only an Add whose result is quantised again must fuse for the block to stay in INT8."""
     add = residual_add(network, layer)
     if add is not None:
-        after = reach([add], network.after, lambda node: node.op_type in ("Relu", "Clip", _Q))
-        is_requantised = any(node.op_type == _Q for node in after.values())
+        is_requantised = any(n.op_type == _Q for n in readers_past_activation(network, add))
         if is_requantised and not any(_dequantiser(network, name) for name in add.input):
             yield "residual", f"the skip input of {add.name} needs Q/DQ for the Add to fuse"
 

@@ -61,4 +61,4 @@ def _entropy(histogram: Array, peak: float) -> float:
         q = np.maximum(np.broadcast_to(spread, used.shape)[used], 1e-4)
         return float(p @ np.log(p * q.sum() / q))
 
-    return min(np.geomspace(lowest, peak, 48).tolist(), key=divergence)
+    return min(map(float, np.geomspace(lowest, peak, 48)), key=divergence)

@@ -81,10 +81,13 @@ class _InputMoments:
     def mean(self) -> Array:
         return self._sum / self._count
 
-    def covariance(self) -> Array:
-        mean = self.mean()
-        covariance: Array = self._products / self._count - mean * mean.transpose(0, 2, 1)
-        return covariance
+    def damped_covariance(self) -> Array:
+        mean, squares = self.mean(), self._products / self._count
+        covariance = squares - mean * mean.transpose(0, 2, 1)
+        variance, power = (np.trace(m, axis1=1, axis2=2) for m in (covariance, squares))
+        # The last terms keep it positive definite for a constant input, whatever the rounding.
+        damping = _DAMPING * variance / self.block + 1e-5 * power + 1e-20
+        return np.asarray(covariance + damping[:, None, None] * np.eye(self.block))
 
 
 def _sample_taps(network: Network, layer: NodeProto) -> tuple[Array, Array]:
@@ -121,7 +124,7 @@ def _round_layer(network: Network, seen: _InputMoments) -> tuple[Array, Array]:
         by_group = matrix.reshape(groups, per_group, -1).transpose(0, 2, 1)
         return np.ascontiguousarray(by_group).reshape(-1, seen.block, per_group)
 
-    levels = _round_blocks(blocked(exact), blocked(is_pinned), seen.covariance())
+    levels = _round_blocks(blocked(exact), blocked(is_pinned), seen.damped_covariance())
     levels = levels.reshape(groups, exact.shape[1], -1).transpose(0, 2, 1)
     errors = (exact.reshape(levels.shape) - levels) @ seen.mean().reshape(groups, -1, 1)
     bias = bias_of(network, layer) + errors.ravel() * scales.ravel()
@@ -129,17 +132,12 @@ def _round_layer(network: Network, seen: _InputMoments) -> tuple[Array, Array]:
 
 
 def _round_blocks(exact: Array, is_pinned: Array, covariance: Array) -> Array:
-    size = exact.shape[1]
-    variance = np.trace(covariance, axis1=1, axis2=2)[:, None, None] / size
-    # Rounding in the sums can leave the covariance of a constant input slightly negative.
-    damping = _DAMPING * np.abs(variance) + 1e-20
-    damping -= np.minimum(np.linalg.eigvalsh(covariance)[:, :1, None], 0)
-    factor = np.linalg.cholesky(covariance + damping * np.eye(size))
+    factor = np.linalg.cholesky(covariance)
     # Going from the last input to the first, row i says how much of each later error to make up.
     carry = (factor / np.diagonal(factor, axis1=1, axis2=2)[:, None]).transpose(0, 2, 1)
     carry = np.ascontiguousarray(carry, np.float32)
     levels, errors = np.rint(exact), np.zeros_like(exact)
-    for i in reversed(range(size)):
+    for i in reversed(range(exact.shape[1])):
         wanted = exact[:, i] + (carry[:, i : i + 1, i + 1 :] @ errors[:, i + 1 :])[:, 0]
         np.copyto(levels[:, i], np.clip(np.rint(wanted), -LEVELS, LEVELS), where=~is_pinned[:, i])
         errors[:, i] = exact[:, i] - levels[:, i]

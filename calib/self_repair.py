@@ -13,6 +13,7 @@ from onnx import ModelProto
 from ..runtime.errors import ActedgeError
 from .fp16 import without_islands
 from .graph import Array, Batch, Network
+from .int8 import without_broken_residuals
 from .plan import Plan
 from .progress import Progress, no_progress
 from .runner import Runner
@@ -63,7 +64,7 @@ def repair(
     # FP16 comes first: no choice of INT8 layers can make up for an overflow.
     if not plan.int8 or not judge.accepts(model, floats):
         floats, found = _repair_fp16(network, floats, judge)
-        plan = plan.with_fp32(floats.fp32, _REASON)
+        plan = without_broken_residuals(network, plan.with_fp32(floats.fp32, _REASON))
     result = Repaired(model, floats, ())
     if plan.int8:
         tuned = Tuned(network, plan)

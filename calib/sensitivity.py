@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from ..engines.protocol import Precision
 from .cost import layer_costs
 from .graph import Array, Batch, Network, Writer, reach
-from .placement import residual_add
+from .int8 import fused_adds
 from .plan import Plan
 from .progress import Progress, no_progress
 from .runner import Runner
@@ -39,10 +39,9 @@ class LayerSensitivity:
 
 def _int8_layers(network: Network, plan: Plan) -> dict[str, list[str]]:
     """Each INT8 layer's nodes: itself, and the Add whose skip input it has quantised."""
-    layers = {}
-    for name, scales in plan.int8.items():
-        add = residual_add(network, network.nodes[name])
-        layers[name] = [name, add.name] if add is not None and len(scales) > 1 else [name]
+    layers = {name: [name] for name in network.nodes if name in plan.int8}
+    for add, layer in fused_adds(network, plan).items():
+        layers[layer.name].append(add)
     return layers
 
 

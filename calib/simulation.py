@@ -55,7 +55,7 @@ class Simulator:
                 self.writer.nodes[-1].output[0] = name
 
     def _input(self, node: NodeProto, index: int) -> str:
-        tensor = node.input[index]
+        tensor: str = node.input[index]
         if not self.network.is_float(tensor) or stays_float32(self.network, node, index):
             return tensor
         if node.name in self.plan.int8 and index == 1:

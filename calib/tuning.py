@@ -12,7 +12,7 @@ from onnx import ModelProto
 from .equalise import equalise
 from .fp16 import out_of_range, without_islands
 from .graph import Array, Batch, Network
-from .int8 import activation_scale
+from .int8 import activation_scale, without_broken_residuals
 from .plan import Plan
 from .progress import Progress
 from .rounding import round_adaptively
@@ -57,7 +57,7 @@ def tune(
         }
         plan = msgspec.structs.replace(plan, int8=int8)
         plan = plan.with_fp32(out_of_range(network, after), "out of range after equalisation")
-        plan = without_islands(network, plan)
+        plan = without_broken_residuals(network, without_islands(network, plan))
     progress("tuning weights", 2, 3)
     rounded = round_adaptively(balanced, plan, feeds)
     progress("tuning weights", 3, 3)
