@@ -231,7 +231,7 @@ class Agcn(nn.Module):
         x = x.reshape(-1, joints, channels, frames).permute(0, 2, 3, 1).contiguous()
         for block in self.blocks:
             x = block(x)
-        return x.mean(dim=(2, 3)).reshape(-1, slots, self.config.widths[-1])
+        return cast(Tensor, x.mean(dim=(2, 3)).reshape(-1, slots, self.config.widths[-1]))
 
     def forward(self, skeletons: Tensor) -> Tensor:
         return cast(Tensor, self.classifier(self.slot_features(skeletons).mean(dim=1)))

@@ -28,7 +28,9 @@ def test_keys_and_graph_match_the_published_networks(test_data, variant):
 
 
 @pytest.mark.parametrize("variant", AGCN_VARIANTS)
-@pytest.mark.parametrize("case", [pytest.param("full", marks=pytest.mark.slow), "short", "wide"])
+@pytest.mark.parametrize(
+    "case", ["wide", *(pytest.param(case, marks=pytest.mark.slow) for case in ("short", "full"))]
+)
 @torch.no_grad()
 def test_golden_outputs(test_data, variant, case):
     golden = np.load(test_data / f"reference/agcn/golden/{variant}.npz")

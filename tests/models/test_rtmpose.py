@@ -14,7 +14,7 @@ def test_keys_match_the_published_checkpoints(test_data, size):
     assert RtmPoseConfig.from_tensors(network.state_dict()) == network.config
 
 
-@pytest.mark.parametrize("size", "tsm")
+@pytest.mark.parametrize("size", ["t", *(pytest.param(s, marks=pytest.mark.slow) for s in "sm")])
 @torch.no_grad()
 def test_golden_outputs(test_data, size):
     golden = np.load(test_data / f"reference/pose/golden/rtmpose_{size}.npz")

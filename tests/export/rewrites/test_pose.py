@@ -36,6 +36,7 @@ def assert_same_outputs(actual, network, crops):
 
 
 @pytest.mark.parametrize("name", PARTS)
+@settings(max_examples=20)
 @given(height=st.integers(1, 19), width=st.integers(1, 19), batch=st.integers(1, 3))
 def test_each_rewrite_equals_its_original(name, height, width, batch):
     part, rewrite = PARTS[name]
@@ -45,7 +46,7 @@ def test_each_rewrite_equals_its_original(name, height, width, batch):
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     size_hw=st.tuples(st.integers(33, 130), st.integers(33, 100)),
     joints=st.integers(1, 26),

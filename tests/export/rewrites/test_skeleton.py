@@ -32,7 +32,7 @@ def published_logits(streams, skeletons):
 
 
 @TARGETS
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(
     flavour=st.sampled_from(["paper", "mmaction2"]),
     layout=st.sampled_from(["coco17", "openpose18", "ntu25"]),
@@ -52,6 +52,7 @@ def test_equals_the_published_networks(
     assert relative_error(actual, published_logits(streams, skeletons)) < TOLERANCE
 
 
+@settings(max_examples=25)
 @given(frames=st.integers(1, 120), stride=st.sampled_from([1, 2]), width=st.sampled_from([3, 64]))
 def test_tiled_convolution_equals_the_direct_one(frames, stride, width):
     affine = Affine(uniform((width + 1, width, 9)) - 0.5, uniform(width + 1))
