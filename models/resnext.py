@@ -67,6 +67,6 @@ class ResNeXt3d(nn.Module):
         self.layer1, self.layer2, self.layer3, self.layer4 = layers
 
     def forward(self, clip: Tensor) -> Tensor:
-        x: Tensor = self.maxpool(torch.relu(self.bn1(self.conv1(clip))))
-        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        return x.mean(2)
+        x = self.maxpool(torch.relu(self.bn1(self.conv1(clip))))
+        volume: Tensor = self.layer4(self.layer3(self.layer2(self.layer1(x))))
+        return volume.mean(2)

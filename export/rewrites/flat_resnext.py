@@ -18,7 +18,7 @@ def widen_groups(conv: FoldedConv, width: int) -> FoldedConv:
     merged = width // narrow
     if width % narrow or conv.groups % merged:
         return conv
-    blocks = conv.weight.unflatten(0, (-1, merged, narrow))
+    blocks = torch.unflatten(conv.weight, 0, (-1, merged, narrow))
     weight = torch.einsum("gmoi...,mn->gmoni...", blocks, torch.eye(merged))
     return FoldedConv(weight.flatten(3, 4).flatten(0, 2), conv.bias, conv.stride, len(blocks))
 

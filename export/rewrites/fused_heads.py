@@ -20,7 +20,7 @@ from .folded_conv import FoldedConv, fold_all
 
 
 def _side_by_side(convs: Sequence[FoldedConv], same_input: bool = False) -> FoldedConv:
-    biases = [conv.bias for conv in convs if conv.bias is not None]
+    biases: list[Tensor] = [conv.bias for conv in convs if conv.bias is not None]
     return FoldedConv(
         torch.cat([conv.weight for conv in convs]),
         torch.cat(biases) if biases else None,
@@ -59,7 +59,7 @@ class _Sides(nn.Module):
             [conv.with_inputs(clip_inputs).without_bias() for conv in mix], same_input=True
         )
         self.before, self.after, self.linear = map(_side_by_side, (before, after, linear))
-        gammas = [
+        gammas: list[Tensor] = [
             part.gamma for part in parts(f"{encoder}.2") if isinstance(part, ChannelAttention)
         ]
         self.gamma = nn.Parameter(torch.cat(gammas).repeat_interleave(self.width)[:, None, None])
@@ -75,10 +75,10 @@ class _Sides(nn.Module):
             motion = functional.interpolate(motion, scale_factor=self.scale)
         x = self.activation(self.before(self.activation(self.from_image(x) + motion)))
         x = x + self.gamma * attend(x, self.width)
-        x = self.linear(self.activation(self.after(x)))
+        fused: Tensor = self.linear(self.activation(self.after(x)))
         for conv in self.head:
-            x = self.activation(conv(x))
-        return x
+            fused = self.activation(conv(fused))
+        return fused
 
 
 def _predictor(network: YowoV2, level: int) -> FoldedConv:

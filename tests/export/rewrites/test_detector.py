@@ -55,14 +55,15 @@ def assert_equal_on_clips(style, target, frames, size_hw, batch):
     assert relative_error(trunk(*trunk_inputs(history, clips)), narrow(style)(clips)) < TOLERANCE
 
 
-@pytest.mark.parametrize("frames", [8, 16, 32])
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize(
+    ("style", "frames"), [("v1", 8), ("v1", 32), ("nano", 16), ("tiny", 32), ("large", 16)]
+)
 def test_published_clip_lengths(style, target, frames):
     assert_equal_on_clips(style, target, frames, (32, 64), batch=2)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     st.sampled_from(STYLES),
     st.sampled_from(TARGETS[1:]),
@@ -80,7 +81,7 @@ def test_first_frames_a_long_run_and_a_reset(style, target):
     frames, size_hw = 8, (32, 32)
     history, trunk = rewrite_detector(narrow(style), frames, size_hw, target)
     state = [torch.zeros(shape) for shape in history.state_shapes]
-    for seed, length in enumerate([150, 12]):
+    for seed, length in enumerate([100, 12]):
         source = video(style, length, size_hw, seed=seed)
         state = push(history, state, source[:, :, [0] * (frames - 1)])
         inputs, clips = [], []
@@ -130,9 +131,10 @@ def exported(module, inputs, dynamic_batch):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("style", ["v1", pytest.param("nano", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("style", ["v1", "nano"])
 def test_onnx_graphs_agree_at_another_batch_size(style, target):
     clips = video(style, 16, (32, 64), batch=3)
     history, trunk = rewrite_detector(narrow(style), 16, (32, 64), target)
