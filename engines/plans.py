@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_BUILD_SETTINGS = 1  # Raise it when a change to the builder's settings outdates cached plans.
+_BUILD_SETTINGS = 2  # Raise it when a change to the builder's settings outdates cached plans.
 
 
 class PlanCache:

@@ -30,6 +30,7 @@ def build_plan(
 
     config = builder.create_builder_config()
     _add_profile(builder, config, network, graph)
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # For the engine inspector.
     if graph.precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)  # TF32 keeps only 10 bits of each factor.
     if level is not None:

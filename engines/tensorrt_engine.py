@@ -18,6 +18,7 @@ from .errors import EngineError
 from .feeds import Shape, cannot_run, feed_shapes, fetched_names, parts_of
 from .pool import Block, SharedBlock
 from .protocol import Feed, Graph, Resident, TensorSpec
+from .tensorrt_layers import LayerCount, count_layers
 from .tensorrt_versions import TensorRT
 
 log = logging.getLogger(__name__)
@@ -91,6 +92,10 @@ class TensorRTEngine:
             tensors = self._enqueue(feeds)
             # The next run overwrites the bound buffers, so the caller gets copies.
             return {name: self._memory.clone(tensors[name]) for name in self.outputs}
+
+    def count_layers(self) -> LayerCount:
+        with self._device:
+            return count_layers(self._library.trt, self._engine)
 
     def close(self) -> None:
         """Free TensorRT's objects, each before the one that made it. The stream must be idle."""
@@ -198,6 +203,8 @@ class TensorRTEngine:
             and not context.set_optimization_profile_async(0, int(self._device.stream))
         ):
             raise messages.failure(f"Cannot prepare {self._graph.path.name} to run")
+        # A context inherits the plan's detailed verbosity, which would slow each launch.
+        context.nvtx_verbosity = self._library.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
         return context
 
     def _save_kernels(self) -> None:
