@@ -1,0 +1,71 @@
+"""Bundles that hold the exporter's graphs for one backend, in one precision.
+
+An accuracy budget means nothing with seeded weights, so no plan is repaired: FP16 and INT8 go
+wherever the planner's rules allow them.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from numpy.typing import NDArray
+
+from actedge.calib import collect_statistics, plan_fp16, plan_int8
+from actedge.calib.generated import generated_samples
+from actedge.calib.lowering import Lowered
+from actedge.calib.stage import StageGraphs
+from actedge.engines import Dialect, Precision
+from actedge.export.exporter import _store_imaging
+from actedge.export.rewrites import Target
+from actedge.export.storage import writing_bundle
+from actedge.export.variants import VariantWriter
+from actedge.runtime.manifest import StoredModel
+from actedge.runtime.model import INPUT
+
+from .recipes import stages_for
+from .worker import Rounds
+
+_CALIBRATION_SAMPLES = 8
+
+
+def export(path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: Precision) -> Rounds:
+    stages = stages_for(recipe)
+    manifest = stages.manifest
+    target: Target = "cpu" if dialect == "onnxruntime" else "gpu"
+    count = 1 if precision == "fp32" else 1 + _CALIBRATION_SAMPLES
+    with writing_bundle(Path(path)) as writer:
+        models = {}
+        for role, network in stages.networks.items():
+            samples = generated_samples(manifest, network.clip_frames, {role: count}, 0)[role]
+            checked, expected = samples[:1], network.reference(samples[:1])
+            graphs = network.graphs(target if rewrite else None)
+            variants = VariantWriter(writer, role, checked, expected)
+            lowered = Lowered(graphs)
+            outputs = variants.check(lowered)
+            if precision != "fp32":
+                lowered = _lower(graphs, precision, samples[1:])
+                outputs = lowered.simulated().model().evaluate(checked)
+            (variant,) = variants.store(lowered, outputs, [dialect])
+            models[role] = StoredModel(
+                architecture=network.architecture,
+                clip_frames=network.clip_frames,
+                variants=[variant],
+                reference=variant,
+                samples=writer.add_arrays(f"{role}.samples", {INPUT: checked, **expected}),
+            )
+        imaging = _store_imaging(writer, manifest)
+        writer.add_manifest(msgspec.structs.replace(manifest, models=models, imaging=imaging))
+    yield {}
+
+
+def _lower(graphs: StageGraphs, precision: Precision, samples: NDArray[Any]) -> Lowered:
+    network, history = graphs.network, graphs.history
+    statistics = collect_statistics(network, graphs.network_feeds(samples))
+    plan = plan_int8(network, statistics) if precision == "int8" else plan_fp16(network, statistics)
+    if history is None:
+        return Lowered(graphs, plan)
+    statistics = collect_statistics(history, list(graphs.history_feeds(samples)))
+    states = [item.name for item in history.graph.output]
+    return Lowered(graphs, plan, plan_fp16(history, statistics, states))

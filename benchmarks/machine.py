@@ -1,0 +1,34 @@
+"""What the device's interpreter has to run on."""
+
+from __future__ import annotations
+
+import os
+import platform
+
+import av
+import cv2
+import numpy as np
+
+from actedge.engines import BackendName, open_backend
+from actedge.evaluate.board import board_name, power_mode
+
+from .worker import Rounds
+
+
+def describe(backend: BackendName) -> Rounds:
+    opened = open_backend(backend)
+    cores = len(os.sched_getaffinity(0))
+    hardware = [board_name(), power_mode(), opened.device, open_backend("onnxruntime").device]
+    yield {
+        "backend": opened.name,
+        "dialect": opened.dialect,
+        "fingerprint": opened.fingerprint,
+        "hardware": ", ".join([*dict.fromkeys(filter(None, hardware)), f"cores: {cores}"]),
+        "versions": {
+            opened.name: opened.version,
+            "Python": platform.python_version(),
+            "NumPy": np.__version__,
+            "OpenCV": cv2.__version__,
+            "PyAV": av.__version__,
+        },
+    }

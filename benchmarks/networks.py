@@ -1,0 +1,99 @@
+"""Timing one network of a bundle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from actedge.engines import Backend, BackendName, Resident, open_backend
+from actedge.engines.tensorrt_engine import TensorRTEngine
+from actedge.evaluate.agreement_stages import raw_error
+from actedge.runtime import Bundle
+from actedge.runtime.building import build_pixels, variants_for
+from actedge.runtime.manifest import Role
+from actedge.runtime.model import INPUT, Inputs, Model
+
+from .timing import repeat_ms, settle
+from .worker import Figures, Rounds
+
+# What the chain brings back to the host.
+_FETCHED = {
+    "detector": ["boxes", "scores", "actions"],
+    "pose": ["keypoints"],
+    "skeleton": ["scores"],
+}
+
+
+def load_model(bundle: Bundle, role: Role, backend: Backend) -> Model:
+    return Model.load(bundle, role, variants_for(bundle, role, backend)[0], backend)
+
+
+def stored_sample(bundle: Bundle, role: Role) -> NDArray[Any]:
+    return bundle.arrays(bundle.manifest.models[role].samples)[INPUT]
+
+
+def build(bundle: str, backend: BackendName, role: Role | None) -> Rounds:
+    """Put a role's engines in the cache or, with no role, those that resize and crop."""
+    if role is None:
+        build_pixels(Bundle(bundle), open_backend(backend))
+    else:
+        load_model(Bundle(bundle), role, open_backend(backend))
+    yield {}
+
+
+def exported(
+    bundle: str, backend: BackendName, role: Role, rows: int, streamed: bool, seconds: float
+) -> Rounds:
+    opened = Bundle(bundle)
+    model = load_model(opened, role, open_backend(backend))
+    expected = opened.arrays(opened.manifest.models[role].samples)
+    sample = expected.pop(INPUT)
+    facts: Figures = {"error": raw_error(expected, model.evaluate(sample))}
+    engines = (model.network, model.history if streamed else None)
+    if counts := [each.count_layers() for each in engines if isinstance(each, TensorRTEngine)]:
+        facts["layers"] = sum(count.total for count in counts)
+        facts["int8_layers"] = sum(count.int8 for count in counts)
+    tick = ticker(model, role, sample, rows, model.backend.upload, streamed)
+    for figures in time_ticks(tick, seconds):
+        yield figures | facts
+
+
+def ticker(
+    model: Model,
+    role: Role,
+    sample: NDArray[Any],
+    rows: int,
+    upload: Callable[[NDArray[Any]], Resident],
+    streamed: bool,
+) -> Callable[[], object]:
+    """One tick's work on `rows` resident inputs. If `streamed`, each clip first takes a frame."""
+    fetch = _FETCHED[role]
+    parts: list[Inputs]
+    if model.history is None:
+        batches = model.inputs_for(np.repeat(sample, rows, axis=0))
+        parts = [{INPUT: upload(np.asarray(batch[INPUT]))} for batch in batches]
+        return lambda: model.run(parts, fetch)
+    parts = [next(model.inputs_for(sample)) for _ in range(rows)]
+    frame = upload(sample[0, -1:])
+
+    def tick() -> object:
+        if streamed:
+            parts[:] = [model.advance(state, frame) for state in parts]
+        return model.run(parts, fetch)
+
+    return tick
+
+
+def time_ticks(tick: Callable[[], object], seconds: float) -> Rounds:
+    # A CUDA graph is captured on the second run.
+    tick()
+    is_slow = repeat_ms(tick, 0)[0] > 1000 * seconds
+    yield {}
+    while True:
+        if not is_slow:
+            settle(tick)
+        yield {"ms": median(repeat_ms(tick, seconds))}

@@ -1,0 +1,71 @@
+"""The runtime's chain with a fixed amount of work, whatever its networks' weights."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from actedge.engines import Engine, Feed, Resident
+from actedge.runtime.chain import Chain, Step
+from actedge.runtime.detection import Detections
+from actedge.runtime.manifest import Manifest, Role
+from actedge.runtime.model import Model, Outputs
+from actedge.runtime.pixels import Pixels, View
+from actedge.runtime.results import Floats, People
+
+from .clips import truth_path
+
+
+class SceneChain(Chain):
+    """Runs the detector and its decoding on one source, then hands on the clip's own people."""
+
+    def __init__(
+        self, manifest: Manifest, models: Mapping[Role, Model], pixels: Pixels, clip: str
+    ) -> None:
+        timed = {
+            role: replace(
+                model,
+                network=_TimedEngine(model.network, self),
+                history=model.history and _TimedEngine(model.history, self),
+            )
+            for role, model in models.items()
+        }
+        super().__init__(manifest, timed, pixels)
+        assert manifest.detector
+        actions = 0.01 + 0.89 * np.eye(len(manifest.detector.labels), dtype=np.float32)
+        with np.load(truth_path(clip)) as truth:
+            self._people = [
+                Detections(boxes, np.ones(len(boxes), np.float32), actions[labels])
+                for boxes, labels in zip(truth["boxes_xyxy"], truth["labels"], strict=True)
+            ]
+        self._tick = -1
+
+    def step(self, steps: Sequence[Step]) -> list[People]:
+        with self.timings.measure("step"):
+            return super().step(steps)
+
+    def detect(self, steps: Sequence[Step]) -> list[Detections]:
+        super().detect(steps)
+        self._tick += steps[0].ticks
+        return [self._people[self._tick % len(self._people)]]
+
+    def estimate_pose(self, views: Sequence[View], boxes_xyxy: Sequence[Floats]) -> list[Floats]:
+        keypoints = super().estimate_pose(views, boxes_xyxy)
+        keypoints[0][..., 2] = 1  # Or the skeleton stage would skip people as unseen.
+        return keypoints
+
+
+class _TimedEngine:
+    def __init__(self, engine: Engine, chain: Chain) -> None:
+        self._engine, self._chain = engine, chain
+        self.inputs, self.outputs = engine.inputs, engine.outputs
+
+    def run(self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None) -> Outputs:
+        with self._chain.timings.measure("networks"):
+            return self._engine.run(feeds, fetch)
+
+    def run_resident(self, feeds: Mapping[str, Feed]) -> dict[str, Resident]:
+        with self._chain.timings.measure("networks"):
+            return self._engine.run_resident(feeds)

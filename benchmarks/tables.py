@@ -1,0 +1,142 @@
+"""Results as Markdown."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from .runner import Result
+from .suite import EAGER, OURS, OURS_INT8, PLAIN, Measurement, Table
+from .worker import Figures
+
+Row: TypeAlias = dict[str, str]
+
+_SIMPLE_LOOP = "Simple loop"
+_INT8_NOTE = (
+    "INT8 is calibrated on generated scenes and covers every eligible layer. With trained weights, "
+    "the accuracy budget may return some of them to FP16."
+)
+
+
+def report(done: Sequence[tuple[Measurement, Result]], versions: Mapping[str, str]) -> str:
+    """The tables of one backend."""
+    machine = done[0][0].machine
+    software = ", ".join(f"{name} {v}" for name, v in (machine["versions"] | versions).items())
+    precision = "FP16" if machine["backend"] == "tensorrt" else "FP32"
+    blocks = [
+        f"## {machine['hardware']}",
+        f"{software}. Exports run in {precision}, and PyTorch in FP32. Contenders take turns, and "
+        "each figure is the median of its turns.",
+    ]
+    if any(OURS_INT8 in result for _, result in done):
+        blocks.append(_INT8_NOTE)
+    for table, (heading, note, rows_of) in _TABLES.items():
+        rows = [row for m, result in done if m.table == table for row in rows_of(m.title, result)]
+        if rows:
+            blocks += [f"### {heading}", note, _markdown(rows)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _markdown(rows: Sequence[Row]) -> str:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    lines = [columns, ["---"] + ["---:"] * (len(columns) - 1)]
+    lines += [[row.get(column, "") for column in columns] for row in rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
+def _ratio(result: Result, baseline: str, who: str) -> str:
+    return f"{result[baseline]['ms'] / result[who]['ms']:.2f}x" if baseline in result else ""
+
+
+def _network(title: str, result: Result) -> Iterator[Row]:
+    row = {"Network": title} | {f"{who}, ms": _number(f["ms"]) for who, f in result.items()}
+    row["Against eager"] = _ratio(result, EAGER, OURS)
+    row["Against plain"] = _ratio(result, PLAIN, OURS)
+    exports = [figures for who, figures in result.items() if who != EAGER]
+    if OURS_INT8 in result:
+        row["INT8 against plain"] = _ratio(result, PLAIN, OURS_INT8)
+        row["Layers"] = " / ".join(str(figures["layers"]) for figures in exports)
+        row["With INT8 kernels"] = str(result[OURS_INT8]["int8_layers"])
+    row["Error"] = " / ".join(f"{figures['error']:.0e}" for figures in exports)
+    yield row
+
+
+def _frame(figures: Figures) -> Row:
+    calls = figures["calls"]
+    return {
+        "Decoding, ms": _number(figures["decode_ms"]),
+        "Networks, ms": _number(figures["networks_ms"]),
+        "Resizing, ms": _number(figures["resize_ms"]),
+        "All else, ms": _number(figures["other_ms"]),
+        "Frames / crops / AGCN windows": (
+            f"{figures['frames']} / {calls['pose']} / {calls['skeleton']}"
+        ),
+    }
+
+
+def _chain(title: str, result: Result) -> Iterator[Row]:
+    for who, figures in result.items():
+        yield {
+            "Scene": title,
+            "Chain": _SIMPLE_LOOP if who == PLAIN else who,
+            "FPS": _number(1000 / figures["ms"]),
+            "Against eager": _ratio(result, EAGER, who),
+            "Against the loop": _ratio(result, PLAIN, who),
+        } | _frame(figures)
+
+
+def _scaling(title: str, result: Result) -> Iterator[Row]:
+    figures = result[OURS]
+    memory = {"Peak host memory, MiB": _number(figures["peak_mib"])}
+    yield {"Scene": title, "FPS": _number(1000 / figures["ms"])} | _frame(figures) | memory
+
+
+def _start_up(title: str, result: Result) -> Iterator[Row]:
+    yield {"Scene": title, "To the first result, s": f"{result[OURS]['ms'] / 1000:.2f}"}
+
+
+def _long_video(title: str, result: Result) -> Iterator[Row]:
+    figures = result[OURS]
+    samples = figures["resident_mib"]
+    row = {"Run": title, "FPS": _number(1000 / figures["ms"]), "Tubes": str(figures["tubes"])}
+    for taken in (1, len(samples) // 6, len(samples) // 2, len(samples)):
+        minutes = figures["minutes"] * taken / len(samples)
+        row[f"MiB at {minutes:.2g} min"] = f"{samples[taken - 1]:.1f}"
+    yield row | {"Highest, MiB": f"{max(samples):.1f}"}
+
+
+_TABLES: dict[Table, tuple[str, str, Callable[[str, Result], Iterator[Row]]]] = {
+    "networks": (
+        "Networks",
+        "One tick, with seeded weights and inputs already on the device. For YOWO, the baselines "
+        "run only the network on a ready clip, and actedge also updates its history. Figures "
+        "between slashes are for each export in turn. Error is relative, against PyTorch.",
+        _network,
+    ),
+    "chain": (
+        "The chain",
+        "YOWOv2 nano, RTMPose-t and two-stream 2s-AGCN on a generated H.264 scene, decoding "
+        "included. Weights are seeded, so the detector and its decoding run, find nobody, and the "
+        "scene's own boxes are handed on. Pose runs on every frame, and AGCN on each person alone "
+        "at the shipped stride. The simple loop runs the plain exports with OpenCV's decoder and "
+        "bilinear resizing, and links no tubes; the others decode and resize on a second thread. "
+        "Times are means per frame.",
+        _chain,
+    ),
+    "scaling": (
+        "Frame size and crowds",
+        "actedge's chain, with seeded weights and the scene's own boxes. Each row is a fresh "
+        "process without PyTorch.",
+        _scaling,
+    ),
+    "start-up": ("Start-up", "From starting Python, with a warm cache.", _start_up),
+    "long video": (
+        "Memory over a long video",
+        "Resident host memory of the trained starter, on a clip that is looped as one source.",
+        _long_video,
+    ),
+}
