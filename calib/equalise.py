@@ -13,14 +13,13 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from .graph import Array, Batch, Network, Writer, attribute
-from .placement import is_depthwise
 from .plan import Plan
 from .runner import Runner
 from .unsigned import bias_of, has_plain_weights, rectifier_ceiling
 
 # How much of the gap to the strongest channel is closed, on a log scale. What is left is headroom
-# for other footage. A dense reader's weights share a scale too, and pay for what the input gains.
-_DEPTHWISE_STRENGTH, _DENSE_STRENGTH = 0.75, 0.5
+# for other footage, and spares the readers' weights, which pay for what the input gains.
+_STRENGTH = 0.75
 _LARGEST_GAP = 64
 # Operators for which scaling a channel of the input scales that channel of the output.
 _PROPORTIONAL = {"AveragePool", "Identity", "LeakyRelu", "MaxPool", "Resize"}
@@ -123,8 +122,6 @@ def _gains(network: Network, span: _Span, peaks: dict[str, Array]) -> Array:
     ends = [layer.input[0] for layer in span.readers.values()]
     ends += [name for name in span.tensors if network.producer[name].op_type == "Clip"]
     shares = np.max([peaks[name] / max(peaks[name].max(), 1e-30) for name in ends], axis=0)
-    is_free = all(is_depthwise(n, network.shapes[n.input[1]]) for n in span.readers.values())
-    strength = _DEPTHWISE_STRENGTH if is_free else _DENSE_STRENGTH
-    gains = np.maximum(shares, 1 / _LARGEST_GAP) ** -strength
+    gains = np.maximum(shares, 1 / _LARGEST_GAP) ** -_STRENGTH
     # Nothing is known of a channel that never fired.
     return np.where(shares > 0, gains, 1).astype(np.float32)
