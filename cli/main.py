@@ -9,7 +9,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from . import bench, build, export, run, scene, verify
+from . import bench, build, eval, export, run, scene, verify
 
 # What to install when a module that only some commands need is missing.
 _EXTRAS = {
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="actedge", description="Export action models to TensorRT, check them, and run them."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (export, build, run, verify, bench, scene):
+    for command in (export, build, run, verify, bench, eval, scene):
         name = command.__name__.rpartition(".")[2]
         options = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(options)

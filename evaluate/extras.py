@@ -14,5 +14,5 @@ def import_extra(module: str) -> Any:
     except ImportError as error:
         raise ActedgeError(
             f"This evaluation needs {module}, which did not load ({error}). "
-            "Install it with: pip install 'actedge[eval]'"
+            'In actedge\'s folder, run pip install ".[eval]".'
         ) from error
