@@ -15,11 +15,15 @@ from .results import Floats, Image
 Resize: TypeAlias = Literal["bicubic", "nearest", "bilinear", "letterbox"]
 
 LETTERBOX_GREY = 114
+# The least reduction that is left to the bicubic filter.
+_FILTERED_SCALE = 4
 _PILLOW_FILTERS = {"bicubic": PIL.Image.Resampling.BICUBIC, "nearest": PIL.Image.Resampling.NEAREST}
 
 
 def resize_frame(image: Image, size_hw: tuple[int, int], method: Resize) -> Image:
     height, width = filled_size(image.shape[:2], size_hw, method)
+    if method == "bicubic":
+        image = _halved_while_huge(image, size_hw)
     if method in _PILLOW_FILTERS:
         return np.asarray(
             PIL.Image.fromarray(image).resize((width, height), _PILLOW_FILTERS[method])
@@ -27,6 +31,16 @@ def resize_frame(image: Image, size_hw: tuple[int, int], method: Resize) -> Imag
     canvas = np.full((*size_hw, 3), LETTERBOX_GREY, np.uint8)
     canvas[:height, :width] = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
     return canvas
+
+
+def _halved_while_huge(image: Image, size_hw: tuple[int, int]) -> Image:
+    """Averaging 2x2 blocks is several times faster than the filter, and is lost in its width."""
+    while all(
+        side % 2 == 0 and side >= 2 * _FILTERED_SCALE * wanted
+        for side, wanted in zip(image.shape, size_hw, strict=False)
+    ):
+        image = np.asarray(cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
+    return image
 
 
 def filled_size(
