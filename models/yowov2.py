@@ -46,9 +46,9 @@ class YowoV2Config:
 
 
 def _read_image_trunk(tensors: Tensors, root: str) -> ShuffleNetConfig | ElanConfig:
-    if f"{root}.conv1.0.weight" in tensors:
+    if any(key.startswith(f"{root}.conv1.") for key in tensors):
         return ShuffleNetConfig.from_tensors_2d(tensors, root)
-    if f"{root}.layer_1.convs.0.weight" in tensors:
+    if any(key.startswith(f"{root}.layer_1.convs.") for key in tensors):
         return ElanConfig(large=False, stem=out_channels(tensors, f"{root}.layer_1.convs.0"))
     return ElanConfig(large=True, stem=out_channels(tensors, f"{root}.layer_1.0.convs.0"))
 

@@ -66,7 +66,7 @@ def test_loading_draws_no_random_numbers(network, tmp_path):
 def test_a_missing_tensor_is_named(network, tmp_path):
     tensors = network.state_dict()
     keys = [key for key, tensor in tensors.items() if tensor.is_floating_point()]
-    for key in (keys[1], keys[len(keys) // 2], keys[-2]):
+    for key in (keys[0], keys[1], keys[len(keys) // 2], keys[-2]):
         rest = {name: tensor for name, tensor in tensors.items() if name != key}
         assert re.search(f"lacks the .* tensor {key}$", refusal(rest, tmp_path / "weights"))
 
