@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar, cast
 import numpy as np
 
 from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Manifest
 from ..runtime.reading import AnySource
 from ..runtime.video import VideoFile
 
@@ -34,12 +33,12 @@ class Splits(Generic[_T]):
 
 
 def split_footage(
-    sources: Sequence[AnySource], manifest: Manifest, clip_frames: int, ticks: int
+    sources: Sequence[AnySource], rate_hz: float, clip_frames: int, ticks: int
 ) -> Splits[list[AnySource]]:
     """About `ticks` ticks of footage, in stretches spread evenly over it and dealt in turn."""
     durations = [_duration_s(source) for source in sources]
-    wanted_s = clip_frames / manifest.rate_hz + _SETTLING_S
-    shortest_s = max(clip_frames / manifest.rate_hz, _MIN_STRETCH_S)
+    wanted_s = clip_frames / rate_hz + _SETTLING_S
+    shortest_s = max(clip_frames / rate_hz, _MIN_STRETCH_S)
     for length_s in np.linspace(wanted_s, shortest_s, 5).tolist():
         counts = [int(d // length_s) or int(d >= shortest_s) for d in durations]
         if sum(counts) >= 3:
@@ -50,7 +49,7 @@ def split_footage(
             f"least three stretches of {shortest_s:.1f} s, and a minute or more is better."
         )
     total = sum(counts)
-    taken = min(total, max(3, 3 * round(ticks / (3 * length_s * manifest.rate_hz))))
+    taken = min(total, max(3, 3 * round(ticks / (3 * length_s * rate_hz))))
     firsts = np.cumsum([0, *counts])
     stretches = []
     for index in ((np.arange(taken) + 0.5) * total / taken).astype(int):

@@ -63,7 +63,7 @@ def gather_footage(
     """Run the FP32 chain on stretches of `sources`, recording what each network is given."""
     tick_cost = sum(each.multiply_adds for role, each in graphs.items() if role != "pair")
     ticks = int(np.clip(_FOOTAGE_COST / tick_cost, _FEWEST_TICKS, _MOST_TICKS))
-    footage = split_footage(sources, manifest, _clip_frames(graphs), ticks)
+    footage = split_footage(sources, manifest.rate_hz, _clip_frames(graphs), ticks)
     models = {role: each.model() for role, each in graphs.items()}
     total = sum(map(len, footage))
     recorded: list[Samples] = []

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from .recipe import Normalisation
 
-# exp() of more than this is a box thousands of cells wide, and on its way to overflowing.
-_MAX_LOG_SIZE = 8.0
+# Beyond this, the area of a box would be on its way to overflowing FP32.
+_MAX_LOG_SIZE = 20.0
 
 
 class Normalise(nn.Module):

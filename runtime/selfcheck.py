@@ -18,8 +18,10 @@ from .pixels import DevicePixels, HostPixels
 # Pillow and OpenCV round their filter weights to fixed point.
 PIXEL_TOLERANCE = 2
 
-# Keypoints come from an argmax, so one near-tie moves a joint any distance with no fault at all.
-_KEYPOINT_QUANTILE = 0.8
+# With no fault at all, a near-tie in an argmax moves a joint any distance, and the exponential of
+# an empty cell's noise gives a box of any size. So these outputs are judged by their bulk.
+_ERRATIC_OUTPUTS = ("keypoints", "boxes")
+_BULK = 0.8
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,18 @@ def pixel_error(manifest: Manifest, pixels: DevicePixels) -> int:
 
 
 def output_error(name: str, expected: NDArray[Any], actual: NDArray[Any]) -> float:
-    """The size of the difference over the root mean square of `expected`."""
+    """The size of the difference over that of `expected`, usually as root mean squares."""
     if expected.shape != actual.shape or not np.isfinite(actual).all():
         return math.inf
     if not expected.size:
         return 0.0
-    difference = np.abs(actual.astype(np.float64) - expected)
-    size = np.quantile(difference, _KEYPOINT_QUANTILE) if name == "keypoints" else _rms(difference)
-    return float(size / max(_rms(expected), 1e-6))
+    difference = actual.astype(np.float64) - expected
+    size = _bulk if name in _ERRATIC_OUTPUTS else _rms
+    return size(difference) / max(size(expected), 1e-6)
+
+
+def _bulk(values: NDArray[Any]) -> float:
+    return float(np.quantile(np.abs(values), _BULK))
 
 
 def _rms(values: NDArray[Any]) -> float:

@@ -4,8 +4,17 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from actedge.engines.gpu import has_nvidia_gpu
+from actedge.scenes import Scene
+from support.scenes import write_scene
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_nvidia_gpu():
+        pytest.skip("there is no NVIDIA GPU")
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +34,40 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACTEDGE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def scene_clip(tmp_path_factory):
+    """Four seconds of two figures, at the starter's rate."""
+    path = tmp_path_factory.mktemp("clips") / "scene.mp4"
+    return write_scene(path, Scene(1, duration_s=4, people=2))
+
+
+@pytest.fixture(scope="session")
+def calibration_clips(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("calibration")
+    for seed in range(100, 109):
+        write_scene(folder / f"{seed}.mp4", Scene(seed, duration_s=6, people=3))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def starter_bundle(tmp_path_factory, private_cache):
+    """The starter as `make export` writes it. Copy it before changing it."""
+    return _exported(tmp_path_factory, "starter")
+
+
+@pytest.fixture(scope="session")
+def starter_int8_bundle(tmp_path_factory, private_cache, calibration_clips):
+    return _exported(
+        tmp_path_factory, "starter-int8", precision="int8", calibration=[calibration_clips]
+    )
+
+
+def _exported(tmp_path_factory, name, **options):
+    # A device has no PyTorch, so its tests are given bundles that were exported elsewhere.
+    if folder := os.environ.get("ACTEDGE_TEST_BUNDLES"):
+        return Path(folder, name).resolve()
+    from actedge.export import export_bundle
+
+    return export_bundle("starter", tmp_path_factory.mktemp("bundles") / name, **options).bundle

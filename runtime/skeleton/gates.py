@@ -50,4 +50,5 @@ def nearest_pairs(boxes_xyxy: Floats) -> Ints:
     np.fill_diagonal(distance, np.inf)
     nearest, everyone = distance.argmin(axis=1), np.arange(len(centres))
     paired = (nearest[nearest] == everyone) & (distance.min(axis=1) < _PAIR_DISTANCE)
-    return np.stack([everyone, nearest], axis=1)[paired & (everyone < nearest)]
+    pairs: Ints = np.stack([everyone, nearest], axis=1)[paired & (everyone < nearest)]
+    return pairs
