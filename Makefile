@@ -1,7 +1,67 @@
+PYTHON ?= python3
 VENV ?= .venv
+RECIPE ?= starter
+PRECISION ?=
+CALIB ?=
+# The demo installs no TensorRT, so it asks for the CPU even where there is a GPU.
+BACKEND ?= onnxruntime
+# The interpreter that has TensorRT. It needs no PyTorch.
+DEVICE_PYTHON ?= $(VENV)/bin/python
+
 BIN := $(VENV)/bin
 SOURCES := calib cli engines evaluate export models recipes runtime scenes train
+BUNDLE := build/$(basename $(notdir $(RECIPE)))
+TESTING := $(VENV)/.export $(VENV)/.eval $(VENV)/.test
 
-# mypy cannot follow setuptools' package map, so it reads a folder of links.
+.PHONY: demo export test test-slow lint test-bundles gpu-check benchmark
+
+demo: $(VENV)/.export
+	$(BIN)/actedge export starter -o build/starter
+	$(BIN)/actedge scene build/demo/scene.mp4
+	$(BIN)/actedge run build/starter build/demo/scene.mp4 --backend $(BACKEND) \
+		--video build/demo/annotated.mp4 --tubes build/demo/tubes.json
+	@echo "Watch build/demo/annotated.mp4"
+
+export: $(VENV)/.export
+	$(BIN)/actedge export "$(RECIPE)" -o "$(BUNDLE)" \
+		$(if $(PRECISION),--precision $(PRECISION)) $(if $(CALIB),--calib "$(CALIB)")
+
+test: $(TESTING)
+	$(BIN)/pytest -m "not slow and not gpu"
+
+test-slow: $(TESTING)
+	$(BIN)/pytest -m "slow and not gpu"
+
+lint: $(TESTING) $(VENV)/.lint build/mypy/actedge
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p actedge -p benchmarks
+	PYTHONPATH=build/mypy $(BIN)/lint-imports
+
+benchmark: $(VENV)/.export
+	$(BIN)/python -m benchmarks --device-python $(DEVICE_PYTHON)
+
+# For tests that run where there is no PyTorch to export with.
+test-bundles: $(VENV)/.export
+	for seed in 100 101 102 103 104 105 106 107 108; do \
+		$(BIN)/actedge scene build/test-footage/$$seed.mp4 --seed $$seed --seconds 6 --fps 10 || exit; done
+	$(BIN)/actedge export starter -o build/test-bundles/starter
+	$(BIN)/actedge export starter -o build/test-bundles/starter-int8 --precision int8 --calib build/test-footage
+
+gpu-check: test-bundles $(VENV)/.test
+	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter --backend tensorrt
+	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter-int8 --backend tensorrt
+	ACTEDGE_TEST_BUNDLES=build/test-bundles $(DEVICE_PYTHON) -m pytest -m gpu tests/engines tests/runtime
+	$(MAKE) benchmark
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# Each of these marks an extra as installed.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+# mypy and import-linter cannot follow setuptools' package map, so they read a folder of links.
 build/mypy/actedge:
 	mkdir -p $@ && for name in $(SOURCES); do ln -sfn ../../../$$name $@/$$name; done

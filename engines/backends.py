@@ -59,7 +59,7 @@ def choose_library(capability: Capability) -> TensorRT:
         "Install JetPack's (`sudo apt install nvidia-jetpack`), and use the system's Python in a "
         "virtual environment made with --system-site-packages."
         if is_jetson()
-        else "For an RTX card, `pip install 'actedge[rtx]'`; for others, `pip install tensorrt`."
+        else "For an RTX card, install actedge's `rtx` extra; for others, `pip install tensorrt`."
     )
     raise EngineError(f"{' '.join(problems) or 'TensorRT is not installed.'} {fix}")
 
@@ -83,7 +83,7 @@ def _open_device() -> Device:
     except ImportError as error:
         raise EngineError(
             f"The cuda-bindings package will not load: {error}. Install the one with your CUDA's "
-            "major version: 'actedge[jetpack6]', 'actedge[jetpack7]' and 'actedge[rtx]' each do."
+            "major version: actedge's extras `jetpack6`, `jetpack7` and `rtx` each do."
         ) from error
     try:
         return Device()
