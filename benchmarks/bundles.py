@@ -17,10 +17,9 @@ from actedge.calib.generated import generated_samples
 from actedge.calib.lowering import Lowered
 from actedge.calib.stage import StageGraphs
 from actedge.engines import Dialect, Precision
-from actedge.export.exporter import _store_imaging
 from actedge.export.rewrites import Target
 from actedge.export.storage import writing_bundle
-from actedge.export.variants import VariantWriter
+from actedge.export.variants import VariantWriter, store_imaging
 from actedge.runtime.manifest import StoredModel
 from actedge.runtime.model import INPUT
 
@@ -55,7 +54,7 @@ def export(path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: P
                 reference=variant,
                 samples=writer.add_arrays(f"{role}.samples", {INPUT: checked, **expected}),
             )
-        imaging = _store_imaging(writer, manifest)
+        imaging = store_imaging(writer, manifest)
         writer.add_manifest(msgspec.structs.replace(manifest, models=models, imaging=imaging))
     yield {}
 

@@ -58,7 +58,7 @@ def time_frames(
 ) -> Rounds:
     """Time whole strides of the skeleton stage, so that every round has its share of them."""
     assert chain.classifier
-    stride = chain.classifier._stride
+    stride = chain.classifier.stride_ticks
 
     def take(frames: int) -> None:
         for _ in islice(results, frames):

@@ -59,6 +59,7 @@ def generated_samples(
         Scene(first + i, size_hw=_SIZE_HW, people=2 + i % 2) for i in range(max(counts.values()))
     ]
     samples: Samples = {}
+    made: list[Image] | list[Floats]
     for role, count in counts.items():
         if role == "detector" and manifest.detector:
             made = [

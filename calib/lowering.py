@@ -58,9 +58,9 @@ class Lowered:
         graphs = self.graphs
         if self.plan is None:
             return graphs
-        history = (
-            graphs.history and self.history_plan and simulate(graphs.history, self.history_plan)
-        )
+        history = graphs.history
+        if history and self.history_plan:
+            history = simulate(history, self.history_plan)
         return replace(graphs, network=simulate(graphs.network, self.plan), history=history)
 
     def realised(self, dialect: Dialect) -> tuple[Realised, Realised | None]:

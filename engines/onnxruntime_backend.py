@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import platform
 import re
@@ -97,6 +98,7 @@ class OnnxRuntimeBackend:
     def load(self, graph: Graph) -> OnnxRuntimeEngine:
         engine = OnnxRuntimeEngine(graph, self.threads)
         self._engines.add(engine)
+        _return_freed_memory()
         return engine
 
     def discard(self, graph: Graph) -> None:
@@ -140,6 +142,12 @@ def _share_one_arena() -> None:
     )
     with suppress(RuntimeError):  # The application has registered one already.
         ort.create_and_register_allocator(arena, ort.OrtArenaCfg({}))
+
+
+def _return_freed_memory() -> None:
+    """Loading makes passing copies of the weights, which glibc would keep for good once freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _joined(feed: Feed) -> NDArray[Any]:

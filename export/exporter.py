@@ -22,19 +22,18 @@ from ..evaluate.agreement_stages import raw_error, stage_agreement
 from ..runtime.building import build_model, time_network_ms
 from ..runtime.bundle import Bundle
 from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Manifest, Role, StoredGraph, StoredModel
+from ..runtime.manifest import Manifest, Role, StoredModel
 from ..runtime.model import INPUT
 from ..runtime.pipeline import open_sources
 from ..runtime.reading import AnySource
 from .exportable import Exportable
-from .imaging import crop_graph, resize_graph
 from .recipe import PrecisionChoice, Recipe
 from .recipe_files import load_recipe
 from .report import write_report
 from .stages import load_stages
 from .storage import REPORT_NAME, BundleWriter, writing_bundle
 from .summary import ExportSummary, StageSummary
-from .variants import GPU_BATCHES, STORED_SAMPLES, VariantWriter
+from .variants import STORED_SAMPLES, VariantWriter, store_imaging
 
 _TENSORRT: tuple[Dialect, ...] = ("tensorrt8", "tensorrt")
 _PARITY_SAMPLES = 32
@@ -95,7 +94,7 @@ def export_bundle(
         manifest = msgspec.structs.replace(
             manifest,
             models=models,
-            imaging=_store_imaging(writer, manifest),
+            imaging=store_imaging(writer, manifest),
             exported_with={name: version(name) for name in ("actedge", "torch", "onnx", "onnxsim")},
         )
         writer.add_manifest(manifest)
@@ -175,22 +174,6 @@ def _store_model(
         cpu_ms=0.0,
         sensitivity=lowest.sensitivity,
     )
-
-
-def _store_imaging(writer: BundleWriter, manifest: Manifest) -> dict[str, StoredGraph]:
-    graphs = {}
-    if manifest.detector:
-        graphs["resize"] = resize_graph(manifest.detector)
-    if manifest.pose:
-        graphs["crop"] = crop_graph(manifest.pose, GPU_BATCHES["pose"])
-    return {
-        name: StoredGraph(
-            file=writer.add(name, ".onnx", model.SerializeToString()),
-            precision="fp32",
-            shapes=shapes,
-        )
-        for name, (model, shapes) in graphs.items()
-    }
 
 
 def _load_and_time(bundle: Bundle) -> tuple[str, Mapping[Role, float]]:

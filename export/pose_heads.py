@@ -104,4 +104,5 @@ def _blur_rows(maps: Tensor, radius: int = 5, sigma: float = 2.0) -> Tensor:
     kernel = torch.exp(-(torch.arange(-radius, radius + 1) ** 2) / (2 * sigma**2))
     padded, width = pad(maps, (radius, radius)), int(maps.shape[3])
     taps = [padded[..., i : i + width] * w for i, w in enumerate((kernel / kernel.sum()).tolist())]
-    return sum(taps[1:], taps[0])
+    blurred: Tensor = sum(taps[1:], taps[0])
+    return blurred

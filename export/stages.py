@@ -77,11 +77,13 @@ def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, Exportable]:
     settings = _shared(recipe, DetectorSettings)
     if _is_onnx(path, recipe.convention, "detector", '"yolox"'):
         file = OnnxFile(path, recipe.size_hw, "detector")
-        stage = DetectorStage(**settings | {"resize": "letterbox"}, size_hw=file.size_hw, labels=[])
+        settings["resize"] = "letterbox"
+        stage = DetectorStage(**settings, size_hw=file.size_hw, labels=[])
         normalisation = recipe.input or Normalisation(channels="bgr")
         return stage, OnnxExportable(file, normalisation, partial(yolox_head, file))
 
-    network: Yowo | YowoV2 = _load(path, "detector", Yowo, YowoV2)
+    network = _load(path, "detector", Yowo, YowoV2)
+    assert isinstance(network, Yowo | YowoV2)
     size_hw, classes = recipe.size_hw or (224, 224), network.config.classes
     if size_hw[0] % 32 or size_hw[1] % 32:
         raise ActedgeError(f"detector.size_hw must be multiples of 32, not {list(size_hw)}.")

@@ -14,15 +14,16 @@ from ..calib.stage import StageGraphs
 from ..engines import Dialect, Precision
 from ..evaluate.agreement_stages import RAW_ERROR_LIMITS, raw_error
 from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Role, StoredGraph, Variant
+from ..runtime.manifest import Manifest, Role, StoredGraph, Variant
 from ..runtime.model import Outputs
 from ..runtime.selfcheck import output_error
+from .imaging import crop_graph, resize_graph
 from .storage import BundleWriter
 
 STORED_SAMPLES = 2
 
 # The usual and the largest batch. A CPU is fastest while a batch's activations fit in its cache.
-GPU_BATCHES: dict[Role, tuple[int, int]] = {
+_GPU_BATCHES: dict[Role, tuple[int, int]] = {
     "detector": (1, 8),
     "pose": (4, 32),
     "skeleton": (4, 16),
@@ -91,7 +92,7 @@ class VariantWriter:
         return variants
 
     def _shapes(self, graphs: StageGraphs, dialect: Dialect) -> dict[str, list[list[int]]]:
-        batches = (_CPU_BATCHES if dialect == "onnxruntime" else GPU_BATCHES)[self._role]
+        batches = (_CPU_BATCHES if dialect == "onnxruntime" else _GPU_BATCHES)[self._role]
         return {
             name: [[rows, *spec.shape[1:]] for rows in (1, *batches)]
             for name, spec in graphs.input_specs.items()
@@ -117,3 +118,19 @@ class VariantWriter:
         file = self._writer.add(f"{stem}.{written_in}", ".onnx", realised.model.SerializeToString())
         pinned = list(realised.fp32_layers) if dialect == "tensorrt8" else []
         return StoredGraph(file=file, precision=precision, shapes=shapes, fp32_layers=pinned)
+
+
+def store_imaging(writer: BundleWriter, manifest: Manifest) -> dict[str, StoredGraph]:
+    graphs = {}
+    if manifest.detector:
+        graphs["resize"] = resize_graph(manifest.detector)
+    if manifest.pose:
+        graphs["crop"] = crop_graph(manifest.pose, _GPU_BATCHES["pose"])
+    return {
+        name: StoredGraph(
+            file=writer.add(name, ".onnx", model.SerializeToString()),
+            precision="fp32",
+            shapes=shapes,
+        )
+        for name, (model, shapes) in graphs.items()
+    }

@@ -44,7 +44,7 @@ class SkeletonClassifier:
         self._alone, self._pair = alone, pair
         self._length = max(2, round(stage.window_s * rate_hz)) if stage.window_s else stage.frames
         self._min_length = min(round(stage.min_window_s * rate_hz), self._length)
-        self._stride = max(1, int(stage.stride_s * rate_hz + 1e-6))
+        self.stride_ticks = max(1, int(stage.stride_s * rate_hz + 1e-6))
         self._needs_two = np.isin(stage.labels, stage.pair_labels)
 
     def new_windows(self, max_gap_ticks: float) -> SkeletonWindows:
@@ -56,7 +56,7 @@ class SkeletonClassifier:
         alone: list[_Question] = []
         pairs: list[_Question] = []
         for each, present in zip(sources, rows, strict=True):
-            if len(present) and each.windows.tick % self._stride < each.ticks:
+            if len(present) and each.windows.tick % self.stride_ticks < each.ticks:
                 self._ask(each, present, alone, pairs)
         self._answer(self._alone, alone, ~self._needs_two, timings)
         if self._pair:

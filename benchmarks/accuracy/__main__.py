@@ -1,0 +1,34 @@
+"""python -m benchmarks.accuracy DATA [CASE...]: the tables of docs/accuracy.md."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+from pathlib import Path
+
+from actedge.cli.display import table
+
+from . import penn, starter, trained_models
+
+CASES = {
+    "starter": starter.on_scenes,
+    "real": starter.on_real_video,
+    "penn": penn.measure,
+    "movenet": trained_models.movenet,
+    "yolox": trained_models.yolox,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path, help="the folder that ACTEDGE_TEST_DATA names")
+parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+parser.add_argument("--folder", type=Path, default=Path("build/accuracy"))
+arguments = parser.parse_args()
+if unknown := set(arguments.cases) - set(CASES):
+    parser.error(f"there is no case {min(unknown)}")
+logging.basicConfig(format="%(message)s")
+logging.getLogger("actedge.calib").setLevel(logging.INFO)
+for name in arguments.cases or CASES:
+    folder = arguments.folder.resolve() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = CASES[name](arguments.data.resolve() / "data", folder)
+    print(f"\n{name}\n\n{table(list(rows[0]), [list(row.values()) for row in rows])}", flush=True)
