@@ -9,8 +9,8 @@ from .progress import Progress
 from .qdq_lint import Problem, lint
 from .ranges import Method
 from .runner import Runner, run
-from .self_repair import Harm, Repaired, repair
-from .sensitivity import LayerSensitivity, measure_sensitivity
+from .self_repair import Harm, Repair, Repaired
+from .sensitivity import LayerSensitivity
 from .simulation import simulate
 from .statistics import Statistics, collect_statistics
 
@@ -22,18 +22,17 @@ __all__ = [
     "Problem",
     "Progress",
     "Realised",
+    "Repair",
     "Repaired",
     "Runner",
     "Statistics",
     "collect_statistics",
     "int8_share",
     "lint",
-    "measure_sensitivity",
     "multiply_adds",
     "plan_fp16",
     "plan_int8",
     "realise",
-    "repair",
     "run",
     "simulate",
 ]

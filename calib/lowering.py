@@ -24,7 +24,7 @@ from .int8 import plan_int8
 from .plan import Plan
 from .progress import Progress
 from .ranges import Method
-from .self_repair import repair
+from .self_repair import Repair
 from .sensitivity import LayerSensitivity
 from .simulation import simulate
 from .stage import StageGraphs
@@ -80,34 +80,53 @@ class Lowered:
 
 class StageCalibration:
     def __init__(
-        self, manifest: Manifest, role: Role, graphs: StageGraphs, samples: Splits[NDArray[Any]]
+        self,
+        manifest: Manifest,
+        role: Role,
+        graphs: StageGraphs,
+        samples: Splits[NDArray[Any]],
+        method: Method,
+        progress: Progress,
     ) -> None:
         self._manifest, self._role, self._graphs, self._samples = manifest, role, graphs, samples
+        self._method, self._progress = method, progress
+        self._repairs: dict[Precision, Repair] = {}
 
-    def lower(
-        self, precision: Precision, allowance: float, method: Method, progress: Progress
-    ) -> Lowered:
+    def lower(self, precision: Precision, allowance: float) -> Lowered:
         """The fastest plan up to `precision` that uses no more than `allowance` of the budget."""
-        network = self._graphs.network
         if precision == "fp32":
             return Lowered(self._graphs)
-        range_feeds = self._graphs.network_feeds(self._samples.ranges)
-        statistics = self._statistics(range_feeds, progress)
-        plan = (
-            plan_int8(network, statistics, method)
-            if precision == "int8"
-            else plan_fp16(network, statistics)
-        )
-
-        def harm(reference: list[Outputs], outputs: list[Outputs]) -> float:
-            return self._harm(_joined(reference), _joined(outputs), precision) / allowance
-
-        feeds = self._graphs.network_feeds(self._samples.choice)
-        repaired = repair(network, plan, statistics, feeds, harm, range_feeds, progress)
+        if precision not in self._repairs:
+            self._repairs[precision] = self._new_repair(precision)
+        repaired = self._repairs[precision].within(allowance)
         if len(repaired.plan.fp32) == len(repaired.model.graph.node):
             return Lowered(self._graphs, sensitivity=repaired.sensitivity)
         graphs = replace(self._graphs, network=repaired.model)
         return Lowered(graphs, repaired.plan, self._history_plan, repaired.sensitivity)
+
+    def _new_repair(self, precision: Precision) -> Repair:
+        def harm(reference: list[Outputs], outputs: list[Outputs]) -> float:
+            return self._harm(_joined(reference), _joined(outputs), precision)
+
+        def progress(task: str, done: int, total: int) -> None:
+            self._progress(f"{self._role}, {precision.upper()}: {task}", done, total)
+
+        progress("measuring ranges", 0, 1)
+        network, statistics, feeds = self._graphs.network, self._statistics, self._choice_feeds
+        if precision == "fp16":
+            return Repair(
+                network, plan_fp16(network, statistics), statistics, feeds, harm, None, progress
+            )
+        plan = plan_int8(network, statistics, self._method)
+        return Repair(network, plan, statistics, feeds, harm, self._range_feeds, progress)
+
+    @cached_property
+    def _range_feeds(self) -> list[Outputs]:
+        return self._graphs.network_feeds(self._samples.ranges)
+
+    @cached_property
+    def _choice_feeds(self) -> list[Outputs]:
+        return self._graphs.network_feeds(self._samples.choice)
 
     def _harm(self, reference: Outputs, outputs: Outputs, precision: Precision) -> float:
         """The largest share of any allowance that these outputs use up."""
@@ -125,7 +144,8 @@ class StageCalibration:
         outputs = [item.name for item in history.graph.output]
         return plan_fp16(history, collect_statistics(history, feeds), outputs)
 
-    def _statistics(self, feeds: list[Outputs], progress: Progress) -> Statistics:
+    @cached_property
+    def _statistics(self) -> Statistics:
         """Ranges are kept in the cache, by graph and samples."""
         digest = hashlib.sha256(np.ascontiguousarray(self._samples.ranges).data)
         for graph in filter(None, (self._graphs.network, self._graphs.history)):
@@ -133,8 +153,7 @@ class StageCalibration:
         path = cache_dir() / "ranges" / f"{digest.hexdigest()[:32]}.npz"
         with suppress(ActedgeError):
             return Statistics.load(path)
-        progress("measuring ranges", 0, 1)
-        statistics = collect_statistics(self._graphs.network, feeds)
+        statistics = collect_statistics(self._graphs.network, self._range_feeds)
         with suppress(ActedgeError, OSError):
             statistics.save(path)
         return statistics

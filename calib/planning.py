@@ -52,9 +52,9 @@ class Planner:
         progress: Progress,
     ) -> None:
         self._manifest, self._footage = manifest, material.footage
-        self._method, self._progress = method, progress
+        self._progress = progress
         self._calibrations = {
-            role: StageCalibration(manifest, role, each, material.samples[role])
+            role: StageCalibration(manifest, role, each, material.samples[role], method, progress)
             for role, each in graphs.items()
         }
 
@@ -102,12 +102,7 @@ class Planner:
         return self._lower(role, _SAFER[lowered.precision], 0), 0
 
     def _lower(self, role: Role, precision: Precision, round_: int) -> Lowered:
-        def progress(task: str, done: int, total: int) -> None:
-            self._progress(f"{role}, {precision.upper()}: {task}", done, total)
-
-        return self._calibrations[role].lower(
-            precision, _ALLOWANCES[round_], self._method, progress
-        )
+        return self._calibrations[role].lower(precision, _ALLOWANCES[round_])
 
     def _agreement(
         self, stages: Mapping[Role, Lowered], stretches: Sequence[Stretch]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from math import isqrt
+from math import inf, isqrt
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -35,103 +35,108 @@ _REASON = "over the accuracy budget in FP16"
 class Repaired(NamedTuple):
     model: ModelProto
     plan: Plan
-    # In graph order, for each precision that needed repair. Empty when none did.
+    # In graph order, for INT8 and, if it needed repair, for FP16.
     sensitivity: tuple[LayerSensitivity, ...]
 
 
-def repair(
-    model: ModelProto,
-    plan: Plan,
-    statistics: Statistics,
-    feeds: Iterable[Batch],
-    harm: Harm,
-    range_feeds: Iterable[Batch] | None = None,
-    progress: Progress = no_progress,
-) -> Repaired:
-    """The fastest plan found for which `harm(FP32 outputs, simulated outputs)` is at most 1.
+class Repair:
+    """Finds the fastest plan for which `harm(FP32 outputs, simulated outputs)` is within a limit.
 
     `feeds` choose the layers. With `range_feeds`, the samples that gave `statistics`, the weights
-    are first tuned for INT8, which costs no speed, and the plan then holds only for the returned
-    model. A plan within budget is kept. If nothing else is within budget, every node is FP32.
+    are first tuned for INT8, which costs no speed. Whatever is measured is remembered, so that
+    asking again with a tighter limit costs only the new trials.
     """
-    judge = _Judge(model, feeds, harm, progress)
-    will_tune = range_feeds is not None and bool(plan.int8)
-    if not will_tune and judge.accepts(model, plan):
-        return Repaired(model, plan, ())
-    network = Network(model)
-    floats = plan.with_fp16(plan.int8)
-    found: list[LayerSensitivity] = []
-    # FP16 comes first: no choice of INT8 layers can make up for an overflow.
-    if not plan.int8 or not judge.accepts(model, floats):
-        floats, found = _repair_fp16(network, floats, judge)
-        plan = without_broken_residuals(network, plan.with_fp32(floats.fp32, _REASON))
-    result = Repaired(model, floats, ())
-    if plan.int8:
-        tuned = Tuned(network, plan)
-        if range_feeds is not None:
-            tuned = tune(model, plan, statistics, range_feeds, progress)
-        kept, measured = _repair_int8(tuned, judge)
-        found += measured
-        if kept.int8:
-            result = Repaired(tuned.model_for(kept), kept, ())
-    final = (replace(item, precision=result.plan.precision(item.layer)) for item in found)
-    return result._replace(sensitivity=tuple(final))
-
-
-class _Judge:
-    """Runs a plan's simulation on the samples, and asks the caller what harm it does."""
 
     def __init__(
-        self, model: ModelProto, feeds: Iterable[Batch], harm: Harm, progress: Progress
+        self,
+        model: ModelProto,
+        plan: Plan,
+        statistics: Statistics,
+        feeds: Iterable[Batch],
+        harm: Harm,
+        range_feeds: Iterable[Batch] | None = None,
+        progress: Progress = no_progress,
     ) -> None:
-        self.feeds, self.progress, self._harm = feeds, progress, harm
+        self._model, self._plan, self._statistics = model, plan, statistics
+        self._feeds, self._range_feeds = feeds, range_feeds
+        self._harm, self._progress = harm, progress
         self._reference = list(map(Runner(model), feeds))
-        self._trials = 0
         if not self._reference:
             raise ActedgeError("There are no samples to choose the precision of layers with.")
+        self._harms: dict[tuple[bytes, bool], float] = {}
+        self._tuned: dict[bytes, tuple[Tuned, list[LayerSensitivity]]] = {}
 
-    def accepts(self, model: ModelProto, plan: Plan) -> bool:
-        self._trials += 1
+    def within(self, limit: float = 1.0) -> Repaired:
+        """The plan holds only for the returned model. The last resort is FP32 for every node."""
+        model, plan = self._model, self._plan
+        will_tune = self._range_feeds is not None and bool(plan.int8)
+        if not will_tune and self._harm_of(plan) <= limit:
+            return Repaired(model, plan, ())
+        floats = plan.with_fp16(plan.int8)
+        found: list[LayerSensitivity] = []
+        # FP16 comes first: no choice of INT8 layers can make up for an overflow.
+        if not self._harm_of(floats) <= limit:
+            floats, found = self._repair_fp16(floats, limit)
+            plan = without_broken_residuals(Network(model), plan.with_fp32(floats.fp32, _REASON))
+        result = Repaired(model, floats, ())
+        if plan.int8:
+            tuned, measured = self._tuned_and_ranked(plan)
+            found += measured
+
+            def is_enough(chosen: Sequence[str]) -> bool:
+                return self._harm_of(tuned.plan.with_fp16(chosen), tuned) <= limit
+
+            kept = tuned.plan.with_fp16([] if is_enough([]) else _fewest(measured, is_enough))
+            if kept.int8:
+                result = Repaired(tuned.model_for(kept), kept, ())
+        final = (replace(item, precision=result.plan.precision(item.layer)) for item in found)
+        return result._replace(sensitivity=tuple(final))
+
+    def _repair_fp16(self, plan: Plan, limit: float) -> tuple[Plan, list[LayerSensitivity]]:
+        network = Network(self._model)
+        layers = fp16_layers(network, plan)
+
+        def raising(chosen: Sequence[str]) -> Plan:
+            if len(chosen) == len(layers):
+                return plan.with_fp32(network.nodes, _REASON)
+            nodes = (name for layer in chosen for name in layers[layer])
+            return without_islands(network, plan.with_fp32(nodes, _REASON))
+
+        found = layer_sensitivity(network, network, plan, self._feeds, self._progress)
+        return raising(_fewest(found, lambda c: self._harm_of(raising(c)) <= limit)), found
+
+    def _tuned_and_ranked(self, plan: Plan) -> tuple[Tuned, list[LayerSensitivity]]:
+        key = plan.to_json()
+        if key not in self._tuned:
+            tuned = Tuned(Network(self._model), plan)
+            if self._range_feeds is not None:
+                tuned = tune(self._model, plan, self._statistics, self._range_feeds, self._progress)
+            lowered = Network(tuned.model_for(tuned.plan))
+            found = layer_sensitivity(
+                tuned.network, lowered, tuned.plan, self._feeds, self._progress
+            )
+            self._tuned = {key: (tuned, found if tuned.plan.int8 else [])}
+        return self._tuned[key]
+
+    def _harm_of(self, plan: Plan, tuned: Tuned | None = None) -> float:
+        key = plan.to_json(), tuned is not None and self._range_feeds is not None
+        if key not in self._harms:
+            self._harms[key] = self._simulate(tuned.model_for(plan) if tuned else self._model, plan)
+        return self._harms[key]
+
+    def _simulate(self, model: ModelProto, plan: Plan) -> float:
         runner = Runner(simulate(model, plan))
-        outputs = []
-        for feed, expected in zip(self.feeds, self._reference, strict=True):
+        task, outputs = f"checking plan {len(self._harms) + 1}", []
+        for feed, expected in zip(self._feeds, self._reference, strict=True):
             outputs.append(runner(feed))
-            self.progress(f"checking plan {self._trials}", len(outputs), len(self._reference))
+            self._progress(task, len(outputs), len(self._reference))
             if any(_is_finite(expected[k]) and not _is_finite(v) for k, v in outputs[-1].items()):
-                return False
-        return bool(self._harm(self._reference, outputs) <= 1)
+                return inf
+        return self._harm(self._reference, outputs)
 
 
 def _is_finite(array: Array) -> bool:
     return bool(np.isfinite(array).all())
-
-
-def _repair_fp16(
-    network: Network, plan: Plan, judge: _Judge
-) -> tuple[Plan, list[LayerSensitivity]]:
-    layers = fp16_layers(network, plan)
-
-    def raising(chosen: Sequence[str]) -> Plan:
-        if len(chosen) == len(layers):
-            return plan.with_fp32(network.nodes, _REASON)
-        nodes = (name for layer in chosen for name in layers[layer])
-        return without_islands(network, plan.with_fp32(nodes, _REASON))
-
-    found = layer_sensitivity(network, network, plan, judge.feeds, judge.progress)
-    return raising(_fewest(found, lambda c: judge.accepts(network.model, raising(c)))), found
-
-
-def _repair_int8(tuned: Tuned, judge: _Judge) -> tuple[Plan, list[LayerSensitivity]]:
-    def is_enough(chosen: Sequence[str]) -> bool:
-        plan = tuned.plan.with_fp16(chosen)
-        return judge.accepts(tuned.model_for(plan), plan)
-
-    if not tuned.plan.int8 or is_enough([]):
-        return tuned.plan, []
-    lowered = Network(tuned.model_for(tuned.plan))
-    found = layer_sensitivity(tuned.network, lowered, tuned.plan, judge.feeds, judge.progress)
-    del lowered
-    return tuned.plan.with_fp16(_fewest(found, is_enough)), found
 
 
 def _fewest(

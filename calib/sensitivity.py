@@ -14,7 +14,7 @@ from .cost import layer_costs
 from .graph import Array, Batch, Network, Writer, reach
 from .int8 import fused_adds
 from .plan import Plan
-from .progress import Progress, no_progress
+from .progress import Progress
 from .runner import Runner
 from .simulation import Simulator
 
@@ -60,18 +60,13 @@ def fp16_layers(network: Network, plan: Plan) -> dict[str, list[str]]:
     return layers
 
 
-def measure_sensitivity(
-    model: ModelProto, plan: Plan, feeds: Iterable[Batch], progress: Progress = no_progress
-) -> list[LayerSensitivity]:
-    """The error of each INT8 layer, or of each FP16 layer if the plan has no INT8."""
-    network = Network(model)
-    return layer_sensitivity(network, network, plan, feeds, progress)
-
-
 def layer_sensitivity(
     exact: Network, lowered: Network, plan: Plan, feeds: Iterable[Batch], progress: Progress
 ) -> list[LayerSensitivity]:
-    """`lowered` has the nodes of `exact`, with the weights to use where the plan says INT8."""
+    """The error of each INT8 layer, or of each FP16 layer if the plan has no INT8.
+
+    `lowered` has the nodes of `exact`, with the weights to use where the plan says INT8.
+    """
     tried: Precision = "int8" if plan.int8 else "fp16"
     layers = _int8_layers(exact, plan) if plan.int8 else fp16_layers(exact, plan)
     if not layers:

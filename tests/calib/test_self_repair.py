@@ -4,19 +4,25 @@ import pytest
 
 from actedge.calib import (
     Plan,
+    Repair,
     collect_statistics,
-    measure_sensitivity,
     plan_int8,
-    repair,
     run,
     simulate,
 )
+from actedge.calib.graph import Network
+from actedge.calib.progress import no_progress
+from actedge.calib.sensitivity import layer_sensitivity
 from actedge.runtime.errors import ActedgeError
 from support.onnx_graphs import Sketch, relative_error, residual_network
 
 
 def within(budget):
     return lambda reference, outputs: max(map(relative_error, reference, outputs)) / budget
+
+
+def repair(*arguments, **options):
+    return Repair(*arguments, **options).within()
 
 
 def calibrated():
@@ -73,6 +79,16 @@ def test_tighter_budgets_are_met_with_fewer_int8_layers_and_end_in_fp32():
     assert set(result.plan.fp32) == {node.name for node in model.graph.node}
 
 
+def test_asking_again_repeats_no_work_and_gives_what_a_fresh_search_would():
+    g, model, statistics, plan = calibrated()
+    arguments, tasks = (model, plan, statistics, g.feeds(2, seed=5), within(0.1), g.feeds()), []
+    search = Repair(*arguments, lambda task, *_: tasks.append(task))
+    search.within(1)
+    tasks.clear()
+    assert search.within(0.1) == Repair(*arguments).within(0.1)
+    assert {task.rpartition(" ")[0] for task in tasks} == {"checking plan"}
+
+
 def test_a_harm_that_is_never_a_number_still_ends():
     g, model, statistics, plan = calibrated()
     result = repair(model, plan, statistics, g.feeds(1), lambda *_: np.nan)
@@ -91,7 +107,7 @@ def test_a_switch_measures_what_a_session_of_its_own_would():
     (feed,) = g.feeds(1)
     plan = plan_int8(model, collect_statistics(model, [feed]))
     exact = run(model, feed)["y"]
-    for item in measure_sensitivity(model, plan, [feed]):
+    for item in layer_sensitivity(Network(model), Network(model), plan, [feed], no_progress):
         alone = plan.with_fp32(set(plan.int8) - {item.layer}, "test")
         noise = np.square(run(simulate(model, alone), feed)["y"] - exact).mean()
         assert item.error == pytest.approx(noise / exact.var(), rel=1e-3)
