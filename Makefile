@@ -48,9 +48,9 @@ test-bundles: $(VENV)/.export
 	$(BIN)/actedge export starter -o build/test-bundles/starter
 	$(BIN)/actedge export starter -o build/test-bundles/starter-int8 --precision int8 --calib build/test-footage
 
-gpu-check: test-bundles $(VENV)/.test
-	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter --backend tensorrt
-	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter-int8 --backend tensorrt
+gpu-check: test-bundles $(VENV)/.test $(if $(filter $(BIN)/%,$(DEVICE_PYTHON)),$(VENV)/.rtx)
+	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter build/test-footage/100.mp4 --backend tensorrt
+	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter-int8 build/test-footage/100.mp4 --backend tensorrt
 	ACTEDGE_TEST_BUNDLES=build/test-bundles $(DEVICE_PYTHON) -m pytest -m gpu tests/engines tests/runtime
 	$(MAKE) benchmark
 

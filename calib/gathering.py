@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,8 @@ from .footage import Splits, split_footage
 from .generated import generated_samples
 from .progress import Progress
 from .stage import StageGraphs
+
+logger = logging.getLogger(__name__)
 
 # Multiply-adds for one pass over a split's samples, and for running the chain over the footage.
 _SPLIT_COST = 1.5e11
@@ -40,6 +43,8 @@ class Stretch:
 @dataclass(frozen=True)
 class Material:
     samples: dict[Role, Splits[NDArray[Any]]]
+    # The stages whose samples come from generated scenes, which is not good enough for INT8.
+    generated: frozenset[Role]
     footage: Splits[list[Stretch]] | None = None
 
 
@@ -51,7 +56,8 @@ def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> 
     splits = [
         generated_samples(manifest, _clip_frames(graphs), counts, split) for split in range(3)
     ]
-    return Material({role: Splits(*(split[role] for split in splits)) for role in graphs})
+    samples = {role: Splits(*(split[role] for split in splits)) for role in graphs}
+    return Material(samples, frozenset(graphs))
 
 
 def gather_footage(
@@ -81,13 +87,14 @@ def gather_footage(
         recorded.append({role: recorder.samples() for role, recorder in recorders.items()})
     _require_people(stretches)
     samples = {role: Splits(*(split[role] for split in recorded)) for role in graphs}
-    if short := [role for role in graphs if not all(map(len, samples[role]))]:
-        # Nobody moved, or no two people met. Figures that do are better than no ranges at all.
-        stand_ins = gather_generated(manifest, {role: graphs[role] for role in short}).samples
-        for role in short:
-            pairs = zip(samples[role], stand_ins[role], strict=True)
-            samples[role] = Splits(*(real if len(real) else made for real, made in pairs))
-    return Material(samples, Splits(*stretches))
+    if unused := {role: graphs[role] for role in graphs if not all(map(len, samples[role]))}:
+        logger.warning(
+            "Too few people move or meet in the footage to calibrate INT8 for: %s. "
+            "That stays in FP16, with ranges from generated scenes.",
+            ", ".join(unused),
+        )
+        samples |= gather_generated(manifest, unused).samples
+    return Material(samples, frozenset(unused), Splits(*stretches))
 
 
 def _require_people(splits: list[list[Stretch]]) -> None:

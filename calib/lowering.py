@@ -41,6 +41,8 @@ class Lowered:
     plan: Plan | None = None
     history_plan: Plan | None = None
     sensitivity: tuple[LayerSensitivity, ...] = field(default=(), repr=False)
+    # The share of the budget that the stage uses by itself, on the samples that chose its layers.
+    harm: float = 0.0
 
     @property
     def precision(self) -> Precision:
@@ -102,7 +104,8 @@ class StageCalibration:
         if len(repaired.plan.fp32) == len(repaired.model.graph.node):
             return Lowered(self._graphs, sensitivity=repaired.sensitivity)
         graphs = replace(self._graphs, network=repaired.model)
-        return Lowered(graphs, repaired.plan, self._history_plan, repaired.sensitivity)
+        harm = self._repairs[precision].harm_of(repaired.plan)
+        return Lowered(graphs, repaired.plan, self._history_plan, repaired.sensitivity, harm)
 
     def _new_repair(self, precision: Precision) -> Repair:
         def harm(reference: list[Outputs], outputs: list[Outputs]) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -20,9 +21,12 @@ from .stage import StageGraphs
 
 logger = logging.getLogger(__name__)
 
-# The share of the budget that a stage may use in each round. The stages' errors add up, so none
-# starts with all of it. After the last round, a stage goes up a precision.
-_ALLOWANCES = (0.6, 0.3, 0.12)
+# The share of the budget that a stage may use at first. The stages' errors add up.
+_FIRST_ALLOWANCE = 0.6
+# How often a stage's harm is halved before the whole stage goes up a precision.
+_MOST_HALVINGS = 3
+# A round takes a run over the footage, so after this many, all the suspects are repaired at once.
+_PATIENT_ROUNDS = 3
 _SAFER: dict[Precision, Precision] = {"int8": "fp16", "fp16": "fp32"}
 # The stages that can be behind each kind of disagreement.
 _SUSPECTS: dict[str, tuple[Role, ...]] = {
@@ -58,12 +62,17 @@ class Planner:
             for role, each in graphs.items()
         }
 
-    def plan(self, precisions: Mapping[Role, Precision]) -> ChainPlan:
-        """Start each stage from its precision, and tighten the likeliest culprits until it fits."""
-        stages = {role: self._lower(role, precision, 0) for role, precision in precisions.items()}
+    def plan(
+        self, precisions: Mapping[Role, Precision], others: Mapping[Role, Lowered] | None = None
+    ) -> ChainPlan:
+        """Start stages from `precisions`, or as in `others`, and tighten them until all fits."""
+        stages = dict(others or {}) | {
+            role: self._calibrations[role].lower(precision, _FIRST_ALLOWANCE)
+            for role, precision in precisions.items()
+        }
         if self._footage is None or all(each.plan is None for each in stages.values()):
             return ChainPlan(stages)
-        rounds = dict.fromkeys(stages, 0)
+        halvings: Counter[tuple[Role, Precision]] = Counter()
         checked = 0
         while True:
             agreement, worst = self._agreement(stages, self._footage.choice)
@@ -79,11 +88,18 @@ class Planner:
                     f"Even in FP32 the chain is beyond its budget ({'; '.join(shortfalls)}). "
                     "Allow for rounding in the recipe's [budget]."
                 )
+            if halvings.total() < _PATIENT_ROUNDS:
+                culprits = [max(culprits, key=lambda role: stages[role].harm)]
             logger.info(
                 "Beyond the budget (%s). Repairing: %s", "; ".join(shortfalls), ", ".join(culprits)
             )
             for role in culprits:
-                stages[role], rounds[role] = self._tighten(role, stages[role], rounds[role])
+                lowered, lower = stages[role], self._calibrations[role].lower
+                halvings[role, lowered.precision] += 1
+                if lowered.harm and halvings[role, lowered.precision] <= _MOST_HALVINGS:
+                    stages[role] = lower(lowered.precision, lowered.harm / 2)
+                else:
+                    stages[role] = lower(_SAFER[lowered.precision], _FIRST_ALLOWANCE)
 
     def _culprits(self, agreement: Agreement, stages: Mapping[Role, Lowered]) -> list[Role]:
         harms = agreement.harm(self._manifest.budget)
@@ -95,14 +111,6 @@ class Planner:
                 ]:
                     return found
         return []
-
-    def _tighten(self, role: Role, lowered: Lowered, done: int) -> tuple[Lowered, int]:
-        if done + 1 < len(_ALLOWANCES) and lowered.precision == "int8":
-            return self._lower(role, "int8", done + 1), done + 1
-        return self._lower(role, _SAFER[lowered.precision], 0), 0
-
-    def _lower(self, role: Role, precision: Precision, round_: int) -> Lowered:
-        return self._calibrations[role].lower(precision, _ALLOWANCES[round_])
 
     def _agreement(
         self, stages: Mapping[Role, Lowered], stretches: Sequence[Stretch]

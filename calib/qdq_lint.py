@@ -44,9 +44,19 @@ def lint(model: ModelProto, dialect: Dialect) -> list[Problem]:
         elif node.op_type in CONVOLUTIONS | {"MatMul", "Gemm"}:
             findings = [*_check_layer(network, node, is_typed)]
         else:
-            continue
+            findings = [*_check_bytes(network, node)]
         problems += [Problem(rule, node.name, message) for rule, message in findings]
     return problems if is_typed else [*problems, *_shared_zero_points(network)]
+
+
+def _check_bytes(network: Network, node: NodeProto) -> Findings:
+    for name in node.input:
+        is_input = name not in network.producer and node.op_type == "Cast"
+        if network.types.get(name) == TensorProto.UINT8 and not is_input:
+            yield (
+                "uint8",
+                "uint8 is only for a graph's outputs, and for inputs that are cast at once",
+            )
 
 
 def _dequantiser(network: Network, tensor: str) -> NodeProto | None:

@@ -92,6 +92,11 @@ class Repair:
         final = (replace(item, precision=result.plan.precision(item.layer)) for item in found)
         return result._replace(sensitivity=tuple(final))
 
+    def harm_of(self, plan: Plan) -> float:
+        """The harm of a plan that `within` has just returned."""
+        tuned = next((tuned for tuned, _ in self._tuned.values() if plan.int8), None)
+        return self._harm_of(plan, tuned)
+
     def _repair_fp16(self, plan: Plan, limit: float) -> tuple[Plan, list[LayerSensitivity]]:
         network = Network(self._model)
         layers = fp16_layers(network, plan)

@@ -41,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes standard output once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:  # Such as a full disk.
+        return _fail(f"{error}.")
     except ModuleNotFoundError as error:
         if error.name not in _EXTRAS:
             raise

@@ -6,6 +6,7 @@ import logging
 import os
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
+from pathlib import Path
 
 from .display import frame_bar, stage_times
 from .options import add_bundle, add_decoder, open_pipeline
@@ -26,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from ..runtime import ActedgeError, Bundle, outputs
+    from ..runtime.outputs.sink import refuse_to_overwrite
     from ..runtime.pipeline import open_sources
 
     bundle = Bundle(arguments.bundle)
@@ -40,6 +42,8 @@ def execute(arguments: Namespace) -> None:
     places = [os.path.realpath(path) for _, path in named if path]
     if len(set(places)) < len(places):
         raise ActedgeError("Two outputs have the same file name. Give each its own.")
+    read = [*(source.name for source in sources), *map(str, bundle.files)]
+    refuse_to_overwrite([Path(path) for _, path in named if path], read)
     tubes = 0
     with ExitStack() as stack:
         sinks = [stack.enter_context(sink(path)) for sink, path in named if path]

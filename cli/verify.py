@@ -23,13 +23,13 @@ def execute(arguments: Namespace) -> int:
     from ..engines import open_backend
     from ..evaluate.verification import backend_candidates, reference_candidate, verify
     from ..runtime import ActedgeError, Bundle
-    from ..runtime.pipeline import open_sources
+    from ..runtime.pipeline import open_footage
 
     if arguments.settings and not arguments.recipe:
         raise ActedgeError("--set changes a recipe, so it needs --recipe.")
     bundle = Bundle(arguments.bundle)
     bundle.check_files()
-    sources = open_sources(bundle.manifest, *arguments.sources)
+    sources = open_footage(bundle.manifest, *arguments.sources)
     fp32 = reference_candidate(bundle)
     reference, against, stages = fp32.models, fp32.name, None
     candidates = backend_candidates(
@@ -72,7 +72,9 @@ def _print(verdict: Verdict, against: str) -> None:
     if verdict.chain:
         rows.append(["whole chain", "", "", *agreement_cells(verdict.chain)])
     print(table(["stage", "precision", "raw error", *AGREEMENT_COLUMNS], rows))
-    if verdict.chain:
+    if verdict.chain and not verdict.chain.people_matched.count:
+        print("Nobody was found with confidence, so only the stages' raw outputs were compared.")
+    elif verdict.chain:
         shift = verdict.chain.keypoint_shift_px
         moved = f" Joints moved {shift.mean:.2f} pixels on average." if shift.count else ""
         print(f"Tubes unchanged: {share(verdict.chain.tubes_unchanged)}.{moved}")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +28,7 @@ _SAME_TUBE_IOU = 0.5
 # OKS is defined on a person's segmented area; MMPose estimates that as this share of the box.
 _PERSON_SHARE_OF_BOX = 0.53
 _OTHER_JOINT_SIGMA = 0.05
+_START = attrgetter("start_frame")
 
 
 @dataclass
@@ -93,12 +97,19 @@ class Agreement:
 
     def add_tubes(self, reference: Sequence[Tube], other: Sequence[Tube]) -> None:
         """Count one source's tubes. One that either run lacks is a change."""
-        overlap = np.zeros((len(reference), len(other)))
-        for row, a in enumerate(reference):
-            for column, b in enumerate(other):
-                if a.label == b.label:
-                    overlap[row, column] = _tube_overlap(a, b)
-        same = len(match_greedily(np.where(overlap >= _SAME_TUBE_IOU, overlap, 0))[0])
+        unmatched: defaultdict[str, list[Tube]] = defaultdict(list)
+        for tube in sorted(other, key=_START):
+            unmatched[tube.label].append(tube)
+        same = 0
+        for tube in reference:
+            # Tubes that overlap by half start within a length of each other.
+            rivals, reach = unmatched[tube.label], len(tube.boxes_xyxy)
+            first = bisect_left(rivals, tube.start_frame - reach, key=_START)
+            last = bisect_right(rivals, tube.start_frame + reach, key=_START)
+            overlaps = [_tube_overlap(tube, rival) for rival in rivals[first:last]]
+            if max(overlaps, default=0) >= _SAME_TUBE_IOU:
+                del rivals[first + int(np.argmax(overlaps))]
+                same += 1
         self.tubes_unchanged.add(np.arange(len(reference) + len(other) - same) < same)
 
     def add_run(

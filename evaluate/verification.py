@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
 from ..engines import Backend, Precision, open_backend
-from ..runtime.building import build_pixels, variants_for
+from ..runtime.building import build_model, build_pixels, variants_for
 from ..runtime.bundle import Bundle
 from ..runtime.chain import Chain
+from ..runtime.errors import ActedgeError
 from ..runtime.manifest import Role, Variant
 from ..runtime.model import INPUT, Model
 from ..runtime.pixels import HostPixels, Pixels
@@ -54,14 +56,15 @@ def reference_candidate(bundle: Bundle) -> Candidate:
 
 
 def backend_candidates(bundle: Bundle, backend: Backend) -> list[Candidate]:
-    """Every precision that `actedge build` may choose on this backend, checked or not."""
+    """Each precision that the bundle offers on this backend, and the mix that `run` takes."""
     offered = {role: variants_for(bundle, role, backend) for role in bundle.manifest.models}
+    mixes = [{role: variants[end] for role, variants in offered.items()} for end in (0, -1)]
+    # A failure is left for the comparison to explain. This also renews what `run` trusts.
+    with suppress(ActedgeError):
+        mixes.append({r: build_model(bundle, r, backend, recheck=True).variant for r in offered})
     pixels = build_pixels(bundle, backend, recheck=True)
-    ends = (0, -1) if any(len(variants) > 1 for variants in offered.values()) else (0,)
-    return [
-        Candidate.load(bundle, backend, {role: v[end] for role, v in offered.items()}, pixels)
-        for end in ends
-    ]
+    distinct = [mix for index, mix in enumerate(mixes) if mix not in mixes[:index]]
+    return [Candidate.load(bundle, backend, mix, pixels) for mix in distinct]
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,6 @@ def _run_probed(backend: Backend, graph: Graph, feeds: dict[str, Any]) -> Output
         path.write_bytes(content)
         probed = replace(graph, path=path, sha256=hashlib.sha256(content).hexdigest())
         engine = backend.load(probed)
-        backend.discard(probed)
     return engine.run({name: feeds[name] for name in engine.inputs})
 
 

@@ -24,7 +24,7 @@ from ..runtime.bundle import Bundle
 from ..runtime.errors import ActedgeError
 from ..runtime.manifest import Manifest, Role, StoredModel
 from ..runtime.model import INPUT
-from ..runtime.pipeline import open_sources
+from ..runtime.pipeline import open_footage
 from ..runtime.reading import AnySource
 from .exportable import Exportable
 from .recipe import PrecisionChoice, Recipe
@@ -57,7 +57,7 @@ def export_bundle(
     with writing_bundle(Path(output)) as writer:
         stages = load_stages(recipe)
         manifest = stages.manifest
-        sources = open_sources(manifest, *calibration)
+        sources = open_footage(manifest, *calibration)
         choices = {
             role: _choice(recipe, role, precision, bool(sources)) for role in stages.networks
         }
@@ -74,20 +74,18 @@ def export_bundle(
         )
 
         planner = Planner(manifest, for_gpu, material, recipe.ranges, progress)
-        fastest: dict[Role, Precision] = {
-            r: "int8" if c == "auto" else c for r, c in choices.items()
-        }
-        plans = [planner.plan(fastest)]
+        plans = [
+            planner.plan({r: _fastest(c, r in material.generated) for r, c in choices.items()})
+        ]
         # `auto` offers FP16 beside INT8, and the device keeps whichever it runs faster.
-        if optional := [
-            r for r, c in choices.items() if c == "auto" and plans[0].stages[r].int8_share
-        ]:
-            plans.append(planner.plan(fastest | dict.fromkeys(optional, "fp16")))
+        optional = [r for r, c in choices.items() if c == "auto" and plans[0].stages[r].int8_share]
+        if optional:
+            plans.append(planner.plan(dict.fromkeys(optional, "fp16"), others=plans[0].stages))
 
         models, drafts = {}, {}
         for done, (role, network) in enumerate(stages.networks.items()):
             progress("checking parity", done, len(stages.networks))
-            offered = [plan.stages[role] for plan in plans[: 1 + (role in optional)]]
+            offered = [plan.stages[role] for plan in (plans if role in optional else plans[-1:])]
             models[role], drafts[role] = _store_model(
                 writer, role, network, for_cpu[role], offered, material, manifest
             )
@@ -121,7 +119,13 @@ def _choice(
         raise ActedgeError(
             "INT8 is calibrated on your own footage. Add --calib VIDEO_OR_FOLDER, or choose FP16."
         )
-    return "fp16" if choice == "auto" and not has_footage else choice
+    return choice
+
+
+def _fastest(choice: PrecisionChoice, samples_are_generated: bool) -> Precision:
+    if choice in ("fp32", "fp16"):
+        return choice
+    return "fp16" if samples_are_generated else "int8"
 
 
 def _store_model(
@@ -168,7 +172,7 @@ def _store_model(
         fp32_nodes=Counter(lowest.plan.fp32.values() if lowest.plan else ()),
         size_mib=sum((writer.folder / graph.file.name).stat().st_size for graph in files) / 2**20,
         multiply_adds=lowest.graphs.multiply_adds,
-        samples=len(samples),
+        samples_are_generated=role in material.generated,
         raw_error=raw_error(expected, checked[0]),
         agreement=stage_agreement(manifest, role, expected, checked[0]),
         cpu_ms=0.0,

@@ -1,11 +1,6 @@
-"""Graphs that resize and crop a uint8 frame of any size, for backends with a GPU.
-
-Both gather just the pixels that they need and add no layer that TensorRT lacks.
-"""
+"""Graphs that resize and crop a uint8 frame of any size, for backends with a GPU."""
 
 from __future__ import annotations
-
-import math
 
 import torch
 from onnx import ModelProto
@@ -21,26 +16,25 @@ _FRAME_AXES = {0: "height", 1: "width"}
 
 
 class Resize(nn.Module):
-    """Applies the taps of `runtime.resampling`: along rows first, as Pillow does."""
+    """Applies the matrices of `runtime.resampling`: across first, as Pillow does.
 
-    def __init__(self, round_between: bool) -> None:
+    Gathering only the taps would take less arithmetic, but gigabytes where it is not fused.
+    """
+
+    def __init__(self, size_hw: tuple[int, int], round_between: bool) -> None:
         super().__init__()
+        self._size_hw = size_hw
         self._round_between = round_between
 
-    def forward(
-        self,
-        frame: Tensor,
-        row_indices: Tensor,
-        row_weights: Tensor,
-        column_indices: Tensor,
-        column_weights: Tensor,
-    ) -> Tensor:
-        x = (frame.float()[:, column_indices] * column_weights.unsqueeze(-1)).sum(dim=2)
+    def forward(self, frame: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+        height, width = self._size_hw
+        x = frame.float().transpose(1, 2).flatten(0, 1) @ columns.T
         if self._round_between:
             x = _rounded(x)
-        x = (x[row_indices] * row_weights[:, :, None, None]).sum(dim=1)
-        covered = row_weights.sum(dim=1)[:, None, None] * column_weights.sum(dim=1)[:, None]
-        return _rounded(x + (1 - covered) * LETTERBOX_GREY).unsqueeze(0).to(torch.uint8)
+        x = (rows @ x.reshape(-1, 3 * width)).reshape(height, 3, width)
+        covered = rows.sum(dim=1)[:, None, None] * columns.sum(dim=1)
+        x = _rounded(x + (1 - covered) * LETTERBOX_GREY)
+        return x.transpose(1, 2).unsqueeze(0).to(torch.uint8)
 
 
 class Crop(nn.Module):
@@ -51,8 +45,9 @@ class Crop(nn.Module):
         self._size_hw = size_hw
 
     def forward(self, frame: Tensor, regions: Tensor) -> Tensor:
+        frame = frame.float()  # TensorRT lets nothing else read uint8, not even for its shape.
         height, width = frame.shape[:2]
-        pixels = frame.float().reshape(-1, 3)
+        pixels = frame.reshape(-1, 3)
         rows = _taps(regions[:, 1:2], regions[:, 3:4], self._size_hw[0], height)
         columns = _taps(regions[:, 0:1], regions[:, 2:3], self._size_hw[1], width)
         corners = [
@@ -67,15 +62,13 @@ class Crop(nn.Module):
 def resize_graph(stage: DetectorStage) -> tuple[ModelProto, Shapes]:
     inputs = {"frame": torch.zeros(48, 64, 3, dtype=torch.uint8)}
     axes, shapes = {"frame": _FRAME_AXES}, {"frame": _FRAME_SHAPES}
-    for name, size, usual in zip(("row", "column"), stage.size_hw, _FRAME_SHAPES[1], strict=False):
-        taps = [2, 2]
-        if stage.resize == "bicubic":
-            taps = [math.ceil(4 * max(side / size, 1)) + 1 for side in (usual, MAX_DEVICE_SIDE)]
-        for part, dtype in (("indices", torch.int32), ("weights", torch.float32)):
-            inputs[f"{name}_{part}"] = torch.zeros(size, 2, dtype=dtype)
-            axes[f"{name}_{part}"] = {1: f"{name}_taps"}
-            shapes[f"{name}_{part}"] = [[size, count] for count in (1, *taps)]
-    return trace(Resize(stage.resize == "bicubic"), inputs, ["resized"], axes), shapes
+    for axis, name in enumerate(("rows", "columns")):
+        inputs[name] = torch.zeros(stage.size_hw[axis], inputs["frame"].shape[axis])
+        axes[name] = {1: _FRAME_AXES[axis]}
+        shapes[name] = [[stage.size_hw[axis], limit[axis]] for limit in _FRAME_SHAPES]
+    return trace(
+        Resize(stage.size_hw, stage.resize == "bicubic"), inputs, ["resized"], axes
+    ), shapes
 
 
 def crop_graph(stage: PoseStage, batch: tuple[int, int]) -> tuple[ModelProto, Shapes]:

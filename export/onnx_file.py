@@ -9,7 +9,7 @@ from typing import Any
 import onnx
 import torch
 from numpy.typing import NDArray
-from onnx import ModelProto, compose, helper, version_converter
+from onnx import ModelProto, TensorProto, compose, helper, version_converter
 from torch import Tensor, nn
 
 from ..calib import Runner
@@ -38,6 +38,10 @@ class OnnxFile:
                 f"[N or 1, height, width, 3]; it has {len(inputs)}, the first of shape {shape}."
             )
         self.input = inputs[0]
+        if self.input.type.tensor_type.elem_type == TensorProto.UINT8:
+            # It will follow our own first nodes, and TensorRT has no uint8 inside a graph.
+            self.input.type.tensor_type.elem_type = TensorProto.INT32
+            del self.model.graph.value_info[:]
         self.batches = shape[0] < 1
         self.channels_last = shape[1] != 3
         fixed = shape[1:3] if self.channels_last else shape[2:]

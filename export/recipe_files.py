@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -63,7 +64,7 @@ def suggestion(word: str, choices: Sequence[str]) -> str:
 def _locate(name: str, folder: Path) -> Path:
     if name in built_in_recipes():
         return BUILT_IN / f"{name}.toml"
-    path = folder / Path(name).expanduser()
+    path = _under(folder, name)
     if not path.is_file():
         raise ActedgeError(
             f"The recipe {name} is neither a file nor one of {', '.join(built_in_recipes())}."
@@ -124,7 +125,7 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
         if isinstance(value, dict):
             return {key: full(item) for key, item in value.items()}
         is_path = isinstance(value, str) and not is_url(value)
-        return str(folder / Path(value).expanduser()) if is_path else value
+        return str(_under(folder, value)) if is_path else value
 
     for stage in (table.get(name) for name in _STAGES):
         if isinstance(stage, dict):
@@ -133,6 +134,11 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
             if isinstance(stage.get("labels"), str) and not _is_built_in_list(stage["labels"]):
                 stage["labels"] = full(stage["labels"])
     return table
+
+
+def _under(folder: Path, name: str) -> Path:
+    # Unlike pathlib's, this leaves the `~name` of an unknown user as it is.
+    return folder / os.path.expanduser(name)  # noqa: PTH111
 
 
 def _is_built_in_list(name: str) -> bool:

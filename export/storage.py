@@ -56,9 +56,9 @@ def writing_bundle(target: Path) -> Iterator[BundleWriter]:
     _check_replaceable(target)
     with scratch_beside(target) as scratch:
         new, old = scratch / "new", scratch / "old"
+        new.mkdir()
+        yield BundleWriter(new)
         try:
-            new.mkdir()
-            yield BundleWriter(new)
             _check_replaceable(target)
             if target.exists():
                 target.rename(old)

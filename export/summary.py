@@ -22,7 +22,7 @@ class StageSummary:
     fp32_nodes: dict[str, int]  # How many are held in FP32, by reason.
     size_mib: float
     multiply_adds: int
-    samples: int
+    samples_are_generated: bool
     raw_error: float
     agreement: Agreement
     cpu_ms: float

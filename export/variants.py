@@ -107,12 +107,7 @@ class VariantWriter:
         precision: Precision,
         shapes: dict[str, list[list[int]]],
     ) -> StoredGraph:
-        onnx.checker.check_model(realised.model)
-        if problems := lint(realised.model, dialect):
-            raise ActedgeError(
-                f"The {self._role} stage's graph breaks a rule of TensorRT: {problems[0]}. "
-                "No bundle was written."
-            )
+        _check_rules(realised.model, dialect, f"{self._role} stage")
         # Where builder flags set FP16, the file itself is the FP32 one.
         written_in = "fp32" if precision == "fp16" and dialect != "tensorrt" else precision
         file = self._writer.add(f"{stem}.{written_in}", ".onnx", realised.model.SerializeToString())
@@ -126,6 +121,8 @@ def store_imaging(writer: BundleWriter, manifest: Manifest) -> dict[str, StoredG
         graphs["resize"] = resize_graph(manifest.detector)
     if manifest.pose:
         graphs["crop"] = crop_graph(manifest.pose, _GPU_BATCHES["pose"])
+    for name, (model, _) in graphs.items():
+        _check_rules(model, "tensorrt8", f"{name} step")
     return {
         name: StoredGraph(
             file=writer.add(name, ".onnx", model.SerializeToString()),
@@ -134,3 +131,11 @@ def store_imaging(writer: BundleWriter, manifest: Manifest) -> dict[str, StoredG
         )
         for name, (model, shapes) in graphs.items()
     }
+
+
+def _check_rules(model: onnx.ModelProto, dialect: Dialect, owner: str) -> None:
+    onnx.checker.check_model(model)
+    if problems := lint(model, dialect):
+        raise ActedgeError(
+            f"The {owner}'s graph breaks a rule of TensorRT: {problems[0]}. No bundle was written."
+        )

@@ -31,7 +31,10 @@ def fetch_weights(location: str, licence: str | None = None) -> Path:
         if not Path(location).is_file():
             raise ActedgeError(f"The weights file {location} does not exist.")
         return Path(location)
-    address, path = urlsplit(location), cached_path(location)
+    try:
+        address, path = urlsplit(location), cached_path(location)
+    except ValueError as error:
+        raise ActedgeError(f"A weights address is not a valid URL: {error}.") from error
     # Without the user name, password and query, any of which may be a secret.
     shown = f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path}"
     if not path.is_file():

@@ -24,6 +24,8 @@ from .selfcheck import PIXEL_TOLERANCE, pixel_error, self_check
 logger = logging.getLogger(__name__)
 
 _TIMING_S = 0.2
+# INT8 costs some accuracy, so it must win by more than the timing's noise.
+_INT8_HANDICAP = 1.05
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,12 @@ def build_model(bundle: Bundle, role: Role, backend: Backend, recheck: bool = Fa
         logger.warning("Using the %s stage's other precision. %s", role, failure)
     chosen = next(iter(passed))
     if len(passed) > 1:
-        chosen = min(passed, key=lambda index: time_network_ms(bundle, role, passed[index].model))
+        times = {
+            index: time_network_ms(bundle, role, built.model)
+            * (_INT8_HANDICAP if built.variant.network.precision == "int8" else 1)
+            for index, built in passed.items()
+        }
+        chosen = min(times, key=times.__getitem__)
     verdict.write(chosen)
     return passed[chosen]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -48,15 +49,21 @@ class Bundle:
             self._intact.add(stored.name)
         return path
 
+    @property
+    def files(self) -> list[Path]:
+        return [self.folder / name for name in (MANIFEST_NAME, *(f.name for f in self._stored()))]
+
     def check_files(self) -> None:
         """Check every file, also those that only another backend would load."""
+        for stored in self._stored():
+            self.path(stored)
+
+    def _stored(self) -> Iterator[StoredFile]:
         for model in self.manifest.models.values():
-            self.path(model.samples)
+            yield model.samples
             for variant in (*model.variants, model.reference):
-                for graph in filter(None, (variant.network, variant.history)):
-                    self.path(graph.file)
-        for graph in self.manifest.imaging.values():
-            self.path(graph.file)
+                yield from (graph.file for graph in (variant.network, variant.history) if graph)
+        yield from (graph.file for graph in self.manifest.imaging.values())
 
     def _read_manifest(self) -> Manifest:
         path = self.folder / MANIFEST_NAME

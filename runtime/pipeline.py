@@ -101,6 +101,10 @@ class Pipeline:
         """[N, joints, 3] keypoints for boxes of your own in an RGB image."""
         if not self.bundle.manifest.pose:
             raise ActedgeError(f"The bundle {self.bundle.folder} has no pose stage.")
+        if image.dtype != np.uint8 or image.shape[2:] != (3,) or not image.size:
+            raise ActedgeError(
+                f"An image is uint8 RGB [height, width, 3], not {image.dtype} {list(image.shape)}."
+            )
         boxes = np.asarray(boxes_xyxy, np.float32).reshape(-1, 4)
         return self.chain.estimate_pose([self.chain.pixels.view(image)], [boxes])[0]
 
@@ -159,6 +163,15 @@ def open_sources(
             raise ActedgeError(
                 f"{name} is given {count} times; its results could not be told apart."
             )
+    return sources
+
+
+def open_footage(manifest: Manifest, *given: str | PathLike[str] | AnySource) -> list[AnySource]:
+    """Sources that pass through every stage, as calibrating or verifying a bundle requires."""
+    sources = open_sources(manifest, *given)
+    for source in sources:
+        if isinstance(source, KeypointFile) and (manifest.detector or manifest.pose):
+            raise ActedgeError(f"{source.name} holds keypoints, and the first stage needs video.")
     return sources
 
 

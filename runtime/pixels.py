@@ -11,7 +11,7 @@ from ..engines import Backend, Engine, Resident
 from .bundle import Bundle
 from .imaging import crop_people, filled_size, resize_frame
 from .manifest import Manifest
-from .resampling import resize_taps
+from .resampling import resize_matrix
 from .results import Floats, Image
 
 # TensorRT plans memory for the largest shape, so the rare larger frame is resized on the host.
@@ -66,23 +66,21 @@ class DevicePixels:
             name: backend.load(bundle.graph(graph))
             for name, graph in bundle.manifest.imaging.items()
         }
-        self.taps = lru_cache(maxsize=16)(self._upload_taps)
+        self.matrices = lru_cache(maxsize=16)(self._upload_matrices)
 
     def view(self, image: Image) -> View:
         if max(image.shape) > MAX_DEVICE_SIDE:
             return _HostView(self._manifest, image)
         return _DeviceView(self, image)
 
-    def _upload_taps(self, frame_hw: tuple[int, int]) -> dict[str, Resident]:
+    def _upload_matrices(self, frame_hw: tuple[int, int]) -> dict[str, Resident]:
         assert self._manifest.detector
         size_hw, method = self._manifest.detector.size_hw, self._manifest.detector.resize
         filled = filled_size(frame_hw, size_hw, method)
-        taps = {}
-        for axis, name in enumerate(("row", "column")):
-            indices, weights = resize_taps(frame_hw[axis], filled[axis], size_hw[axis], method)
-            taps[f"{name}_indices"] = self.backend.upload(indices)
-            taps[f"{name}_weights"] = self.backend.upload(weights)
-        return taps
+        return {
+            name: self.backend.upload(resize_matrix(frame_hw[i], filled[i], size_hw[i], method))
+            for i, name in enumerate(("rows", "columns"))
+        }
 
 
 class _DeviceView:
@@ -95,7 +93,7 @@ class _DeviceView:
         return self._pixels.backend.upload(self._image)
 
     def resized(self) -> Resident:
-        feeds = {"frame": self._frame, **self._pixels.taps(self._image.shape[:2])}
+        feeds = {"frame": self._frame, **self._pixels.matrices(self._image.shape[:2])}
         return self._pixels.engines["resize"].run_resident(feeds)["resized"]
 
     def crops(self, regions: Floats) -> Resident:

@@ -1,4 +1,4 @@
-"""The filter taps behind each way of resizing, for the graph that resizes on a GPU."""
+"""Each way of resizing as a matrix, for the graph that resizes on a GPU."""
 
 from __future__ import annotations
 
@@ -13,10 +13,8 @@ from .results import Floats
 _CUBIC_A = -0.5  # Pillow's choice; OpenCV's bicubic uses -0.75.
 
 
-def resize_taps(
-    source: int, filled: int, size: int, method: Resize
-) -> tuple[NDArray[np.int32], Floats]:
-    """Indices and weights, both [size, taps], that turn `source` pixels into `filled`.
+def resize_matrix(source: int, filled: int, size: int, method: Resize) -> Floats:
+    """The [size, source] weights that turn `source` pixels into `filled`.
 
     Rows past `filled` are the letterbox's margin, and have no weight.
     """
@@ -34,11 +32,10 @@ def resize_taps(
     else:
         indices = np.floor(centres - 0.5) + np.arange(2)
         weights = 1 - np.abs(indices + 0.5 - centres)
-    margin = ((0, size - filled), (0, 0))
-    return (
-        np.pad(np.clip(indices, 0, source - 1), margin).astype(np.int32),
-        np.pad(weights, margin).astype(np.float32),
-    )
+    matrix = np.zeros((size, source), np.float32)
+    columns = np.clip(indices, 0, source - 1).astype(np.int64)
+    np.add.at(matrix, (np.arange(filled)[:, None], columns), weights)
+    return matrix
 
 
 def _cubic(distance: NDArray[Any]) -> NDArray[Any]:

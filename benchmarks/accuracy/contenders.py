@@ -23,7 +23,7 @@ from actedge.runtime import FrameResult, Pipeline
 from actedge.runtime.chain import Chain
 from actedge.runtime.manifest import Role
 from actedge.runtime.model import Model, Outputs
-from actedge.runtime.pipeline import open_sources
+from actedge.runtime.pipeline import open_footage
 from actedge.runtime.reading import AnySource
 from actedge.runtime.scheduling import run_sources
 
@@ -57,7 +57,7 @@ def contenders(
 
     # The baseline quantises the same graphs, and takes its ranges from the same samples.
     graphs = {role: net.graphs("gpu") for role, net in load_stages(recipe).networks.items()}
-    material = gather_footage(manifest, graphs, open_sources(manifest, *footage), no_progress)
+    material = gather_footage(manifest, graphs, open_footage(manifest, *footage), no_progress)
     stock: dict[Role, Model] = dict(fp32)
     stock_shares = {}
     for role in lowered:

@@ -71,4 +71,4 @@ def refuse_to_overwrite(outputs: Iterable[Path], sources: Iterable[str]) -> None
     }
     for output in outputs:
         if output.is_file() and os.path.realpath(output) in read:
-            raise ActedgeError(f"Cannot write {output}: it is also a source. Choose another name.")
+            raise ActedgeError(f"Cannot write {output}: it is also an input. Choose another name.")

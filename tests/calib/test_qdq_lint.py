@@ -102,3 +102,7 @@ def test_fp16_scales_need_opset_19_and_an_fp16_tensor():
         constant.data_type, constant.raw_data = 10, np.float16(0.1).tobytes()
     assert {problem.rule for problem in lint(model, "tensorrt")} == {"opset", "scale-type"}
     assert "scale-type" in {problem.rule for problem in lint(model, "tensorrt8")}
+
+
+def test_bytes_inside_a_graph_are_found():
+    assert rules(lambda g: g.Cast(g.Cast("x", to=2), to=1)) == {"uint8"}

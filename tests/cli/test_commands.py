@@ -111,3 +111,25 @@ def test_eval_scores_keypoint_clips(starter_bundle, tmp_path, capsys):
     assert scores["top1"] > 0.7
     assert set(scores["top1_by_label"]) <= set(LABELS)
     assert actedge(*command, "--every-s", 4) == 1
+
+
+def test_an_output_cannot_replace_a_file_of_the_bundle(starter_bundle, scene_clip, tmp_path):
+    manifest = copy_bundle(starter_bundle, tmp_path) / "manifest.json"
+    before = manifest.read_bytes()
+    assert actedge("run", manifest.parent, scene_clip, "--frames", manifest, *CPU) == 1
+    assert manifest.read_bytes() == before
+
+
+def test_a_redirected_stream_is_appended_to(starter_bundle, scene_clip, tmp_path):
+    with (tmp_path / "log").open("a") as log:
+        print("earlier", file=log, flush=True)
+        stream = f"/dev/fd/{log.fileno()}"
+        assert actedge("run", starter_bundle, scene_clip, "--frames", stream, *CPU) == 0
+    first, *frames = (tmp_path / "log").read_text().splitlines()
+    assert (first, len(frames)) == ("earlier", 40)
+
+
+def test_verify_does_not_take_keypoints_for_video(starter_bundle, tmp_path, capsys):
+    np.savez(tmp_path / "a.npz", keypoints=np.ones((9, 17, 3)), fps=10, image_hw=(9, 9))
+    assert actedge("verify", starter_bundle, tmp_path / "a.npz", *CPU) == 1
+    assert "the first stage needs video" in capsys.readouterr().err

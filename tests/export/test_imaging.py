@@ -14,7 +14,7 @@ from actedge.runtime import Bundle
 from actedge.runtime.imaging import crop_people, filled_size, resize_frame
 from actedge.runtime.manifest import DetectorStage, PoseStage
 from actedge.runtime.pixels import DevicePixels
-from actedge.runtime.resampling import resize_taps
+from actedge.runtime.resampling import resize_matrix
 from actedge.runtime.selfcheck import PIXEL_TOLERANCE, pixel_error
 
 SIZE = (64, 96)
@@ -22,8 +22,7 @@ SIZE = (64, 96)
 
 @cache
 def resizer(method):
-    graph, shapes = resize_graph(DetectorStage(size_hw=SIZE, labels=[], resize=method))
-    return Runner(graph), shapes
+    return Runner(resize_graph(DetectorStage(size_hw=SIZE, labels=[], resize=method))[0])
 
 
 @cache
@@ -43,13 +42,11 @@ def noise(height, width):
 def test_resizing(method, height, width):
     # Newer Pillows filter a very narrow image along its columns first, and so clip elsewhere.
     width = max(width, height // 2)
-    (runner, shapes), image = resizer(method), noise(height, width)
+    runner, image = resizer(method), noise(height, width)
     filled = filled_size((height, width), SIZE, method)
     feeds = {"frame": image}
-    for axis, name in enumerate(("row", "column")):
-        taps = resize_taps(image.shape[axis], filled[axis], SIZE[axis], method)
-        feeds[f"{name}_indices"], feeds[f"{name}_weights"] = taps
-        assert taps[0].shape[1] <= shapes[f"{name}_indices"][2][1]
+    for axis, name in enumerate(("rows", "columns")):
+        feeds[name] = resize_matrix(image.shape[axis], filled[axis], SIZE[axis], method)
     difference = runner(feeds)["resized"][0].astype(int) - resize_frame(image, SIZE, method)
     assert np.abs(difference).max() <= 1
 

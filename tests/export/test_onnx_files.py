@@ -79,7 +79,7 @@ class Spots(torch.nn.Module):
 
 @pytest.mark.parametrize("convention", ["heatmap", "heatmap_udp"])
 def test_a_heatmap_network_finds_its_peaks_in_the_image(tmp_path, convention):
-    example = {"image": torch.zeros(1, 128, 96, 3, dtype=torch.int32)}
+    example = {"image": torch.zeros(1, 128, 96, 3, dtype=torch.uint8)}
     onnx.save(trace_raw(Spots(), example, ["maps"]), tmp_path / "spots.onnx")
     recipe = f'[pose]\nweights = "spots.onnx"\nconvention = "{convention}"\ninput = {{}}'
     bundle = export_bundle(

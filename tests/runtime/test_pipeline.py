@@ -147,3 +147,11 @@ def test_tensorrt_agrees_with_onnx_runtime_on_a_real_clip(request, pipeline, tes
         agreement.add_run(pipeline.run(clip), (r for r in together if r.source == str(clip)))
     assert agreement.people_matched.count > 100
     assert agreement.shortfalls(Budget()) == []
+
+
+@pytest.mark.parametrize(
+    "image", [np.zeros((9, 9, 4), "B"), np.zeros((9, 9), "B"), np.zeros((9, 9, 3))]
+)
+def test_an_image_that_is_not_rgb_bytes_is_refused(pipeline, image):
+    with pytest.raises(ActedgeError, match="uint8 RGB"):
+        pipeline.estimate_pose(image, [[0, 0, 9, 9]])

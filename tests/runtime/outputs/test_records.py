@@ -116,6 +116,6 @@ def test_a_bad_path_fails_on_entry(tmp_path, sink, name):
 def test_a_source_is_never_overwritten(tmp_path, make_result, sink, part):
     path = tmp_path / "take #2.mp4"
     path.write_text("footage")
-    with pytest.raises(ActedgeError, match="also a source"):
+    with pytest.raises(ActedgeError, match="also an input"):
         written(sink, path, [make_result(source=os.path.relpath(path) + part)])
     assert path.read_text() == "footage"
