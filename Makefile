@@ -46,7 +46,8 @@ test-bundles: $(VENV)/.export
 	for seed in 100 101 102 103 104 105 106 107 108; do \
 		$(BIN)/actedge scene build/test-footage/$$seed.mp4 --seed $$seed --seconds 6 --fps 10 || exit; done
 	$(BIN)/actedge export starter -o build/test-bundles/starter
-	$(BIN)/actedge export starter -o build/test-bundles/starter-int8 --precision int8 --calib build/test-footage
+	$(BIN)/actedge export starter -o build/test-bundles/starter-int8 --precision int8 --calib build/test-footage \
+		--set 'budget={people_matched=0.97, keypoint_oks=0.9, labels_unchanged=0.97}'
 
 gpu-check: test-bundles $(VENV)/.test $(if $(filter $(BIN)/%,$(DEVICE_PYTHON)),$(VENV)/.rtx)
 	$(DEVICE_PYTHON) -m actedge.cli verify build/test-bundles/starter build/test-footage/100.mp4 --backend tensorrt

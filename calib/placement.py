@@ -10,6 +10,7 @@ from .graph import CONVOLUTIONS, Network, attribute, reach
 # Model Optimizer draws its line in the same place.
 _NARROW = 16
 _INT8_CHANNEL_BLOCK = 32
+_MERGED_LAYERS = 4
 
 
 def quantisable_layers(network: Network) -> dict[str, list[str]]:
@@ -84,10 +85,13 @@ def _is_worthwhile_convolution(network: Network, node: NodeProto, shape: tuple[i
         # TensorRT 8 has no INT8 kernel for depthwise + SiLU (NVIDIA/TensorRT#3385).
         return not is_3d and not feeds_silu(network, node)
     groups = attribute(node, "group", 1)
+    widths = (shape[0] // groups, shape[1])
+    if 1 < groups <= _MERGED_LAYERS and min(widths) >= _NARROW:
+        # A few layers side by side, as the rewrites merge them. Each would be worthwhile alone.
+        return node.op_type == "Conv" and all(size % 8 == 0 for size in widths)
     if groups > 1:
         # Narrow groups are legal in multiples of 4, but no faster than in FP16
         # (NVIDIA/TensorRT#1198, #4529).
-        widths = (shape[0] // groups, shape[1])
         return node.op_type == "Conv" and all(size % _INT8_CHANNEL_BLOCK == 0 for size in widths)
     outputs, inputs = shape[output_axis(node)], shape[1 - output_axis(node)]
     if min(outputs, inputs) >= _NARROW:

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 # The share of the budget that a stage may use at first. The stages' errors add up.
 _FIRST_ALLOWANCE = 0.6
 # How often a stage's harm is halved before the whole stage goes up a precision.
-_MOST_HALVINGS = 3
+_MOST_HALVINGS = 2
 # A round takes a run over the footage, so after this many, all the suspects are repaired at once.
 _PATIENT_ROUNDS = 3
 _SAFER: dict[Precision, Precision] = {"int8": "fp16", "fp16": "fp32"}
@@ -56,7 +56,7 @@ class Planner:
         progress: Progress,
     ) -> None:
         self._manifest, self._footage = manifest, material.footage
-        self._progress = progress
+        self._graphs, self._progress = graphs, progress
         self._calibrations = {
             role: StageCalibration(manifest, role, each, material.samples[role], method, progress)
             for role, each in graphs.items()
@@ -73,6 +73,7 @@ class Planner:
         if self._footage is None or all(each.plan is None for each in stages.values()):
             return ChainPlan(stages)
         halvings: Counter[tuple[Role, Precision]] = Counter()
+        harm_alone: dict[Role, float] = {}
         checked = 0
         while True:
             agreement, worst = self._agreement(stages, self._footage.choice)
@@ -88,14 +89,17 @@ class Planner:
                     f"Even in FP32 the chain is beyond its budget ({'; '.join(shortfalls)}). "
                     "Allow for rounding in the recipe's [budget]."
                 )
-            if halvings.total() < _PATIENT_ROUNDS:
-                culprits = [max(culprits, key=lambda role: stages[role].harm)]
+            if len(culprits) > 1 and halvings.total() < _PATIENT_ROUNDS:
+                for role in set(culprits) - harm_alone.keys():
+                    harm_alone[role] = self._harm_alone(role, stages[role], self._footage.choice)
+                culprits = [max(culprits, key=harm_alone.__getitem__)]
             logger.info(
                 "Beyond the budget (%s). Repairing: %s", "; ".join(shortfalls), ", ".join(culprits)
             )
             for role in culprits:
                 lowered, lower = stages[role], self._calibrations[role].lower
                 halvings[role, lowered.precision] += 1
+                harm_alone.pop(role, None)
                 if lowered.harm and halvings[role, lowered.precision] <= _MOST_HALVINGS:
                     stages[role] = lower(lowered.precision, lowered.harm / 2)
                 else:
@@ -111,6 +115,12 @@ class Planner:
                 ]:
                     return found
         return []
+
+    def _harm_alone(self, role: Role, lowered: Lowered, stretches: Sequence[Stretch]) -> float:
+        """What one stage does to the chain. A box that moves a little can move joints a lot."""
+        exact = {other: Lowered(graphs) for other, graphs in self._graphs.items()}
+        agreement, _ = self._agreement(exact | {role: lowered}, stretches)
+        return max(agreement.harm(self._manifest.budget).values())
 
     def _agreement(
         self, stages: Mapping[Role, Lowered], stretches: Sequence[Stretch]

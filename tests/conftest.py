@@ -59,15 +59,19 @@ def starter_bundle(tmp_path_factory, private_cache):
 
 @pytest.fixture(scope="session")
 def starter_int8_bundle(tmp_path_factory, private_cache, calibration_clips):
-    return _exported(
-        tmp_path_factory, "starter-int8", precision="int8", calibration=[calibration_clips]
-    )
+    """INT8 in every stage, which for these tiny networks takes a wider budget than the default."""
+    settings = [
+        "precision=int8",
+        "budget={people_matched=0.97, keypoint_oks=0.9, labels_unchanged=0.97}",
+    ]
+    return _exported(tmp_path_factory, "starter-int8", settings, [calibration_clips])
 
 
-def _exported(tmp_path_factory, name, **options):
+def _exported(tmp_path_factory, name, settings=(), calibration=()):
     # A device has no PyTorch, so its tests are given bundles that were exported elsewhere.
     if folder := os.environ.get("ACTEDGE_TEST_BUNDLES"):
         return Path(folder, name).resolve()
-    from actedge.export import export_bundle
+    from actedge.export import export_bundle, load_recipe
 
-    return export_bundle("starter", tmp_path_factory.mktemp("bundles") / name, **options).bundle
+    folder = tmp_path_factory.mktemp("bundles") / name
+    return export_bundle(load_recipe("starter", settings), folder, calibration=calibration).bundle

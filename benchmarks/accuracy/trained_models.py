@@ -56,14 +56,14 @@ def movenet(data: Path, folder: Path) -> list[Row]:
     crops = Reservoir(_CROPS)
     for video in _demo_videos(data):
         for result in everyone[0].run(video):
-            people = result.people
-            for box, joints in zip(people.boxes_xyxy, people.keypoints, strict=True):
-                crops.offer((result.picture, box[None], joints[None]))
+            for box in result.people.boxes_xyxy:
+                crops.offer((result.picture, box[None]))
+    expected = [_pose(everyone[0], picture.image, box) for picture, box in crops.items]
     rows = []
     for each in everyone:
         agreement = Agreement()
-        for picture, box, expected in crops.items:
-            agreement.add_keypoints(expected, _pose(each, picture.image, box), area(box))
+        for (picture, box), joints in zip(crops.items, expected, strict=True):
+            agreement.add_keypoints(joints, _pose(each, picture.image, box), area(box))
         against_fp32 = f"{agreement.keypoint_oks.mean:.4f} on {agreement.keypoint_oks.count} crops"
         true_oks = f"{_labelled_oks(each, data / 'images'):.4f}"
         rows.append(

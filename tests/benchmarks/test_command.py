@@ -1,9 +1,12 @@
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.worker import ROOT
 
 
+@pytest.mark.slow
 def test_the_command_prints_its_table_and_resumes(tmp_path):
     def run():
         command = [sys.executable, "-m", "benchmarks", "--tiny", "--only", "agcn"]

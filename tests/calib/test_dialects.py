@@ -121,6 +121,8 @@ def test_dead_channels_and_an_even_split_survive_the_newer_opset():
         ({"group": 16, "kernel": (3, 3, 3)}, False),
         ({"group": 4}, False),
         ({"inputs": 64, "outputs": 64, "group": 2}, True),
+        ({"inputs": 48, "outputs": 48, "group": 2}, True),
+        ({"inputs": 128, "outputs": 128, "group": 8}, False),
     ],
 )
 def test_which_convolutions_are_worth_quantising(layer, is_quantised):

@@ -40,8 +40,9 @@ def noise(height, width):
 @example(1081, 1920)
 @example(200, 4095)
 def test_resizing(method, height, width):
-    # Newer Pillows filter a very narrow image along its columns first, and so clip elsewhere.
-    width = max(width, height // 2)
+    if method == "bicubic":
+        # Pillow 13, unlike earlier ones, filters an upright frame down first and clips elsewhere.
+        width = max(width, 3 * height // 2 + 1)
     runner, image = resizer(method), noise(height, width)
     filled = filled_size((height, width), SIZE, method)
     feeds = {"frame": image}

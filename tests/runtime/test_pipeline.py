@@ -11,7 +11,6 @@ from actedge.evaluate.agreement import Agreement
 from actedge.runtime import ActedgeError, Pipeline
 from actedge.runtime.geometry import pairwise_iou
 from actedge.runtime.outputs import FramesWriter
-from actedge.runtime.settings import Budget
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 from support.scenes import scene_source
@@ -146,7 +145,7 @@ def test_tensorrt_agrees_with_onnx_runtime_on_a_real_clip(request, pipeline, tes
     for clip in clips:
         agreement.add_run(pipeline.run(clip), (r for r in together if r.source == str(clip)))
     assert agreement.people_matched.count > 100
-    assert agreement.shortfalls(Budget()) == []
+    assert agreement.shortfalls(on_gpu.bundle.manifest.budget) == []
 
 
 @pytest.mark.parametrize(
