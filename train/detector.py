@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -16,12 +17,12 @@ from ..models.shufflenet import ShuffleNet3d, ShuffleNetConfig
 from ..models.yowov2 import YowoV2, YowoV2Config
 from ..runtime.imaging import resize_frame
 from ..runtime.results import Floats, Image, Ints
-from ..scenes import LABELS
+from ..scenes import LABELS, Scene
 from .loop import fit
 from .losses import NO_LABEL, detection_loss, grid_cells
 from .replay import Replay
+from .shots import FIRST_TRAINING_SEED, Studio, recolour
 from .shots import SIZE_HW as SHOT_HW
-from .shots import Studio, recolour
 
 SIZE_HW = (96, 160)
 CLIP_FRAMES = 8
@@ -35,6 +36,7 @@ CONFIG = YowoV2Config(
 )
 
 _BATCH = 24
+_FALSE_ALARMS_A_BATCH = 4
 _SHIFT_PX = 8
 
 
@@ -85,12 +87,19 @@ def train_on_stills(network: YowoV2, studio: Studio, rng: np.random.Generator, s
     fit(network, next_loss, steps, learning_rate=6e-3, final_share=0.4)
 
 
-def train_on_clips(network: YowoV2, studio: Studio, rng: np.random.Generator, steps: int) -> None:
+def train_on_clips(
+    network: YowoV2,
+    studio: Studio,
+    rng: np.random.Generator,
+    steps: int,
+    false_alarms: Sequence[_Clip] = (),
+    learning_rate: float = 3.5e-3,
+) -> None:
     store = Replay(rng, lambda: _clips(studio, rng, CLIP_FRAMES, shot_frames=18), 2.2, 3000)
     cells, branch = grid_cells(SIZE_HW, network.strides), _clip_branch(network)
 
     def next_loss() -> Tensor:
-        clips, boxes, labels = _batch(rng, store)
+        clips, boxes, labels = _batch(rng, store, false_alarms)
         # The same as network(clips), with each part in the memory layout that suits it on a CPU.
         volume = branch.maxpool(branch.conv1.eval()(clips)).contiguous()
         key_frames = clips[:, :, -1].contiguous(memory_format=torch.channels_last)
@@ -98,7 +107,20 @@ def train_on_clips(network: YowoV2, studio: Studio, rng: np.random.Generator, st
         raw = network.fuse(cls_features, reg_features, branch.features(volume).mean(2))
         return detection_loss(raw, cells, boxes, labels)
 
-    fit(network, next_loss, steps, learning_rate=3.5e-3)
+    fit(network, next_loss, steps, learning_rate)
+
+
+def find_false_alarms(network: YowoV2, rng: np.random.Generator, rooms: int) -> list[_Clip]:
+    """The tenth of `rooms` empty scenes in which the network comes nearest to seeing someone."""
+    stills, scores = [], []
+    for seed in rng.integers(FIRST_TRAINING_SEED, 2**31, rooms).tolist():
+        stills.append(resize_frame(Scene(seed, people=0).render(0), SIZE_HW, "bicubic")[None])
+        clip = torch.tensor(stills[-1]).float().permute(3, 0, 1, 2).expand(-1, CLIP_FRAMES, -1, -1)
+        with torch.no_grad():
+            scores.append(network.eval()(clip[None])[..., 0].max().item())
+    nobody = np.empty((0, 4), np.float32), np.empty(0, np.int64)
+    worst = np.argsort(scores)[-math.ceil(rooms / 10) :]
+    return [_Clip(stills[index].repeat(CLIP_FRAMES, axis=0), *nobody) for index in worst]
 
 
 def _clip_branch(network: YowoV2) -> ShuffleNet3d:
@@ -140,8 +162,12 @@ def _clips(
     ]
 
 
-def _batch(rng: np.random.Generator, store: Replay[_Clip]) -> tuple[Tensor, Tensor, Tensor]:
-    clips = [_augmented(rng, store.draw()) for _ in range(_BATCH)]
+def _batch(
+    rng: np.random.Generator, store: Replay[_Clip], false_alarms: Sequence[_Clip] = ()
+) -> tuple[Tensor, Tensor, Tensor]:
+    count = _FALSE_ALARMS_A_BATCH if false_alarms else 0
+    clips = [_augmented(rng, store.draw()) for _ in range(_BATCH - count)]
+    clips += [_augmented(rng, false_alarms[rng.integers(len(false_alarms))]) for _ in range(count)]
     people = max(1, *(len(clip.labels) for clip in clips))
     boxes = np.zeros((_BATCH, people, 4), np.float32)
     labels = np.full((_BATCH, people), NO_LABEL)

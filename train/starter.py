@@ -30,6 +30,8 @@ STAGES = ("detector", "pose", "skeleton")
 
 _STILL_STEPS = 4000
 _CLIP_STEPS = 3800
+_EMPTY_ROOMS = 6000
+_FALSE_ALARM_STEPS = 600
 _POSE_STEPS = 6000
 _SKELETON_SHOTS = 600
 _SKELETON_STEPS = 1100
@@ -87,6 +89,17 @@ def _train_detector(out_dir: Path, footage: list[RealClip], effort: float) -> No
     detector.train_on_stills(network, *material, math.ceil(effort * _STILL_STEPS))
     material = _seeded(1, footage, real_share=0.35)
     detector.train_on_clips(network, *material, math.ceil(effort * _CLIP_STEPS))
+    save_weights(network, out_dir / "detector.safetensors")
+    _unlearn_false_alarms(out_dir, footage, effort)
+
+
+def _unlearn_false_alarms(out_dir: Path, footage: list[RealClip], effort: float) -> None:
+    studio, rng = _seeded(4, footage, real_share=0.35)
+    network = detector.new_detector()
+    network.load_state_dict(load_network(out_dir / "detector.safetensors").state_dict())
+    false_alarms = detector.find_false_alarms(network, rng, math.ceil(effort * _EMPTY_ROOMS))
+    steps = math.ceil(effort * _FALSE_ALARM_STEPS)
+    detector.train_on_clips(network, studio, rng, steps, false_alarms, learning_rate=6e-4)
     save_weights(network, out_dir / "detector.safetensors")
 
 
