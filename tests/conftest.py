@@ -59,7 +59,7 @@ def starter_bundle(tmp_path_factory, private_cache):
 
 @pytest.fixture(scope="session")
 def starter_int8_bundle(tmp_path_factory, private_cache, calibration_clips):
-    """INT8 in every stage, which for these tiny networks takes a wider budget than the default."""
+    """With a wider budget than the default, so that more of it is INT8 and the export is quick."""
     settings = [
         "precision=int8",
         "budget={people_matched=0.97, keypoint_oks=0.9, labels_unchanged=0.97}",

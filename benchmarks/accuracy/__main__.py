@@ -12,7 +12,6 @@ from . import penn, starter, trained_models
 
 CASES = {
     "starter": starter.on_scenes,
-    "starter-wider": starter.on_scenes_with_a_wider_budget,
     "real": starter.on_real_video,
     "penn": penn.measure,
     "movenet": trained_models.movenet,

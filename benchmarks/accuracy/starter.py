@@ -21,14 +21,14 @@ _FPS = 10
 _CALIBRATION_SEEDS, _TEST_SEEDS = range(100, 120), range(2000, 2100)
 
 
-def on_scenes(data: Path, folder: Path, *settings: str) -> list[Row]:
+def on_scenes(data: Path, folder: Path) -> list[Row]:
     def filmed(seed: int) -> VideoFile:
         scene, path = Scene(seed), folder / f"{seed}.mp4"
         if not path.exists():
             write_video(path, map(scene.render, scene.times(_FPS)), _FPS)
         return VideoFile(path)
 
-    recipe = load_recipe("starter", ["precision=int8", *settings])
+    recipe = load_recipe("starter", ["precision=int8"])
     footage = [filmed(seed) for seed in _CALIBRATION_SEEDS]
     rows = []
     for each in contenders(recipe, footage, folder, ("detector", "pose", "skeleton")):
@@ -38,10 +38,6 @@ def on_scenes(data: Path, folder: Path, *settings: str) -> list[Row]:
         frame_map, video_map = scores.frame_map.mean, scores.video_map[0.5].mean
         rows.append(each.row() | {"frame-mAP": f"{frame_map:.4f}", "video-mAP": f"{video_map:.4f}"})
     return rows
-
-
-def on_scenes_with_a_wider_budget(data: Path, folder: Path) -> list[Row]:
-    return on_scenes(data, folder, "budget.keypoint_oks=0.95")
 
 
 def on_real_video(data: Path, folder: Path) -> list[Row]:
