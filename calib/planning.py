@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 
 # The share of the budget that a stage may use at first. The stages' errors add up.
 _FIRST_ALLOWANCE = 0.6
-# How often a stage's harm is halved before the whole stage goes up a precision.
-_MOST_HALVINGS = 2
+# How often a stage's harm is cut, by half or more, before the whole stage goes up a precision.
+_MOST_CUTS = 2
 # A round takes a run over the footage, so after this many, all the suspects are repaired at once.
 _PATIENT_ROUNDS = 3
 _SAFER: dict[Precision, Precision] = {"int8": "fp16", "fp16": "fp32"}
@@ -72,7 +72,7 @@ class Planner:
         }
         if self._footage is None or all(each.plan is None for each in stages.values()):
             return ChainPlan(stages)
-        halvings: Counter[tuple[Role, Precision]] = Counter()
+        cuts: Counter[tuple[Role, Precision]] = Counter()
         harm_alone: dict[Role, float] = {}
         checked = 0
         while True:
@@ -89,19 +89,20 @@ class Planner:
                     f"Even in FP32 the chain is beyond its budget ({'; '.join(shortfalls)}). "
                     "Allow for rounding in the recipe's [budget]."
                 )
-            if len(culprits) > 1 and halvings.total() < _PATIENT_ROUNDS:
+            if len(culprits) > 1 and cuts.total() < _PATIENT_ROUNDS:
                 for role in set(culprits) - harm_alone.keys():
                     harm_alone[role] = self._harm_alone(role, stages[role], self._footage.choice)
                 culprits = [max(culprits, key=harm_alone.__getitem__)]
             logger.info(
                 "Beyond the budget (%s). Repairing: %s", "; ".join(shortfalls), ", ".join(culprits)
             )
+            excess = max(agreement.harm(self._manifest.budget).values())
             for role in culprits:
                 lowered, lower = stages[role], self._calibrations[role].lower
-                halvings[role, lowered.precision] += 1
+                cuts[role, lowered.precision] += 1
                 harm_alone.pop(role, None)
-                if lowered.harm and halvings[role, lowered.precision] <= _MOST_HALVINGS:
-                    stages[role] = lower(lowered.precision, lowered.harm / 2)
+                if lowered.harm and cuts[role, lowered.precision] <= _MOST_CUTS:
+                    stages[role] = lower(lowered.precision, lowered.harm / max(excess, 2))
                 else:
                     stages[role] = lower(_SAFER[lowered.precision], _FIRST_ALLOWANCE)
 
