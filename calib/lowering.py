@@ -101,11 +101,21 @@ class StageCalibration:
         if precision not in self._repairs:
             self._repairs[precision] = self._new_repair(precision)
         repaired = self._repairs[precision].within(allowance)
+        if precision == "int8" and not repaired.plan.int8:
+            # What is left was held only to INT8's limit on raw error.
+            lowered = self.lower("fp16", allowance)
+            return replace(lowered, sensitivity=repaired.sensitivity or lowered.sensitivity)
         if len(repaired.plan.fp32) == len(repaired.model.graph.node):
             return Lowered(self._graphs, sensitivity=repaired.sensitivity)
         graphs = replace(self._graphs, network=repaired.model)
         harm = self._repairs[precision].harm_of(repaired.plan)
         return Lowered(graphs, repaired.plan, self._history_plan, repaired.sensitivity, harm)
+
+    def has_room(self, lowered: Lowered, allowance: float) -> bool:
+        """Whether `lowered` can meet `allowance` by giving up layers of its own precision alone."""
+        if lowered.plan is None or not lowered.plan.int8:
+            return bool(lowered.harm)
+        return self._repairs["int8"].harm_of(lowered.plan.with_fp16(lowered.plan.int8)) < allowance
 
     def _new_repair(self, precision: Precision) -> Repair:
         def harm(reference: list[Outputs], outputs: list[Outputs]) -> float:

@@ -98,13 +98,16 @@ class Planner:
             )
             excess = max(agreement.harm(self._manifest.budget).values())
             for role in culprits:
-                lowered, lower = stages[role], self._calibrations[role].lower
+                lowered, stage = stages[role], self._calibrations[role]
                 cuts[role, lowered.precision] += 1
                 harm_alone.pop(role, None)
-                if lowered.harm and cuts[role, lowered.precision] <= _MOST_CUTS:
-                    stages[role] = lower(lowered.precision, lowered.harm / max(excess, 2))
+                allowance = lowered.harm / max(excess, 2)
+                if cuts[role, lowered.precision] <= _MOST_CUTS and stage.has_room(
+                    lowered, allowance
+                ):
+                    stages[role] = stage.lower(lowered.precision, allowance)
                 else:
-                    stages[role] = lower(_SAFER[lowered.precision], _FIRST_ALLOWANCE)
+                    stages[role] = stage.lower(_SAFER[lowered.precision], _FIRST_ALLOWANCE)
 
     def _culprits(self, agreement: Agreement, stages: Mapping[Role, Lowered]) -> list[Role]:
         harms = agreement.harm(self._manifest.budget)

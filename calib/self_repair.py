@@ -63,6 +63,7 @@ class Repair:
         self._reference = list(map(Runner(model), feeds))
         if not self._reference:
             raise ActedgeError("There are no samples to choose the precision of layers with.")
+        self._fp16_ranking: list[LayerSensitivity] = []
         self._harms: dict[tuple[bytes, bool], float] = {}
         self._tuned: dict[bytes, tuple[Tuned, list[LayerSensitivity]]] = {}
 
@@ -81,7 +82,7 @@ class Repair:
         result = Repaired(model, floats, ())
         if plan.int8:
             tuned, measured = self._tuned_and_ranked(plan)
-            found += measured
+            found = [*found, *measured]
 
             def is_enough(chosen: Sequence[str]) -> bool:
                 return self._harm_of(tuned.plan.with_fp16(chosen), tuned) <= limit
@@ -93,7 +94,7 @@ class Repair:
         return result._replace(sensitivity=tuple(final))
 
     def harm_of(self, plan: Plan) -> float:
-        """The harm of a plan that `within` has just returned."""
+        """The harm of a plan without INT8, or of one that `within` has just returned."""
         tuned = next((tuned for tuned, _ in self._tuned.values() if plan.int8), None)
         return self._harm_of(plan, tuned)
 
@@ -107,7 +108,9 @@ class Repair:
             nodes = (name for layer in chosen for name in layers[layer])
             return without_islands(network, plan.with_fp32(nodes, _REASON))
 
-        found = layer_sensitivity(network, network, plan, self._feeds, self._progress)
+        found = self._fp16_ranking = self._fp16_ranking or layer_sensitivity(
+            network, network, plan, self._feeds, self._progress
+        )
         return raising(_fewest(found, lambda c: self._harm_of(raising(c)) <= limit)), found
 
     def _tuned_and_ranked(self, plan: Plan) -> tuple[Tuned, list[LayerSensitivity]]:

@@ -21,7 +21,7 @@ from .simulation import Simulator
 # Stands for NaN and infinity too, so that errors can be ranked, plotted and written as JSON.
 WORST_ERROR = 1e6
 # The ranking takes a run for each layer and sample, so a large network gets fewer samples.
-_MULTIPLY_ADD_BUDGET = 10**12
+_MULTIPLY_ADD_BUDGET = 5 * 10**11
 _MOST_SAMPLES = 8
 
 
