@@ -167,7 +167,9 @@ def _batch(
 ) -> tuple[Tensor, Tensor, Tensor]:
     count = _FALSE_ALARMS_A_BATCH if false_alarms else 0
     clips = [_augmented(rng, store.draw()) for _ in range(_BATCH - count)]
-    clips += [_augmented(rng, false_alarms[rng.integers(len(false_alarms))]) for _ in range(count)]
+    clips += [
+        _augmented(rng, false_alarms[int(rng.integers(len(false_alarms)))]) for _ in range(count)
+    ]
     people = max(1, *(len(clip.labels) for clip in clips))
     boxes = np.zeros((_BATCH, people, 4), np.float32)
     labels = np.full((_BATCH, people), NO_LABEL)

@@ -151,7 +151,7 @@ class TestPlanCache:
         assert self.builds() == 2
 
     def test_ctrl_c_inside_the_logger_is_not_lost_and_nor_is_the_plan(self, caplog):
-        caplog.set_level(logging.DEBUG)
+        caplog.set_level(logging.DEBUG, logger="actedge")
         presses = [signal.SIGINT]
 
         def press_once(record):
