@@ -41,8 +41,7 @@ def export(path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: P
             checked, expected = samples[:1], network.reference(samples[:1])
             graphs = network.graphs(target if rewrite else None)
             variants = VariantWriter(writer, role, checked, expected)
-            lowered = Lowered(graphs)
-            outputs = variants.check(lowered)
+            lowered, outputs = variants.check([Lowered(graphs)])
             if precision != "fp32":
                 lowered = _lower(graphs, precision, samples[1:])
                 outputs = lowered.simulated().model().evaluate(checked)

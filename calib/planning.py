@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..engines import Precision
@@ -108,6 +108,17 @@ class Planner:
                     stages[role] = stage.lower(lowered.precision, allowance)
                 else:
                     stages[role] = stage.lower(_SAFER[lowered.precision], _FIRST_ALLOWANCE)
+
+    def safer_plans(self, role: Role, lowered: Lowered) -> Iterator[Lowered]:
+        """`lowered`, then ever safer plans for its stage, of which the last is FP32."""
+        stage, cuts = self._calibrations[role], 0
+        while lowered.plan is not None:
+            yield lowered
+            if cuts < _MOST_CUTS and stage.has_room(lowered, lowered.harm / 2):
+                lowered, cuts = stage.lower(lowered.precision, lowered.harm / 2), cuts + 1
+            else:
+                lowered = stage.lower(_SAFER[lowered.precision], _FIRST_ALLOWANCE)
+        yield lowered
 
     def _culprits(self, agreement: Agreement, stages: Mapping[Role, Lowered]) -> list[Role]:
         harms = agreement.harm(self._manifest.budget)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
 from os import PathLike
@@ -85,7 +85,10 @@ def export_bundle(
         models, drafts = {}, {}
         for done, (role, network) in enumerate(stages.networks.items()):
             progress("checking parity", done, len(stages.networks))
-            offered = [plan.stages[role] for plan in (plans if role in optional else plans[-1:])]
+            offered = [
+                planner.safer_plans(role, plan.stages[role])
+                for plan in (plans if role in optional else plans[-1:])
+            ]
             models[role], drafts[role] = _store_model(
                 writer, role, network, for_cpu[role], offered, material, manifest
             )
@@ -133,7 +136,7 @@ def _store_model(
     role: Role,
     network: Exportable,
     for_cpu: StageGraphs,
-    offered: Sequence[Lowered],
+    offered: Sequence[Iterable[Lowered]],
     material: Material,
     manifest: Manifest,
 ) -> tuple[StoredModel, StageSummary]:
@@ -143,12 +146,10 @@ def _store_model(
     if not all(np.isfinite(output).all() for output in expected.values()):
         raise ActedgeError(f"The {role} stage's weights give NaN or infinity, even in FP32.")
     variants = VariantWriter(writer, role, samples, expected)
-    (reference,) = variants.store(
-        Lowered(for_cpu), variants.check(Lowered(for_cpu)), ["onnxruntime"]
-    )
-    checked = [variants.check(lowered) for lowered in offered]
+    (reference,) = variants.store(*variants.check([Lowered(for_cpu)]), ["onnxruntime"])
+    checked = [variants.check(plans) for plans in offered]
     stored = []
-    for lowered, outputs in zip(offered, checked, strict=True):
+    for lowered, outputs in checked:
         # A CPU has no FP16 arithmetic to gain from, so it takes the FP32 graph in its place.
         if lowered.precision == "int8":
             stored += variants.store(lowered, outputs, ["onnxruntime", *_TENSORRT])
@@ -162,7 +163,7 @@ def _store_model(
         reference=reference,
         samples=writer.add_arrays(f"{role}.samples", arrays),
     )
-    lowest = offered[0]
+    lowest, outputs = checked[0]
     files = filter(None, (stored[2].network, stored[2].history))
     return model, StageSummary(
         role=role,
@@ -173,8 +174,8 @@ def _store_model(
         size_mib=sum((writer.folder / graph.file.name).stat().st_size for graph in files) / 2**20,
         multiply_adds=lowest.graphs.multiply_adds,
         samples_are_generated=role in material.generated,
-        raw_error=raw_error(expected, checked[0]),
-        agreement=stage_agreement(manifest, role, expected, checked[0]),
+        raw_error=raw_error(expected, outputs),
+        agreement=stage_agreement(manifest, role, expected, outputs),
         cpu_ms=0.0,
         sensitivity=lowest.sensitivity,
     )

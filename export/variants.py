@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import onnx
@@ -50,18 +50,18 @@ class VariantWriter:
     ) -> None:
         self._writer, self._role, self._samples, self._expected = writer, role, samples, expected
 
-    def check(self, lowered: Lowered) -> Outputs:
-        """The parity check. Returns the outputs that passed it."""
-        outputs = lowered.simulated().model().evaluate(self._samples)
-        error = raw_error(self._expected, outputs)
-        if error > (limit := RAW_ERROR_LIMITS[lowered.precision]):
-            raise ActedgeError(
-                f"The {self._role} stage failed its parity check in {lowered.precision.upper()}: "
-                f"ONNX differs from the checkpoint by {error:.2g} of the output's size, and "
-                f"{limit:g} is allowed. No bundle was written. Try "
-                + ("--no-rewrite." if lowered.plan is None else "a higher --precision.")
-            )
-        return outputs
+    def check(self, plans: Iterable[Lowered]) -> tuple[Lowered, Outputs]:
+        """The parity check. Returns the first of `plans` that passes it, with its outputs."""
+        for lowered in plans:
+            outputs = lowered.simulated().model().evaluate(self._samples)
+            error, limit = raw_error(self._expected, outputs), RAW_ERROR_LIMITS[lowered.precision]
+            if error <= limit:
+                return lowered, outputs
+        raise ActedgeError(
+            f"The {self._role} stage failed its parity check in {lowered.precision.upper()}: "
+            f"ONNX differs from the checkpoint by {error:.2g} of the output's size, and "
+            f"{limit:g} is allowed. No bundle was written. Try --no-rewrite."
+        )
 
     def store(
         self, lowered: Lowered, outputs: Outputs, dialects: Sequence[Dialect]

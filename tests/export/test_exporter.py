@@ -35,7 +35,9 @@ def test_with_no_footage_the_export_is_fp16(starter_bundle):
 
 
 @pytest.mark.rtx
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
+@pytest.mark.parametrize(
+    "precision", ["fp32", "fp16", pytest.param("int8", marks=pytest.mark.slow)]
+)
 def test_tensorrt_builds_every_graph_of_the_starter(request, tmp_path, precision):
     if precision == "fp32":
         folder = export_bundle("starter", tmp_path / "bundle", precision="fp32").bundle

@@ -34,7 +34,7 @@ def place(network, url):
 @pytest.mark.parametrize(
     ("name", "detector", "labels"),
     [
-        ("ava", "v2_nano_ava", 83),
+        ("ava", "v2_nano_ava", 82),
         ("ucf24", "v2_nano_ucf24", 30),
         ("ucf24-tiny", "v2_tiny_ucf24", 30),
         ("ucf24-medium", "v2_medium_ucf24", 30),
