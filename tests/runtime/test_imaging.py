@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import PIL.Image
 import pytest
@@ -14,7 +15,9 @@ def test_crops_match_mmpose(test_data, kind, stretch):
     np.testing.assert_allclose(regions[:, :2] + regions[:, 2:] / 2, golden["center"], atol=1e-3)
     regions[:, 2:] *= stretch
     crops = crop_people(golden["image"], regions, (256, 192))[:, ::4, ::4]
-    assert np.abs(crops.astype(int) - golden[f"{kind}_crop"]).max() <= 1
+    # OpenCV 5 made these. Version 4 rounds positions to 1/32 pixel: 255 / 64 levels at an edge.
+    tolerance = 4 if cv2.__version__.startswith("4.") else 1
+    assert np.abs(crops.astype(int) - golden[f"{kind}_crop"]).max() <= tolerance
 
 
 def test_nobody_gives_no_crops():
