@@ -60,7 +60,7 @@ class Tube:
 
 @dataclass(frozen=True)
 class Event:
-    """The start or the end of an action."""
+    """The `start` or `end` of an action, or a live source going `offline` or `online`."""
 
     type: str
     source: str
@@ -68,6 +68,13 @@ class Event:
     track: int | None = None
     label: str | None = None
     score: float | None = None
+    # The name of the rule that raised it, and the zone that the person was in.
+    rule: str | None = None
+    zone: str | None = None
+    # Why a source is offline.
+    reason: str | None = None
+    # `time_s` by the clock, for a live source.
+    unix_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,13 @@ class FrameResult:
     # Decoding to linked result, without the time spent waiting in the read-ahead queue.
     latency_ms: float = 0.0
     picture: Picture | None = None
+    # When a live source's frame arrived, by the clock, and how many were dropped before it.
+    unix_s: float | None = None
+    dropped: int = 0
+    # False for a notice, with only tubes and events: its source went offline or was stopped.
+    is_frame: bool = True
+    # Nothing more will come from this source.
+    is_last: bool = False
 
     @property
     def image(self) -> Image | None:

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..files import replacing
-from ..results import FrameResult, People
+from ..results import Event, FrameResult, People
 from .sink import Sink
 
 # `actions` leaves out lower scores: AVA and NTU together have 140 labels, nearly all near zero.
@@ -50,6 +50,8 @@ class FramesWriter(_JsonSink):
     _last_people: People | None = None
 
     def _write(self, result: FrameResult) -> None:
+        if not result.is_frame:
+            return
         if result.people is not self._last_people:  # Frames between ticks repeat the last tick's.
             self._last_people = result.people
             self._people_json = msgspec.Raw(_encode(_people_records(result.people)))
@@ -96,17 +98,24 @@ class EventsWriter(_JsonSink):
 
     def _write(self, result: FrameResult) -> None:
         for event in result.events:
-            record = {
-                "type": event.type,
-                "source": _text(event.source),
-                "time_s": _time(event.time_s),
-                "track": None if event.track is None else int(event.track),
-                "label": event.label,
-                "score": None if event.score is None else _scores(event.score).tolist(),
-            }
-            present = {key: value for key, value in record.items() if value is not None}
-            self._file.write(_encode(present) + b"\n")
+            self._file.write(_encode(event_record(event)) + b"\n")
             self._file.flush()
+
+
+def event_record(event: Event) -> dict[str, Any]:
+    record = {
+        "type": event.type,
+        "source": _text(event.source),
+        "time_s": _time(event.time_s),
+        "unix_s": None if event.unix_s is None else _time(event.unix_s),
+        "track": None if event.track is None else int(event.track),
+        "label": event.label,
+        "score": None if event.score is None else _scores(event.score).tolist(),
+        "rule": event.rule,
+        "zone": event.zone,
+        "reason": event.reason,
+    }
+    return {key: value for key, value in record.items() if value is not None}
 
 
 def _people_records(people: People) -> list[dict[str, Any]]:

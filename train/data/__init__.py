@@ -1,0 +1,1 @@
+"""Labelled material as users have it, read into one form."""
