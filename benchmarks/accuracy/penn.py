@@ -17,7 +17,7 @@ from actedge.models.agcn import Agcn, AgcnConfig
 from actedge.runtime.results import Floats, Ints
 from actedge.runtime.skeleton.features import Stream, skeleton_batch
 from actedge.train.loop import fit
-from actedge.train.starter import save_weights
+from actedge.train.starter.stages import save_weights
 
 from .contenders import Row, contenders
 

@@ -11,15 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..models.channel_attention import ChannelAttention
-from ..models.elan import ElanConfig
-from ..models.shufflenet import ShuffleNet3d, ShuffleNetConfig
-from ..models.yowov2 import YowoV2, YowoV2Config
-from ..runtime.imaging import resize_frame
-from ..runtime.results import Floats, Image, Ints
-from ..scenes import LABELS, Scene
-from .loop import fit
-from .losses import NO_LABEL, detection_loss, grid_cells
+from ...models.channel_attention import ChannelAttention
+from ...models.elan import ElanConfig
+from ...models.shufflenet import ShuffleNet3d, ShuffleNetConfig
+from ...models.yowov2 import YowoV2, YowoV2Config
+from ...runtime.imaging import resize_frame
+from ...runtime.results import Floats, Image, Ints
+from ...scenes import LABELS, Scene
+from ..loop import fit
+from ..losses import NO_LABEL, detection_loss, grid_cells
 from .replay import Replay
 from .shots import FIRST_TRAINING_SEED, Studio, recolour
 from .shots import SIZE_HW as SHOT_HW

@@ -6,8 +6,8 @@ from actedge.export.recipe_files import load_recipe
 from actedge.models.loading import load_network
 from actedge.runtime.errors import ActedgeError
 from actedge.scenes import LABELS
-from actedge.train import detector, pose, skeleton
-from actedge.train.starter import RATE_HZ, main, train_starter
+from actedge.train.starter import detector, pose, skeleton
+from actedge.train.starter.stages import RATE_HZ, main, train_starter
 
 CONFIGS = {
     "detector": detector.CONFIG,

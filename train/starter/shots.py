@@ -8,11 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.geometry import area, iou
-from ..runtime.results import Floats, Image, Ints
-from ..scenes import LABELS, Scene
+from ...runtime.geometry import area, iou
+from ...runtime.results import Floats, Image, Ints
+from ...scenes import LABELS, Scene
+from ..losses import NO_LABEL
 from .footage import RealClip
-from .losses import NO_LABEL
 
 FIRST_TRAINING_SEED = 1_000_000
 """Scenes with lower seeds are never trained on."""

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..models.agcn import Agcn, AgcnConfig
-from ..models.rtmpose import RtmPose
-from ..runtime.geometry import area
-from ..runtime.results import Floats
-from ..runtime.skeleton.features import Stream, skeleton_batch
-from ..scenes import LABELS
-from .loop import fit
-from .losses import NO_LABEL, action_loss
+from ...models.agcn import Agcn, AgcnConfig
+from ...models.rtmpose import RtmPose
+from ...runtime.geometry import area
+from ...runtime.results import Floats
+from ...runtime.skeleton.features import Stream, skeleton_batch
+from ...scenes import LABELS
+from ..loop import fit
+from ..losses import NO_LABEL, action_loss
 from .pose import MIRRORED_JOINTS, estimate_joints, jitter_boxes
 from .shots import SIZE_HW, Studio
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
-from ..runtime.geometry import area
-from ..runtime.imaging import crop_people, crop_regions
-from ..runtime.results import Floats, Image
-from .loop import fit
-from .losses import simcc_loss
+from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
+from ...runtime.geometry import area
+from ...runtime.imaging import crop_people, crop_regions
+from ...runtime.results import Floats, Image
+from ..loop import fit
+from ..losses import simcc_loss
 from .replay import Replay
 from .shots import Studio, recolour
 

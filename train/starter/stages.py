@@ -1,4 +1,4 @@
-"""Train the starter's networks: `python -m actedge.train.starter OUT_DIR FOOTAGE_DIR`."""
+"""The procedure that makes the starter's weights, stage by stage."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ..models.agcn import Agcn
-from ..models.errors import CheckpointError
-from ..models.loading import load_network
-from ..models.rtmpose import RtmPose
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
+from ...models.agcn import Agcn
+from ...models.errors import CheckpointError
+from ...models.loading import load_network
+from ...models.rtmpose import RtmPose
+from ...runtime.errors import ActedgeError
+from ...runtime.files import replacing
 from . import detector, pose, skeleton
 from .footage import RealClip, load_footage
 from .shots import Studio
@@ -134,9 +134,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         train_starter(options.out_dir, options.footage_dir, options.stage or STAGES, options.effort)
     except (ActedgeError, CheckpointError) as error:
         raise SystemExit(str(error)) from error
-
-
-if __name__ == "__main__":
-    # Denormal gradients are very slow on a CPU. The setting is the whole process's.
-    torch.set_flush_denormal(True)
-    main()

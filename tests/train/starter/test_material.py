@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from actedge.scenes import LABELS
-from actedge.train.footage import RealClip, label_ticks, load_footage
 from actedge.train.losses import NO_LABEL
-from actedge.train.replay import Replay
-from actedge.train.shots import Studio
+from actedge.train.starter.footage import RealClip, label_ticks, load_footage
+from actedge.train.starter.replay import Replay
+from actedge.train.starter.shots import Studio
 
 
 def test_segments_become_labels():

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.errors import ActedgeError
-from ..runtime.results import Floats, Image, Ints
-from ..runtime.video import VideoFile
-from ..scenes import LABELS
-from .losses import NO_LABEL
+from ...runtime.errors import ActedgeError
+from ...runtime.results import Floats, Image, Ints
+from ...runtime.video import VideoFile
+from ...scenes import LABELS
+from ..losses import NO_LABEL
 
 TRAINING_SUBJECTS = (1, 2, 3)
 """Subject 4 is kept for testing."""
