@@ -4,22 +4,32 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left, bisect_right
+from dataclasses import replace
 
 import numpy as np
 
-from .linking import LinkedTube, Linker, LinkSettings, LinkUpdate
+from .linking import LinkedTube, Linker, LinkSettings, LinkUpdate, Trigger
 from .results import Event, People, Tube
 
 _TRIM_EVERY_FRAMES = 1024
 
 
 class Timeline:
+    """With `live`, a long tube comes in pieces, with one `start` and one `end` for them all."""
+
     def __init__(
-        self, source: str, labels: tuple[str, ...], settings: LinkSettings, rate_hz: float
+        self,
+        source: str,
+        labels: tuple[str, ...],
+        settings: LinkSettings,
+        rate_hz: float,
+        *,
+        live: bool = False,
+        trigger: Trigger | None = None,
     ) -> None:
         self._source = source
         self._labels = labels
-        self._linker = Linker(settings, rate_hz, len(labels))
+        self._linker = Linker(settings, rate_hz, len(labels), live=live, trigger=trigger)
         self._tick = -1
         # For each frame that an open tube may still include: its number, time and latest tick.
         self._frames, self._times_s, self._ticks = array("q"), array("d"), array("q")
@@ -53,20 +63,24 @@ class Timeline:
             self._events.append(
                 Event("start", self._source, time_s, started.track, label, started.score)
             )
-        for tube in map(self._in_frames, update.ended):
+        self._tubes += map(self._piece_in_frames, update.pieces)
+        for linked in update.ended:
+            tube = self._in_frames(linked, self._last_row(linked.end_tick))
             self._tubes.append(tube)
             self._events.append(
                 Event("end", self._source, tube.end_s, tube.track, tube.label, tube.score)
             )
 
-    def _in_frames(self, linked: LinkedTube) -> Tube:
+    def _last_row(self, tick: int) -> int:
+        """The frame that stands for a tick, or the last of those that carry its result."""
+        return max(bisect_left(self._ticks, tick), bisect_right(self._ticks, tick) - 1)
+
+    def _in_frames(self, linked: LinkedTube, last: int) -> Tube:
         first = bisect_left(self._ticks, linked.start_tick)
-        # The frame that stands for the last tick, or the last of those that carry its result.
-        last = max(
-            bisect_left(self._ticks, linked.end_tick),
-            bisect_right(self._ticks, linked.end_tick) - 1,
-        )
+        last = max(first, last)
         ticks = np.minimum(np.array(self._ticks[first : last + 1]), linked.end_tick)
+        # A frame that was dropped repeats the box before it.
+        repeats = np.diff(self._frames[first : last + 1], append=self._frames[last] + 1)
         return Tube(
             self._source,
             linked.track,
@@ -76,8 +90,16 @@ class Timeline:
             self._frames[last],
             self._times_s[first],
             self._times_s[last],
-            linked.boxes_xyxy[ticks - linked.start_tick],
+            linked.boxes_xyxy[(ticks - linked.start_tick).repeat(repeats)],
         )
+
+    def _piece_in_frames(self, linked: LinkedTube) -> Tube:
+        """It reaches to the frame before the next piece, whatever was dropped between them."""
+        following = bisect_left(self._ticks, linked.end_tick + 1)
+        tube = self._in_frames(linked, following - 1)
+        dropped = max(0, self._frames[following] - 1 - tube.end_frame)
+        boxes = np.pad(tube.boxes_xyxy, ((0, dropped), (0, 0)), "edge")
+        return replace(tube, end_frame=tube.end_frame + dropped, boxes_xyxy=boxes)
 
     def _trim(self) -> None:
         oldest = self._linker.oldest_tick if self._labels else self._tick

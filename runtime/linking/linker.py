@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,13 @@ from numpy.typing import NDArray
 
 from ..geometry import pairwise_iou
 from ..results import Floats, People
-from .settings import LinkSettings
+from .settings import LinkSettings, Trigger
 from .trails import BLOCK_TICKS, Trails
 from .viterbi import Span, Viterbi
+
+# A live source's tube is handed out in pieces of about this length, or it would grow for ever.
+PIECE_S = 60.0
+_CUT_EVERY_TICKS = 16
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,15 @@ class LinkedTube:
 
 @dataclass(frozen=True)
 class LinkUpdate:
-    """What became certain. A tube is in `started` of one update and in `ended` of a later one."""
+    """What became certain. A tube is in `started` of one update and in `ended` of a later one.
+
+    In between, a live linker puts its consecutive `pieces`; `ended` then holds the last of them.
+    The score of each is the mean since the start.
+    """
 
     started: list[StartedTube] = field(default_factory=list)
     ended: list[LinkedTube] = field(default_factory=list)
+    pieces: list[LinkedTube] = field(default_factory=list)
 
 
 class Linker:
@@ -54,13 +63,26 @@ class Linker:
     still in view, so the tubes of people who cross do not swap.
     """
 
-    def __init__(self, settings: LinkSettings, rate_hz: float, label_count: int) -> None:
+    def __init__(
+        self,
+        settings: LinkSettings,
+        rate_hz: float,
+        label_count: int,
+        *,
+        live: bool = False,
+        trigger: Trigger | None = None,
+    ) -> None:
+        trigger = trigger or Trigger(settings.threshold, settings.min_duration_s)
         delay_s = settings.max_delay_s
+        if live and delay_s is None:
+            delay_s = PIECE_S  # Boxes are kept for as long as a decision is put off.
+        self._piece_ticks = round(PIECE_S * rate_hz) if live else None
+        self._thresholds = trigger.threshold, settings.threshold
         self._viterbi = Viterbi(
             label_count,
             settings.threshold,
             smoothing=settings.smoothing_s * rate_hz,
-            min_length=max(1, round(settings.min_duration_s * rate_hz)),
+            min_length=max(1, round(trigger.min_duration_s * rate_hz)),
             delay=math.inf if delay_s is None else round(delay_s * rate_hz),
         )
         self._max_gap = round(settings.max_gap_s * rate_hz)
@@ -81,6 +103,8 @@ class Linker:
         ended += self._viterbi.close_overdue(self._tick)
         ended += self._release(self._last_ticks < self._tick - self._max_gap)
         update = self._report(started, ended)
+        if self._piece_ticks and self._tick % _CUT_EVERY_TICKS == 0:
+            update.pieces.extend(map(self._piece, self._viterbi.cut(self._piece_ticks)))
         self._tick += 1
         if self._tick % BLOCK_TICKS == 0:
             self._trails.next_block(self._viterbi.oldest_starts())
@@ -92,6 +116,7 @@ class Linker:
 
     def _link(self, people: People) -> tuple[list[Span], list[Span]]:
         boxes, scores = people.boxes_xyxy, people.actions.astype(np.float64)
+        evidence = self._evidence(scores)
         same = (people.tracks[:, None] == self._tracks) & (self._last_ticks < np.inf)
         known, known_slots = same.nonzero()
         bonus = np.full(len(people), -np.inf)
@@ -100,13 +125,21 @@ class Linker:
         if len(known) < len(people):
             slots = np.full(len(people), -1)
             slots[known] = known_slots
-            self._hand_over(slots, bonus, boxes, scores)
+            self._hand_over(slots, bonus, boxes, evidence)
             slots[slots < 0] = self._free_slots(int((slots < 0).sum()))
             self._tracks[slots] = people.tracks
         self._last_boxes[slots] = boxes
         self._last_ticks[slots] = self._tick
         self._trails.write(self._tick, slots, boxes)
-        return self._viterbi.step(self._tick, slots, people.tracks, scores, bonus)
+        return self._viterbi.step(self._tick, slots, people.tracks, scores, evidence, bonus)
+
+    def _evidence(self, scores: NDArray[Any]) -> NDArray[Any]:
+        """Scores stretched so that the trigger's threshold falls on that of the settings.
+
+        Just moving the threshold to 0.9 would leave a score of 1 too little to pay for a tube.
+        """
+        given, neutral = self._thresholds
+        return scores if given == neutral else np.interp(scores, (0, given, 1), (0, neutral, 1))
 
     def _passes_gate(self, slots: NDArray[Any], boxes: Floats) -> NDArray[np.bool_]:
         """Whether each box overlaps the one a tick before it, which after a gap is interpolated."""
@@ -153,8 +186,14 @@ class Linker:
     def _report(self, started: list[Span], ended: list[Span]) -> LinkUpdate:
         return LinkUpdate(
             [StartedTube(s.label, s.track, s.start_tick, s.score) for s in started],
-            [
-                LinkedTube(label, track, score, start, end, self._trails.read(slot, start, end))
-                for slot, label, track, score, start, end in ended
-            ],
+            [self._tube(span) for span in ended],
         )
+
+    def _tube(self, span: Span) -> LinkedTube:
+        slot, label, track, score, start, end = span
+        return LinkedTube(label, track, score, start, end, self._trails.read(slot, start, end))
+
+    def _piece(self, span: Span) -> LinkedTube:
+        # Its last box was detected, so both pieces can interpolate from it. The next one keeps it.
+        tube = self._tube(span)
+        return replace(tube, end_tick=tube.end_tick - 1, boxes_xyxy=tube.boxes_xyxy[:-1])

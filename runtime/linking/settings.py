@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
@@ -41,3 +42,11 @@ class LinkSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_o
                     f"{name} ({getattr(self, name):g}) cannot be longer than max_delay_s "
                     f"({self.max_delay_s:g}); raise max_delay_s"
                 )
+
+
+@dataclass(frozen=True)
+class Trigger:
+    """A rule's own threshold and minimum duration. The duration may exceed `max_delay_s`."""
+
+    threshold: float
+    min_duration_s: float

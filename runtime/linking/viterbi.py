@@ -29,12 +29,13 @@ _MEAN = 4  # mean score over `_LENGTH`
 _TRACK = 5  # track id at its start
 _START = 6  # its first tick
 _MARGIN = 7  # the open survivor's worth minus the best solution's
-_SCORE = 8  # the last box's score
-_EMPTY = np.array([0, 0, 0, 0, 0, 0, np.inf, -np.inf, 0])[:, None]
+_SCORE = 8  # the last box's evidence
+_PIECE = 9  # its first tick that no piece has been cut from
+_EMPTY = np.array([0, 0, 0, 0, 0, 0, np.inf, -np.inf, 0, np.inf])[:, None]
 
 
 class Span(NamedTuple):
-    """A tube without its boxes."""
+    """A tube, or what is left of it after `cut`, without its boxes."""
 
     slot: int
     label: int
@@ -55,17 +56,19 @@ class Viterbi:
         # Below this floor, a jump in score would pay for cutting a tube in two with no gap.
         self._tube_cost = max(self._neutral * smoothing, PRODUCT_WEIGHT / 2)
         self._min_length = min_length
+        # A minimum length beyond the delay holds back the report, but not the decision.
+        self._settled_length = max(1, min(min_length, delay))
         self._delay = delay
         self._next_deadline = delay
         self._state = np.empty((len(_EMPTY), 0, label_count))
 
     @property
     def oldest_start(self) -> float:
-        return float(self._state[_START].min(initial=np.inf))
+        return float(self._state[_PIECE].min(initial=np.inf))
 
     def oldest_starts(self) -> NDArray[np.float64]:
         """Each slot's earliest tick that may yet be part of a tube."""
-        starts: NDArray[np.float64] = self._state[_START].min(axis=1, initial=np.inf)
+        starts: NDArray[np.float64] = self._state[_PIECE].min(axis=1, initial=np.inf)
         return starts
 
     def add_slots(self, count: int) -> None:
@@ -89,15 +92,17 @@ class Viterbi:
         slots: NDArray[Any],
         tracks: NDArray[Any],
         scores: NDArray[Any],
+        evidence: NDArray[Any],
         bonus: NDArray[Any],
     ) -> tuple[list[Span], list[Span]]:
         """Give each of `slots` its next box; return the tubes that started and that ended.
 
-        `bonus` is added to the link into that box; minus infinity forbids the link.
+        `evidence` decides, and `scores` are averaged into a tube's score. `bonus` is added to the
+        link into that box; minus infinity forbids the link.
         """
         state = self._state.take(slots, axis=1)
-        carried = self._carry_on(state, scores, bonus)
-        margin = self._fresh(scores)
+        carried = self._carry_on(state, evidence, bonus)
+        margin = self._fresh(evidence)
         tube_end = margin + self._tube_cost
         carry = carried > margin
         restart = ~carry
@@ -106,21 +111,22 @@ class Viterbi:
         np.copyto(margin, carried, where=carry)
         np.copyto(state[:_MEAN], 0, where=restart)
         np.copyto(state[_START], tick, where=restart)
+        np.copyto(state[_PIECE], tick, where=restart)
         np.copyto(state[_TRACK], tracks[:, None], where=restart)
         state[_TOTAL] += scores
         state[_COUNT] += 1
-        state[_SCORE] = scores
+        state[_SCORE] = evidence
 
         age = tick - state[_START]
-        unreported = state[_REPORTED] == 0
+        unsettled = state[_LENGTH] < self._settled_length
         # Out of time, a tube whose evidence is still growing gets the benefit of the doubt.
-        best = (margin + tube_end > 0) | (unreported & (age >= self._delay) & (tube_end > 0))
+        best = (margin + tube_end > 0) | (unsettled & (age >= self._delay) & (tube_end > 0))
         np.negative(tube_end, out=margin, where=best)
         state[_MARGIN] = margin
         np.add(age, 1, out=state[_LENGTH], where=best)
         np.divide(state[_TOTAL], state[_COUNT], out=state[_MEAN], where=best)
 
-        certain = unreported & (state[_LENGTH] >= self._min_length)
+        certain = (state[_REPORTED] == 0) & (state[_LENGTH] >= self._min_length)
         state[_REPORTED] += certain
         self._state[:, slots] = state
         return _spans(state, certain, slots), ended
@@ -130,9 +136,22 @@ class Viterbi:
         if tick < self._next_deadline:
             return []
         state = self._state
-        undecided_since = state[_START] + state[_LENGTH] * state[_REPORTED]
+        settled = state[_LENGTH] >= self._settled_length
+        undecided_since = state[_START] + state[_LENGTH] * settled
         self._next_deadline = undecided_since.min(initial=tick + 1) + self._delay
         return self._close(undecided_since <= tick - self._delay)
+
+    def cut(self, length: int) -> list[Span]:
+        """Cut what is certain from the open tubes that have `length` ticks of it.
+
+        A span returned here shares its last tick with what is left, which is never empty.
+        """
+        state = self._state
+        last = state[_START] + state[_LENGTH] - 1
+        cells = (state[_REPORTED] > 0) & (last >= state[_PIECE] + length)
+        pieces = _spans(state, cells, np.arange(len(cells)))
+        np.copyto(state[_PIECE], last, where=cells)
+        return pieces
 
     def close_slots(self, slots: NDArray[Any]) -> list[Span]:
         cells = np.zeros(self._state.shape[1:], bool)
@@ -159,6 +178,6 @@ def _spans(state: NDArray[Any], cells: NDArray[np.bool_], slots: NDArray[Any]) -
     rows, labels = cells.nonzero()
     found = zip(slots[rows].tolist(), labels.tolist(), state[:, cells].T.tolist(), strict=True)
     return [
-        Span(slot, label, int(c[_TRACK]), c[_MEAN], int(c[_START]), int(c[_START] + c[_LENGTH]) - 1)
+        Span(slot, label, int(c[_TRACK]), c[_MEAN], int(c[_PIECE]), int(c[_START] + c[_LENGTH]) - 1)
         for slot, label, c in found
     ]
