@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Sequence
-from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,13 +11,12 @@ from typing import Any
 import msgspec
 
 from ..runtime.errors import ActedgeError
+from ..runtime.toml_files import Table, explain, read_text, read_toml, under
 from .recipe import Labels, Recipe
 from .weights import is_url
 
 BUILT_IN = Path(str(files("actedge.recipes")))
 _STAGES = ("detector", "pose", "skeleton")
-
-Table = dict[str, Any]
 
 
 def built_in_recipes() -> list[str]:
@@ -45,7 +42,7 @@ def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
         return [f"{stage} class {index}" for index in range(count)]
     if isinstance(labels, str):
         path = BUILT_IN / "labels" / f"{labels}.txt" if _is_built_in_list(labels) else Path(labels)
-        labels = [line.strip() for line in _text(path, "labels").splitlines() if line.strip()]
+        labels = [line.strip() for line in read_text(path, "labels").splitlines() if line.strip()]
     if len(labels) != count:
         raise ActedgeError(
             f"The {stage} checkpoint has {count} classes, but the recipe lists {len(labels)} "
@@ -56,15 +53,10 @@ def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
     return labels
 
 
-def suggestion(word: str, choices: Sequence[str]) -> str:
-    close = get_close_matches(word, choices, n=1)
-    return f" Did you mean `{close[0]}`?" if close else ""
-
-
 def _locate(name: str, folder: Path) -> Path:
     if name in built_in_recipes():
         return BUILT_IN / f"{name}.toml"
-    path = _under(folder, name)
+    path = under(folder, name)
     if not path.is_file():
         raise ActedgeError(
             f"The recipe {name} is neither a file nor one of {', '.join(built_in_recipes())}."
@@ -75,26 +67,11 @@ def _locate(name: str, folder: Path) -> Path:
 def _read(path: Path, extended_by: tuple[Path, ...]) -> Table:
     if path.resolve() in extended_by:
         raise ActedgeError(f"The recipe {path} extends itself.")
-    try:
-        table: Table = msgspec.toml.decode(_text(path, "recipe"))
-    except msgspec.DecodeError as error:
-        raise ActedgeError(f"The recipe {path} is not valid TOML: {error}.") from error
-    table = _with_full_paths(table, path.parent)
+    table = _with_full_paths(read_toml(path, "recipe"), path.parent)
     if "extends" not in table:
         return table
     base = _locate(str(table.pop("extends")), path.parent)
     return _merged(_read(base, (*extended_by, path.resolve())), table)
-
-
-def _text(path: Path, what: str) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ActedgeError(f"Cannot read the {what} file {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise ActedgeError(
-            f"The {what} file {path} is not UTF-8 text. Save it as UTF-8."
-        ) from error
 
 
 def _parse_setting(setting: str) -> Table:
@@ -125,7 +102,7 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
         if isinstance(value, dict):
             return {key: full(item) for key, item in value.items()}
         is_path = isinstance(value, str) and not is_url(value)
-        return str(_under(folder, value)) if is_path else value
+        return str(under(folder, value)) if is_path else value
 
     for stage in (table.get(name) for name in _STAGES):
         if isinstance(stage, dict):
@@ -136,32 +113,13 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
     return table
 
 
-def _under(folder: Path, name: str) -> Path:
-    # Unlike pathlib's, this leaves the `~name` of an unknown user as it is.
-    return folder / os.path.expanduser(name)  # noqa: PTH111
-
-
 def _is_built_in_list(name: str) -> bool:
     return name in {path.stem for path in (BUILT_IN / "labels").glob("*.txt")}
 
 
 def _explain(error: msgspec.ValidationError) -> str:
-    message, _, place = str(error).partition(" - at ")
-    keys = re.findall(r"\.(\w+)", place)
-    if found := re.fullmatch(r"Object contains unknown field `(.*)`", message):
-        key = ".".join([*keys, found[1]])
-        return f"there is no key `{key}`.{suggestion(found[1], _keys_of(keys))}"
-    if found := re.fullmatch(r"Object missing required field `(.*)`", message):
-        key = ".".join([*keys, found[1]])
-        example = f"{key}.joint" if key == "skeleton.weights" else key
-        return f"`{key}` is missing. Add it, or pass --set {example}=..."
-    return f"`{'.'.join(keys)}`: {message}." if keys else f"{message}."
-
-
-def _keys_of(keys: Sequence[str]) -> list[str]:
-    """The keys that the table at this path accepts."""
-    kind: Any = msgspec.inspect.type_info(Recipe)
-    for key in keys:
-        kind = next(field.type for field in kind.fields if field.name == key)
-        kind = next(t for t in getattr(kind, "types", [kind]) if hasattr(t, "fields"))
-    return [field.name for field in kind.fields] + ([] if keys else ["extends"])
+    text = explain(error, Recipe, more_keys=["extends"])
+    if missing := re.fullmatch(r"`(.*)` is missing\.", text):
+        example = f"{missing[1]}.joint" if missing[1] == "skeleton.weights" else missing[1]
+        return f"{text} Add it, or pass --set {example}=..."
+    return text

@@ -20,13 +20,14 @@ from ..models.yowov2 import YowoV2
 from ..runtime.errors import ActedgeError
 from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage
 from ..runtime.settings import DetectorSettings, PoseSettings, SkeletonInput, SkeletonSettings
+from ..runtime.toml_files import suggestion
 from .conventions import pose_head, yolox_head
 from .exportable import ClipDetector, Exportable, SingleStep
 from .heads import Head, Normalise, StreamFusionHead, YowoHead, YowoV2Head
 from .onnx_file import OnnxExportable, OnnxFile
 from .pose_heads import SimccHead
 from .recipe import DetectorRecipe, Normalisation, PoseRecipe, Recipe, SkeletonRecipe
-from .recipe_files import read_labels, suggestion
+from .recipe_files import read_labels
 from .rewrites.pose import rewrite_pose
 from .rewrites.skeleton import rewrite_skeleton
 from .weights import fetch_weights
