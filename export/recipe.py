@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from ..calib.ranges import Method
+from ..models.yowo_variants import Branches
 from ..runtime.linking import LinkSettings
 from ..runtime.settings import (
     Budget,
@@ -19,6 +20,7 @@ from ..runtime.settings import (
     TrackingSettings,
 )
 from ..runtime.skeleton.features import Convention, Stream
+from .recipe_training import Training
 
 PrecisionChoice: TypeAlias = Literal["auto", "fp32", "fp16", "int8"]
 
@@ -49,6 +51,10 @@ class DetectorRecipe(DetectorSettings, frozen=True, kw_only=True):
     # The original YOWO only: box priors in cells, and how many leading labels exclude each other.
     anchors: list[tuple[_Positive, _Positive]] | None = None
     exclusive_labels: Annotated[int, msgspec.Meta(ge=0)] = 0
+    # Its ablations, and the 3D backbone to train it with. None is what the checkpoint has.
+    branches: Branches | None = None
+    attention: bool = True
+    backbone_3d: str | None = None
 
 
 class PoseRecipe(PoseSettings, frozen=True, kw_only=True):
@@ -82,6 +88,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     tracking: TrackingSettings = TrackingSettings()
     linking: LinkSettings = LinkSettings()
     budget: Budget = Budget()
+    train: Training = Training()
 
     def __post_init__(self) -> None:
         if not (self.detector or self.pose or self.skeleton):

@@ -2,19 +2,203 @@
 
 from __future__ import annotations
 
-import logging
 import math
-from collections import defaultdict
-from collections.abc import Callable
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
 
-logger = logging.getLogger(__name__)
+from ..runtime.errors import ActedgeError
+from .batches import load_batches
+from .optimiser import Optimiser
+from .processes import on_first, shared_batch_norm, start_accelerator
+from .snapshot import History, Snapshot, Tensors
+from .task import Batch, Schedule, Scores, Task
 
-_WARM_UP = 0.02
-_DECAY = 0.7
-_REPORTS = 40
+SNAPSHOT = "resume.safetensors"
+
+_SAVE_EVERY_S = 120
+_LARGEST_GRADIENT = 10.0
+_FREE_TO_CHANGE = ("workers", "mixed_precision")
+
+
+def train(task: Task, schedule: Schedule, folder: Path | None = None, name: str = "") -> History:
+    """Train `task.network`, and leave it on the CPU in eval mode, with its best weights.
+
+    `folder` gets TensorBoard curves and a snapshot, from which the same call resumes. Ctrl-C or
+    SIGTERM finishes the step, writes the snapshot and raises KeyboardInterrupt.
+    """
+    run = _Run(task, schedule, folder)
+    history, first = run.history, run.accelerator.is_main_process
+    done, interval = len(history.losses), math.ceil(schedule.steps / max(schedule.validations, 1))
+    with ExitStack() as stack:
+        stopping = stack.enter_context(_deferred_interrupt())
+        bar = tqdm(desc=name, total=schedule.steps, initial=done, disable=None if first else True)
+        stack.enter_context(bar)
+        curves = None
+        if folder and first:
+            curves = stack.enter_context(SummaryWriter(folder, purge_step=done + 1))
+
+        saved = asked = time.perf_counter()
+        batches = load_batches(task.examples, schedule, done, run.accelerator)
+        for step, batch in enumerate(batches, done + 1):
+            history.waiting_s += time.perf_counter() - asked
+            rate = run.optimiser.set_rate(step)
+            terms, stop = run.learn(batch, step, stopping)
+            loss = sum(terms.values())
+            history.losses.append(loss)
+            history.samples += schedule.batch
+            history.seconds += time.perf_counter() - asked
+
+            figures = {
+                "loss": loss,
+                **{f"loss/{key}": value for key, value in terms.items()},
+                "learning_rate": rate,
+                "samples_per_s": history.samples_per_s,
+                "waiting_share": history.waiting_share,
+            }
+            last = step == schedule.steps
+            if first and (last or step % interval == 0):
+                figures |= {f"validation/{key}": value for key, value in run.validate(step).items()}
+            if curves:
+                for key, value in figures.items():
+                    curves.add_scalar(key, value, step)
+            bar.set_postfix({"loss": loss, **history.scores}, refresh=False)
+            bar.update()
+            if first and (stop or last or time.perf_counter() - saved > _SAVE_EVERY_S):
+                run.save()
+                saved = time.perf_counter()
+            if stop:
+                raise KeyboardInterrupt
+            asked = time.perf_counter()
+    return run.finish()
+
+
+class _Loss(nn.Module):
+    """Gives Accelerate one forward pass to wrap, however the task calls its network."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.network, self._loss = task.network, task.loss
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        with shared_batch_norm():
+            return self._loss(batch)
+
+
+class _Run:
+    def __init__(self, task: Task, schedule: Schedule, folder: Path | None) -> None:
+        self.accelerator = start_accelerator(schedule.mixed_precision)
+        if schedule.batch % (processes := self.accelerator.num_processes):
+            raise ActedgeError(
+                f"{processes} processes cannot share a batch of {schedule.batch} evenly. "
+                f"Set the batch to a multiple of {processes}."
+            )
+        self._task, self._network, self._seed = task, task.network, schedule.seed
+        self._path = folder / SNAPSHOT if folder else None
+        self._settings = {k: v for k, v in asdict(schedule).items() if k not in _FREE_TO_CHANGE}
+        self._settings["examples"] = len(task.examples)
+        self.optimiser = Optimiser(self._network.to(self.accelerator.device), schedule)
+        self.history = History()
+        self._best: Tensors = {}
+        if snapshot := on_first(self.accelerator, self._read_snapshot):
+            self._restore(snapshot)
+        self._loss, self._stepper = self.accelerator.prepare(_Loss(task), self.optimiser)
+        self._start_training()
+
+    def learn(self, batch: Batch, step: int, stopping: threading.Event) -> tuple[Scores, bool]:
+        """Take one step. Returns the whole batch's loss terms, and whether to stop."""
+        accelerator, device = self.accelerator, self.accelerator.device
+        # Dropout then needs no state of its own to resume.
+        torch.manual_seed(hash((self._seed, step, accelerator.process_index)))
+        terms = self._loss(
+            {key: value.to(device, non_blocking=True) for key, value in batch.items()}
+        )
+        losses = torch.stack(list(terms.values()))
+        self.optimiser.zero_grad()
+        accelerator.backward(losses.sum())
+        accelerator.clip_grad_norm_(self._network.parameters(), _LARGEST_GRADIENT)
+        self._stepper.step()
+        news = torch.cat([losses.detach(), losses.new_tensor([stopping.is_set()])])
+        *means, stop = accelerator.reduce(news, "mean").tolist()
+        if not math.isfinite(sum(means)):
+            raise ActedgeError(f"The loss is {sum(means)} at step {step}. Lower the learning rate.")
+        return dict(zip(terms, means, strict=True)), stop > 0
+
+    def validate(self, step: int) -> Scores:
+        self._network.eval()
+        with torch.no_grad():
+            scores = self._task.validate()
+        self._start_training()
+        best = next(iter(self.history.scores.values()), -math.inf)
+        # Of equals the later wins: a small validation set is soon all right.
+        if scores and next(iter(scores.values())) >= best:
+            self.history.scores = {key: float(value) for key, value in scores.items()}
+            self.history.best_step, self._best = step, self._weights()
+        return scores
+
+    def save(self) -> None:
+        if self._path:
+            scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else {}
+            state = self.optimiser.state_dict()["state"]
+            parts = self._settings, self.history, scaler, self._weights(), self._best, state
+            Snapshot(*parts).write(self._path)
+
+    def finish(self) -> History:
+        history, best = on_first(self.accelerator, lambda: (self.history, self._best))
+        self.optimiser.zero_grad()
+        self._network.cpu().eval()
+        if best:
+            self._network.load_state_dict(best)
+        self.accelerator.free_memory()
+        return history
+
+    def _read_snapshot(self) -> Snapshot | None:
+        return Snapshot.read(self._path) if self._path and self._path.exists() else None
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        for key, value in self._settings.items():
+            if snapshot.settings.get(key) != value:
+                raise ActedgeError(
+                    f"{self._path} is from a run with {key} = {snapshot.settings.get(key)}, not "
+                    f"{value}. Resume with the same settings, or train into another folder."
+                )
+        self._network.load_state_dict(snapshot.network)
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": snapshot.optimiser})
+        for parameter, state in self.optimiser.state.items():
+            # The file forgets channels-last strides, which the fused step takes on trust.
+            for key in state.keys() - {"step"}:
+                state[key] = torch.empty_like(parameter).copy_(state[key])
+        if self.accelerator.scaler and snapshot.scaler:
+            self.accelerator.scaler.load_state_dict(snapshot.scaler)
+        self.history, self._best = snapshot.history, snapshot.best
+
+    def _start_training(self) -> None:
+        for module in self._network.train().modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.train(module.weight.requires_grad)
+
+    def _weights(self) -> Tensors:
+        return {k: v.to("cpu", copy=True) for k, v in self._network.state_dict().items()}
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn Ctrl-C and SIGTERM into an event, so that neither lands in the middle of a step."""
+    stopping = threading.Event()
+    in_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM) if in_main else ():
+            stack.callback(signal.signal, number, signal.signal(number, lambda *_: stopping.set()))
+        yield stopping
 
 
 def fit(
@@ -24,78 +208,19 @@ def fit(
     learning_rate: float,
     final_share: float = 0.0,
 ) -> list[float]:
-    """Train in place and return every step's loss. `next_loss` runs `network` on a new batch.
-
-    The rate warms up, holds, and falls linearly to `final_share` of itself. Parameters that do not
-    require gradients stay as they are.
-    """
-    trained = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    # Depthwise filters and single outputs have no matrix worth orthogonalising.
-    matrices = [p for p in trained if p.ndim > 1 and min(p.shape[:2]) > 2]
-    others = [p for p in trained if p.ndim <= 1 or min(p.shape[:2]) <= 2]
-    muon, adam = _Muon(matrices), torch.optim.Adam(others, betas=(0.9, 0.99), fused=True)
-
+    """Train in place and return every step's loss. `next_loss` runs `network` on a new batch."""
+    optimiser = Optimiser(network, Schedule(steps, 1, learning_rate, final_share=final_share))
     network.train()
     losses: list[float] = []
-    interval = math.ceil(steps / _REPORTS)
     for step in range(1, steps + 1):
-        remaining = min((steps - step + 1) / (_DECAY * steps), 1)
-        share = min(step / (_WARM_UP * steps), final_share + (1 - final_share) * remaining)
         loss = next_loss()
         losses.append(loss.item())
         if not math.isfinite(losses[-1]):
             raise FloatingPointError(f"The loss is {losses[-1]} at step {step}; lower the rate.")
-        for parameter in trained:
-            parameter.grad = None
+        optimiser.zero_grad()
         torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(trained, 10.0, foreach=True)
-        muon.step(learning_rate * share)
-        adam.param_groups[0]["lr"] = learning_rate * share
-        adam.step()
-        if step % interval == 0:
-            logger.info("step %d/%d: loss %.3f", step, steps, sum(losses[-interval:]) / interval)
+        nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT, foreach=True)
+        optimiser.set_rate(step)
+        optimiser.step()
     network.eval()
     return losses
-
-
-class _Muon:
-    """Momentum, orthogonalised by Newton-Schulz iteration (Jordan et al., 2024).
-
-    PyTorch's own takes no convolutions, and computes in bfloat16, which many CPUs only emulate.
-    """
-
-    MOMENTUM = 0.9
-    WEIGHT_DECAY = 0.05
-
-    def __init__(self, parameters: list[nn.Parameter]) -> None:
-        self._by_shape: dict[torch.Size, list[nn.Parameter]] = defaultdict(list)
-        for parameter in parameters:
-            self._by_shape[parameter.shape].append(parameter)
-        self._momenta = {
-            shape: torch.zeros(len(group), shape[0], shape[1:].numel())
-            for shape, group in self._by_shape.items()
-        }
-
-    @torch.no_grad()
-    def step(self, rate: float) -> None:
-        for shape, group in self._by_shape.items():
-            gradients = torch.stack(
-                [torch.zeros(shape) if p.grad is None else p.grad for p in group]
-            ).flatten(2)
-            momentum = self._momenta[shape].lerp_(gradients, 1 - self.MOMENTUM)
-            updates = _orthogonalise(gradients.lerp(momentum, self.MOMENTUM))
-            # This gives updates the size of Adam's, so that both can share a rate.
-            size = 0.2 * math.sqrt(max(updates.shape[1:]))
-            for parameter, update in zip(group, updates, strict=True):
-                parameter.mul_(1 - rate * self.WEIGHT_DECAY)
-                parameter.sub_(update.reshape(shape), alpha=rate * size)
-
-
-def _orthogonalise(x: Tensor) -> Tensor:
-    if x.shape[1] > x.shape[2]:
-        return _orthogonalise(x.mT).mT
-    x = x / (x.square().sum((1, 2), keepdim=True).sqrt() + 1e-12)
-    for _ in range(5):
-        gram = x @ x.mT
-        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x

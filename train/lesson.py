@@ -1,0 +1,38 @@
+"""What a stage proposes to train, and the class rows that it keeps from a checkpoint."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .task import Schedule, Task
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One network to train. Its state dict becomes `<name>.safetensors`."""
+
+    name: str
+    task: Task
+    # The stage's own choice, which the recipe's `[train]` table may change.
+    schedule: Schedule
+    # The keys of the stage's table in the recipe that change, besides `weights`.
+    changes: Mapping[str, Any] = field(default_factory=dict)
+
+
+def shared_classes(
+    name: str, old: Sequence[str], new: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """The rows in `old`, and those in `new`, of the labels that both have. Says which they are."""
+    kept = [label for label in new if label in old]
+    logger.info(
+        "%s: fine-tuning the checkpoint. Classes kept: %s. New: %s.",
+        name,
+        ", ".join(kept) or "none",
+        ", ".join(label for label in new if label not in old) or "none",
+    )
+    return [old.index(label) for label in kept], [new.index(label) for label in kept]
