@@ -11,8 +11,13 @@ import numpy as np
 from ..runtime.errors import ActedgeError
 from ..runtime.results import Floats
 from ..runtime.skeleton.keypoint_files import KeypointFile
-from .rows import Row, csv_rows
+from .mistakes import Mistakes
+from .rows import Row, table_rows
 
+CLIP_HEADINGS = {
+    "file": ("filename", "file name", "path", "video", "clip"),
+    "label": ("action", "class", "activity"),
+}
 _MOST_PEOPLE = 2  # that a skeleton network takes
 
 
@@ -24,33 +29,27 @@ class Clip(NamedTuple):
 
 def read_clip_labels(path: Path) -> list[Clip]:
     """A CSV file with the columns `file` and `label`, in any order and among any others."""
-    # Spreadsheets choose the separator by locale; the right one splits off both headings.
-    for delimiter in ",;\t":
-        rows = csv_rows(path, delimiter)
-        for header in rows:
-            names = [cell.casefold() for cell in header.cells]
-            if "file" in names and "label" in names:
-                return _clips(header, names, list(rows))
-    raise ActedgeError(f"{path} needs a header row with the columns `file` and `label`.")
-
-
-def _clips(header: Row, names: list[str], rows: list[Row]) -> list[Clip]:
-    if names.count("file") + names.count("label") > 2:
-        raise header.error("there must be one `file` column and one `label` column")
+    mistakes = Mistakes()
+    rows = table_rows(path, CLIP_HEADINGS, CLIP_HEADINGS, mistakes)
+    if rows is None:
+        raise ActedgeError(f"{path} needs a header row with the columns `file` and `label`.")
     clips: dict[str, Clip] = {}
     for row in rows:
-        if len(row.cells) > len(names):
-            raise row.error(f"{len(row.cells)} values, but the header has {len(names)} columns")
-        cells = dict(zip(names, row.cells, strict=False))
-        clip = Clip(cells.get("file", "").replace("\\", "/"), cells.get("label", ""), row)
-        if not clip.file or not clip.label:
-            raise row.error(f"the {'label' if clip.file else 'file'} is missing")
-        if clip.file in clips:
-            raise row.error(f"{clip.file} is already on line {clips[clip.file].row.line}")
-        clips[clip.file] = clip
-    if not clips:
-        raise header.error("no clips follow the header")
+        with mistakes:
+            clip = clip_in(row)
+            if clip.file in clips:
+                raise row.error(f"{clip.file} is already on line {clips[clip.file].row.line}")
+            clips[clip.file] = clip
+    mistakes.raise_any()
     return list(clips.values())
+
+
+def clip_in(row: Row) -> Clip:
+    """The clip of a row that starts with `CLIP_HEADINGS`."""
+    clip = Clip(row.cells[0].replace("\\", "/"), row.cells[1], row)
+    if not clip.file or not clip.label:
+        raise row.error(f"the {'label' if clip.file else 'file'} is missing")
+    return clip
 
 
 def read_skeletons(path: Path) -> tuple[Floats, tuple[int, int]]:

@@ -5,17 +5,26 @@ from __future__ import annotations
 import csv
 import io
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from ..runtime.errors import ActedgeError
+from .mistakes import Mistakes
+
+_DELIMITERS = ",;\t"
+_MOST_TITLE_ROWS = 50
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
 class Row(NamedTuple):
     path: Path
     line: int
     cells: list[str]
+    delimiter: str = ","
 
     def error(self, problem: str) -> ActedgeError:
         return ActedgeError(f"{self.path}, line {self.line}: {problem}.")
@@ -25,12 +34,28 @@ class Row(NamedTuple):
             raise self.error(f"expected `{columns}`, but the values are {self.cells!s:.120}")
 
     def number(self, column: int, name: str) -> float:
+        text = self.cells[column]
+        if "," in text:
+            if self.delimiter != ";" and _THOUSANDS.fullmatch(text):
+                raise self.error(f"{name} is {text!r}, which has two readings; leave out the comma")
+            text = text.replace(",", ".")
         try:
-            value = float(self.cells[column])
+            value = float(text)
         except ValueError:
             value = math.nan
         if not math.isfinite(value):
             raise self.error(f"{name} must be a number, not {self.cells[column]!r}")
+        return value
+
+    def seconds(self, column: int, name: str) -> float:
+        """A time written as 62.5, 1:02.5 or 0:01:02.5."""
+        if clock := _CLOCK.fullmatch(self.cells[column]):
+            hours, minutes, seconds = clock.groups("0")
+            return 3600 * float(hours) + 60 * float(minutes) + float(seconds.replace(",", "."))
+        if ":" in self.cells[column] or (value := self.number(column, name)) < 0:
+            raise self.error(
+                f"{name} must be a time like 62.5 or 1:02.5, not {self.cells[column]!r}"
+            )
         return value
 
     def integer(self, column: int, name: str, least: int) -> int:
@@ -62,16 +87,71 @@ def spaced_rows(path: Path) -> Iterator[Row]:
             yield Row(path, number, cells)
 
 
-def csv_rows(path: Path, delimiter: str = ",") -> Iterator[Row]:
+def csv_rows(path: Path) -> Iterator[Row]:
+    """The rows of a file without a header, whose separator is the one that splits it most."""
+    text = read_text(path)
+    start = text[:4096]
+    # Where semicolons or tabs separate, commas are decimal marks, and fewer.
+    return _split(path, text, max(reversed(_DELIMITERS), key=start.count))
+
+
+def table_rows(
+    path: Path,
+    headings: Mapping[str, Collection[str]],
+    required: Collection[str],
+    mistakes: Mistakes,
+) -> list[Row] | None:
+    """The rows under a header, with a cell for each of `headings`, in that order.
+
+    `headings` gives each column's other names. Other columns and any title above the header are
+    passed over. Returns None if no row holds all the `required` headings.
+    """
+    text = read_text(path)
+    columns = {name: column for column, others in headings.items() for name in (column, *others)}
+    # Spreadsheets choose the separator by locale; the right one splits off the headings.
+    for delimiter in _DELIMITERS:
+        rows = _split(path, text, delimiter)
+        for header in islice(rows, _MOST_TITLE_ROWS):
+            words = [" ".join(re.findall(r"[^\W_]+", cell.casefold())) for cell in header.cells]
+            # A column's own name wins over its other names.
+            names = [
+                word if word in headings or columns.get(word) in words else columns.get(word, "")
+                for word in words
+            ]
+            if set(required) <= set(names):
+                return _under(header, names, list(headings), rows, mistakes)
+    return None
+
+
+def _under(
+    header: Row, names: list[str], columns: list[str], rows: Iterator[Row], mistakes: Mistakes
+) -> list[Row]:
+    for column in columns:
+        if names.count(column) > 1:
+            raise header.error(f"there must be one `{column}` column, not {names.count(column)}")
+    table = []
+    for row in rows:
+        if len(row.cells) > len(names):
+            mistakes.add(
+                row.error(f"{len(row.cells)} values, but the header has {len(names)} columns")
+            )
+        elif row.cells != header.cells:  # Joined files repeat it.
+            cells = dict(zip(names, row.cells, strict=False))
+            table.append(row._replace(cells=[cells.get(column, "") for column in columns]))
+    if not table and not mistakes.count:
+        raise header.error("no clips follow the header")
+    return table
+
+
+def _split(path: Path, text: str, delimiter: str) -> Iterator[Row]:
     """The rows that are not blank, without padding or empty cells at the end."""
-    text = io.StringIO(read_text(path))
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for raw in reader:
             cells = [cell.strip() for cell in raw]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(path, reader.line_num, cells)
+                yield Row(path, reader.line_num, cells, delimiter)
     except csv.Error as error:
         raise Row(path, reader.line_num, []).error(str(error)) from error

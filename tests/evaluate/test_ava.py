@@ -58,7 +58,7 @@ def test_sixty_classes_count_by_default():
         (ava.read_ava_csv, "a,902.5,0,0,1,1,1,0", "second must be a whole number"),
         (ava.read_ava_csv, "a,902,0,0,1,1,sit,0", "class must be a number, not 'sit'"),
         (ava.read_ava_csv, ",902", "the video is missing"),
-        (ava.read_ava_csv, "a;902", "the values are .'a;902'"),
+        (ava.read_ava_csv, "a 902", "the values are .'a 902'"),
         (ava.read_ava_csv, "\n", "no annotations"),
         (ava.read_exclusions, "a,902,0,0,1,1,1,0", "line 1: expected `video,second`"),
         (ava.read_label_map, 'item { name: "a" id: 1 }\nitem { name: "b" }', "line 2"),

@@ -1,1 +1,6 @@
-"""Labelled material as users have it, read into one form."""
+"""Labelled material, from the formats that users have it in."""
+
+from .material import Keyframe, LabelledVideo, Material, SkeletonClip
+from .reading import read_material
+
+__all__ = ["Keyframe", "LabelledVideo", "Material", "SkeletonClip", "read_material"]

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.results import Floats
+from ...runtime.results import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,11 @@ class Keyframe:
     actions: NDArray[np.bool_]  # [N, labels]
     # [N, joints, 3] as x, y and a score that is 0 where unknown. There may be no joints.
     keypoints: Floats
+    # [N], False for someone whose actions nobody labelled, such as a bystander. Their box is
+    # right, and their row of `actions` means nothing. None where everyone's are known.
+    actions_known: NDArray[np.bool_] | None = None
+    # [N], who is who from one keyframe to the next, where the file says.
+    tracks: Ints | None = None
 
 
 @dataclass(frozen=True)
@@ -28,7 +33,7 @@ class LabelledVideo:
 
     path: Path
     size_hw: tuple[int, int]
-    keyframes: list[Keyframe]  # In order of time.
+    keyframes: list[Keyframe]  # In order of time. Nothing is known of the frames between.
     # The rate of a folder of frames, which has no timestamps of its own.
     fps: float | None = None
     # A network, not a person, drew the boxes and joints.
@@ -54,3 +59,5 @@ class Material:
     labels: list[str]
     videos: list[LabelledVideo] = field(default_factory=list)
     clips: list[SkeletonClip] = field(default_factory=list)
+    # What was labelled but could not be used: a line each, with where and why.
+    skipped: list[str] = field(default_factory=list)

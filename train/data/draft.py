@@ -1,0 +1,72 @@
+"""What a format's reader hands over: checked, but not yet seen by any network."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...runtime.errors import ActedgeError
+from .material import LabelledVideo, SkeletonClip
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of video with a label, and no word of where anyone is."""
+
+    path: Path
+    label: int
+    # For messages: the file and line that gave it.
+    where: str
+    start_s: float = 0.0
+    end_s: float = math.inf
+    # "left", "right" or "all"; otherwise the main person.
+    who: str = ""
+
+
+@dataclass
+class Draft:
+    labels: list[str] = field(default_factory=list)
+    videos: list[LabelledVideo] = field(default_factory=list)
+    clips: list[SkeletonClip] = field(default_factory=list)
+    segments: list[Segment] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._columns = {_key(label): column for column, label in enumerate(self.labels)}
+
+    def column(self, label: str) -> int:
+        """The place of `label`, which is added if it is new. Case makes no difference."""
+        if _key(label) not in self._columns:
+            self._columns[_key(label)] = len(self.labels)
+            self.labels.append(" ".join(label.split()))
+        return self._columns[_key(label)]
+
+    def include(self, other: Draft) -> None:
+        """Take in `other`, whose labels must all be here already."""
+        columns = self.columns_of(other.labels)
+        self.videos += [self._with_columns(video, columns) for video in other.videos]
+        self.clips += [replace(clip, label=columns[clip.label]) for clip in other.clips]
+        self.segments += [replace(each, label=columns[each.label]) for each in other.segments]
+        self.skipped += other.skipped
+
+    def columns_of(self, labels: Sequence[str]) -> list[int]:
+        if unknown := [label for label in labels if _key(label) not in self._columns]:
+            raise ActedgeError(
+                f"{', '.join(map(repr, unknown))}: not among the labels {', '.join(self.labels)}."
+            )
+        return [self._columns[_key(label)] for label in labels]
+
+    def _with_columns(self, video: LabelledVideo, columns: list[int]) -> LabelledVideo:
+        if columns == list(range(len(self.labels))):
+            return video
+        moves = np.eye(len(self.labels), dtype=bool)[columns]
+        keyframes = [replace(each, actions=each.actions @ moves) for each in video.keyframes]
+        return replace(video, keyframes=keyframes)
+
+
+def _key(label: str) -> str:
+    return " ".join(label.split()).casefold()

@@ -1,0 +1,130 @@
+"""The two simplest formats: a folder for each class, and a table of file, start, end and label."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+from ...evaluate.clips import CLIP_HEADINGS, clip_in, read_skeletons
+from ...evaluate.mistakes import Mistakes
+from ...evaluate.rows import Row, table_rows
+from ...runtime.errors import ActedgeError
+from ...runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
+from ...runtime.video.find import VIDEO_SUFFIXES
+from ...runtime.video.images import IMAGE_SUFFIXES, natural_key
+from .draft import Draft, Segment
+from .footage import open_video
+from .material import SkeletonClip
+
+
+def _time_headings(*words: str) -> list[str]:
+    ends = ("", " s", " sec", " seconds", " time", "time", " time s")
+    return [word + end for word in words for end in ends]
+
+
+_HEADINGS = {
+    **CLIP_HEADINGS,
+    "start": _time_headings("start", "begin", "from"),
+    "end": _time_headings("end", "stop", "to"),
+    "who": (),
+}
+_START, _END, _WHO = 2, 3, 4
+
+
+def read_class_folders(root: Path) -> Draft:
+    draft, mistakes = Draft(), Mistakes()
+    folders = sorted(filter(_is_shown_folder, root.iterdir()), key=natural_key)
+    if not folders:
+        raise ActedgeError(
+            f"{root} holds no folders. Put its clips in a folder for each class, or give the "
+            "file that labels them."
+        )
+    if loose := [path for path in root.iterdir() if _is_clip_file(path)]:
+        draft.skipped += [f"{path}: it is in no class's folder" for path in sorted(loose)]
+    for folder in folders:
+        label, clips = draft.column(folder.name), _clips_in(folder)
+        if not clips:
+            mistakes.add(ActedgeError(f"{folder} holds no videos and no folders of frames."))
+        for path in clips:
+            with mistakes:
+                if path.suffix.lower() in KEYPOINT_SUFFIXES:
+                    _add_keypoint_file(draft, path, label)
+                else:
+                    open_video(path)
+                    draft.segments.append(Segment(path, label, str(path)))
+    mistakes.raise_any()
+    return draft
+
+
+def read_segment_table(path: Path) -> Draft | None:
+    """None if the file has no header with `file` and `label`."""
+    draft, mistakes = Draft(), Mistakes()
+    rows = table_rows(path, _HEADINGS, CLIP_HEADINGS, mistakes)
+    if rows is None:
+        return None
+    durations_s: dict[Path, float] = {}
+    for row in rows:
+        with mistakes:
+            clip = clip_in(row)
+            file, label = Path(os.path.normpath(path.parent / clip.file)), draft.column(clip.label)
+            start_s, end_s = _times(row)
+            who = row.cells[_WHO].casefold()
+            if who not in ("", "left", "right", "all"):
+                raise row.error(f"`who` is left, right, all or empty, not {row.cells[_WHO]!r}")
+            is_keypoints = file.suffix.lower() in KEYPOINT_SUFFIXES
+            if is_keypoints and (start_s, end_s) != (0, math.inf):
+                raise row.error("a keypoint file is one clip; leave its start and end empty")
+            try:
+                if is_keypoints:
+                    _add_keypoint_file(draft, file, label)
+                    continue
+                if file not in durations_s:
+                    durations_s[file] = open_video(file).duration_s or math.inf
+            except ActedgeError as error:
+                raise row.error(str(error).rstrip(".")) from error
+            if start_s >= durations_s[file]:
+                raise row.error(
+                    f"it starts at {start_s:g} s, but {clip.file} is {durations_s[file]:.1f} s long"
+                )
+            where = f"{path}, line {row.line}"
+            draft.segments.append(Segment(file, label, where, start_s, end_s, who))
+    mistakes.raise_any()
+    return draft
+
+
+def _times(row: Row) -> tuple[float, float]:
+    start_s = row.seconds(_START, "the start") if row.cells[_START] else 0.0
+    end_s = row.seconds(_END, "the end") if row.cells[_END] else math.inf
+    if end_s <= start_s:
+        raise row.error(f"the end, {end_s:g} s, must come after the start, {start_s:g} s")
+    return start_s, end_s
+
+
+def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:
+    people, frame_hw = read_skeletons(path)
+    if len(people):
+        draft.clips.append(SkeletonClip(people, frame_hw, label, str(path)))
+    else:
+        draft.skipped.append(f"{path}: nobody is in it")
+
+
+def _clips_in(folder: Path) -> list[Path]:
+    """The videos and keypoint files in and below a folder; if none, its folders of frames."""
+    paths = [path for path in folder.iterdir() if _is_clip_file(path)]
+    for inner in filter(_is_shown_folder, folder.iterdir()):
+        if below := _clips_in(inner):
+            paths += below
+        elif any(path.suffix.lower() in IMAGE_SUFFIXES for path in inner.iterdir()):
+            paths.append(inner)
+    return sorted([path for path in paths if not path.is_dir()] or paths, key=natural_key)
+
+
+def _is_clip_file(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    return (suffix in VIDEO_SUFFIXES or suffix in KEYPOINT_SUFFIXES) and path.name[0] != "."
+
+
+def _is_shown_folder(path: Path) -> bool:
+    # Archives made on a Mac, and some network drives, leave these beside the real folders.
+    return path.is_dir() and not path.name.startswith((".", "__MACOSX", "@eaDir"))
