@@ -30,6 +30,7 @@ from .recipe import DetectorRecipe, Normalisation, PoseRecipe, Recipe, SkeletonR
 from .recipe_files import read_labels
 from .rewrites.pose import rewrite_pose
 from .rewrites.skeleton import rewrite_skeleton
+from .variation import detector_to_export, detector_to_train
 from .weights import fetch_weights
 
 _IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
@@ -42,6 +43,15 @@ _Network = TypeVar("_Network", bound=nn.Module)
 class Stages:
     manifest: Manifest  # Complete but for its files.
     networks: dict[Role, Exportable]
+
+
+@dataclass(frozen=True)
+class DetectorEnds:
+    """What comes before and after a clip detector."""
+
+    size_hw: tuple[int, int]
+    normalise: Normalise
+    head: Head
 
 
 def load_stages(recipe: Recipe) -> Stages:
@@ -83,12 +93,24 @@ def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, Exportable]:
         normalisation = recipe.input or Normalisation(channels="bgr")
         return stage, OnnxExportable(file, normalisation, partial(yolox_head, file))
 
-    network = _load(path, "detector", Yowo, YowoV2)
-    assert isinstance(network, Yowo | YowoV2)
+    network = detector_to_export(_load_detector(path), recipe)
+    ends = detector_ends(recipe, network)
+    labels = read_labels(recipe.labels, network.config.classes, "detector")
+    exportable = ClipDetector(
+        _NAMES[type(network)], network, ends.normalise, ends.head, recipe.clip_frames, ends.size_hw
+    )
+    return DetectorStage(**settings, size_hw=ends.size_hw, labels=labels), exportable
+
+
+def load_detector(recipe: DetectorRecipe) -> Yowo | YowoV2:
+    """The recipe's clip detector, for training. Parts that its checkpoint lacks start afresh."""
+    return detector_to_train(_load_detector(fetch_weights(recipe.weights, recipe.licence)), recipe)
+
+
+def detector_ends(recipe: DetectorRecipe, network: Yowo | YowoV2) -> DetectorEnds:
     size_hw, classes = recipe.size_hw or (224, 224), network.config.classes
     if size_hw[0] % 32 or size_hw[1] % 32:
         raise ActedgeError(f"detector.size_hw must be multiples of 32, not {list(size_hw)}.")
-    labels = read_labels(recipe.labels, classes, "detector")
     head: Head
     if isinstance(network, YowoV2):
         normalisation = recipe.input or Normalisation()
@@ -96,16 +118,19 @@ def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, Exportable]:
     else:
         if recipe.anchors is None or len(recipe.anchors) != 5:
             raise ActedgeError(
-                f"{path} is the original YOWO, whose checkpoints hold no anchors. "
+                "The detector is the original YOWO, whose checkpoints hold no anchors. "
                 "Set detector.anchors to five [width, height] pairs, or extend the `paper` recipe."
             )
         normalisation = recipe.input or Normalisation(std=(255, 255, 255))
         exclusive = min(recipe.exclusive_labels, classes) if recipe.multi_label else classes
         head = YowoHead(size_hw, recipe.anchors, classes, exclusive)
-    exportable = ClipDetector(
-        _NAMES[type(network)], network, Normalise(normalisation), head, recipe.clip_frames, size_hw
-    )
-    return DetectorStage(**settings, size_hw=size_hw, labels=labels), exportable
+    return DetectorEnds(size_hw, Normalise(normalisation), head)
+
+
+def _load_detector(path: Path) -> Yowo | YowoV2:
+    network = _load(path, "detector", Yowo, YowoV2)
+    assert isinstance(network, Yowo | YowoV2)
+    return network
 
 
 def _pose(recipe: PoseRecipe) -> tuple[PoseStage, Exportable]:

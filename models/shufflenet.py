@@ -1,4 +1,4 @@
-"""ShuffleNetV2 in 2D (Ma et al., 2018) and 3D (Köpüklü et al., 2019), as YOWOv2 uses them."""
+"""ShuffleNetV2 in 2D (Ma et al., 2018) and 3D (Köpüklü et al., 2019), for YOWO and YOWOv2."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from .tensor_shapes import Tensors, count_children, out_channels
+from .tensor_shapes import Tensors, count_children, holds, out_channels
 from .yowov2_layers import BATCH_NORM_EPS_2D
 
 
@@ -17,6 +17,8 @@ class ShuffleNetConfig:
     stem: int = 24
     widths: tuple[int, ...] = (116, 232, 464)
     depths: tuple[int, ...] = (4, 8, 4)
+    # The width of a closing 1x1 convolution, which only the original YOWO's 3D network has.
+    last: int | None = None
 
     @classmethod
     def from_tensors_2d(cls, tensors: Tensors, root: str) -> "ShuffleNetConfig":
@@ -29,15 +31,16 @@ class ShuffleNetConfig:
 
     @classmethod
     def from_tensors_3d(cls, tensors: Tensors, root: str) -> "ShuffleNetConfig":
-        units = f"{root}.features"
+        units, last = f"{root}.features", f"{root}.conv_last"
         count = count_children(tensors, units)
-        firsts = [i for i in range(count) if f"{units}.{i}.banch1.0.weight" in tensors]
+        firsts = [i for i in range(count) if holds(tensors, f"{units}.{i}.banch1")]
         if len(firsts) != 3:
             raise ValueError(f"{units} has {len(firsts)} ShuffleNetV2 stages; expected 3")
         return cls(
             stem=out_channels(tensors, f"{root}.conv1.0"),
             widths=tuple(2 * out_channels(tensors, f"{units}.{i}.banch2.0") for i in firsts),
             depths=tuple(end - start for start, end in pairwise([*firsts, count])),
+            last=out_channels(tensors, f"{last}.0") if holds(tensors, last) else None,
         )
 
 
@@ -49,6 +52,18 @@ def _conv_bn(
         conv(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
         nn.BatchNorm2d(outputs, BATCH_NORM_EPS_2D) if dims == 2 else nn.BatchNorm3d(outputs),
     ]
+
+
+def stem_3d(width: int) -> nn.Sequential:
+    conv = nn.Conv3d(3, width, 3, (1, 2, 2), 1, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm3d(width), nn.ReLU(inplace=True))
+
+
+def shuffle(x: Tensor, groups: int) -> Tensor:
+    """Deal out the channels of `groups` equal runs in turn."""
+    width, *extent = x.shape[1:]
+    runs = x.reshape(-1, groups, width // groups, *extent)
+    return runs.transpose(1, 2).reshape(-1, width, *extent)
 
 
 class ShuffleUnit(nn.Module):
@@ -91,8 +106,7 @@ class ShuffleUnit(nn.Module):
         else:
             kept, changed = torch.split(x, [half, half], 1)
             x = torch.cat([kept, self.main(changed)], 1)
-        extent = x.shape[2:]
-        return x.reshape(-1, 2, half, *extent).transpose(1, 2).reshape(-1, 2 * half, *extent)
+        return shuffle(x, 2)
 
 
 def _stages(dims: int, config: ShuffleNetConfig) -> list[list[ShuffleUnit]]:
@@ -125,15 +139,14 @@ class ShuffleNet3d(nn.Module):
 
     def __init__(self, config: ShuffleNetConfig) -> None:
         super().__init__()
-        self.width = config.widths[-1]
-        self.conv1 = nn.Sequential(
-            nn.Conv3d(3, config.stem, 3, (1, 2, 2), 1, bias=False),
-            nn.BatchNorm3d(config.stem),
-            nn.ReLU(inplace=True),
-        )
+        self.width = config.last or config.widths[-1]
+        self.conv1 = stem_3d(config.stem)
         self.maxpool = nn.MaxPool3d(3, 2, 1)
         self.features = nn.Sequential(*(unit for stage in _stages(3, config) for unit in stage))
+        self.conv_last = nn.Sequential()
+        if config.last:
+            self.conv_last.extend([*_conv_bn(3, config.widths[-1], config.last), nn.ReLU()])
 
     def forward(self, clip: Tensor) -> Tensor:
-        volume: Tensor = self.features(self.maxpool(self.conv1(clip)))
+        volume: Tensor = self.conv_last(self.features(self.maxpool(self.conv1(clip))))
         return volume.mean(2)

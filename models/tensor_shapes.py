@@ -11,6 +11,11 @@ def out_channels(tensors: Tensors, layer: str) -> int:
     return tensors[f"{layer}.weight"].shape[0]
 
 
+def holds(tensors: Tensors, module: str) -> bool:
+    prefix = f"{module}."
+    return any(key.startswith(prefix) for key in tensors)
+
+
 def count_children(tensors: Tensors, parent: str) -> int:
     """How many of the modules directly under `parent` hold tensors."""
     prefix = f"{parent}."

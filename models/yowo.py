@@ -1,36 +1,38 @@
 """YOWO (Köpüklü, Wei and Rigoll, 2019), with the tensor names of wei-tim/YOWO's checkpoints."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
 from .channel_attention import ChannelAttention
+from .clip_backbones import ClipBackboneConfig, build_clip_backbone, read_clip_backbone
 from .darknet import Darknet
-from .resnext import ResNeXt3d, ResNeXtConfig
-from .tensor_shapes import Tensors, out_channels
+from .resnext import ResNeXtConfig
+from .tensor_shapes import Tensors, holds, out_channels
 
 ANCHORS = 5
-
-# A tensor that gives away each of the other 3D backbones that YOWO can be trained with.
-_OTHER_BACKBONES = {
-    "features.0.banch1.0.weight": "ShuffleNetV2",
-    "features.1.conv.0.weight": "MobileNetV2",
-    "features.1.conv1.weight": "MobileNet",
-    "conv1.0.weight": "ShuffleNet",
-}
 
 
 @dataclass(frozen=True)
 class YowoConfig:
-    """The published network by default. Darknet's widths are multiples of `darknet_stem`."""
+    """The published network by default. Darknet's widths are multiples of `darknet_stem`.
+
+    The ablations have no `backbone_3d`, no image branch or no attention.
+    """
 
     classes: int = 24
-    backbone_3d: ResNeXtConfig = field(default_factory=ResNeXtConfig)
+    backbone_3d: ClipBackboneConfig | None = field(default_factory=ResNeXtConfig)
     darknet_stem: int = 32
     darknet_outputs: int = 425
     fusion_width: int = 1024
+    has_image_branch: bool = True
+    has_attention: bool = True
+
+    def __post_init__(self) -> None:
+        if not (self.backbone_3d or self.has_image_branch):
+            raise ValueError("it has neither backbone_2d nor backbone_3d")
 
     @classmethod
     def from_tensors(cls, tensors: Tensors) -> "YowoConfig":
@@ -38,25 +40,21 @@ class YowoConfig:
         outputs = out_channels(tensors, "conv_final")
         if outputs % ANCHORS or outputs // ANCHORS <= 5:
             raise ValueError(f"conv_final has {outputs} outputs; expected 5 * (5 + classes)")
-        return cls(
+        has_clip_branch = holds(tensors, "backbone_3d")
+        config = cls(
             classes=outputs // ANCHORS - 5,
-            backbone_3d=_read_backbone_3d(tensors),
+            backbone_3d=read_clip_backbone(tensors, "backbone_3d") if has_clip_branch else None,
+            fusion_width=out_channels(tensors, "cfam.conv_out.1"),
+            has_image_branch=holds(tensors, "backbone_2d"),
+            has_attention=holds(tensors, "cfam.sc"),
+        )
+        if not config.has_image_branch:
+            return config
+        return replace(
+            config,
             darknet_stem=out_channels(tensors, "backbone_2d.models.0.conv1"),
             darknet_outputs=out_channels(tensors, "backbone_2d.models.30.conv23"),
-            fusion_width=out_channels(tensors, "cfam.conv_out.1"),
         )
-
-
-def _read_backbone_3d(tensors: Tensors) -> ResNeXtConfig:
-    others = (name for key, name in _OTHER_BACKBONES.items() if f"backbone_3d.{key}" in tensors)
-    name = next(others, None)
-    if name is None:
-        config = ResNeXtConfig.from_tensors(tensors, "backbone_3d")
-        if config.groups > 1:
-            return config
-        convs_per_block = 3 if "backbone_3d.layer1.0.conv3.weight" in tensors else 2
-        name = f"ResNet-{convs_per_block * sum(config.depths) + 2}"
-    raise ValueError(f"this YOWO has a 3D {name} backbone; only ResNeXt is supported")
 
 
 def _conv_bn_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
@@ -70,20 +68,23 @@ def _conv_bn_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
 class Yowo(nn.Module):
     """Clips `[B, 3, T, H, W]` in, oldest frame first; `[B, 5 * (5 + classes), H/32, W/32]` out.
 
-    Each of the five anchors holds a raw box, an objectness logit and class logits.
+    Each of the five anchors holds a raw box, an objectness logit and class logits. The branch that
+    an ablation lacks is None.
     """
 
     def __init__(self, config: YowoConfig) -> None:
         super().__init__()
         self.config = config
-        self.backbone_2d = Darknet(config.darknet_stem, config.darknet_outputs)
-        self.backbone_3d = ResNeXt3d(config.backbone_3d)
-        fused, width = self.backbone_3d.width + config.darknet_outputs, config.fusion_width
+        image_width = config.darknet_outputs if config.has_image_branch else 0
+        self.backbone_2d = Darknet(config.darknet_stem, image_width) if image_width else None
+        self.backbone_3d = build_clip_backbone(config.backbone_3d) if config.backbone_3d else None
+        self.clip_width = self.backbone_3d.width if self.backbone_3d else 0
+        fused, width = self.clip_width + image_width, config.fusion_width
         self.cfam = nn.Sequential(
             OrderedDict(
                 conv_bn_relu1=_conv_bn_relu(fused, width, 1),
                 conv_bn_relu2=_conv_bn_relu(width, width, 3),
-                sc=ChannelAttention(),
+                sc=ChannelAttention() if config.has_attention else nn.Identity(),
                 conv_bn_relu3=_conv_bn_relu(width, width, 3),
                 conv_out=nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width, width, 1)),
             )
@@ -91,9 +92,13 @@ class Yowo(nn.Module):
         self.conv_final = nn.Conv2d(width, ANCHORS * (5 + config.classes), 1, bias=False)
 
     def forward(self, clip: Tensor) -> Tensor:
-        return self.fuse(self.backbone_2d(clip[:, :, -1]), self.backbone_3d(clip))
+        return self.fuse(
+            self.backbone_2d(clip[:, :, -1]) if self.backbone_2d else None,
+            self.backbone_3d(clip) if self.backbone_3d else None,
+        )
 
-    def fuse(self, image_features: Tensor, clip_features: Tensor) -> Tensor:
+    def fuse(self, image_features: Tensor | None, clip_features: Tensor | None) -> Tensor:
         """Everything after the two branches."""
-        raw: Tensor = self.conv_final(self.cfam(torch.cat([clip_features, image_features], 1)))
+        features = [each for each in (clip_features, image_features) if each is not None]
+        raw: Tensor = self.conv_final(self.cfam(torch.cat(features, 1)))
         return raw

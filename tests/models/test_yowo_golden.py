@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from actedge.models.yowo import Yowo, YowoConfig
+from actedge.models.clip_backbones import CLIP_BACKBONES
+from actedge.models.yowo import Yowo
 from support.synthetic import relative_error, uniform
 from support.yowo import blank_network, golden_case, golden_network
 
@@ -13,7 +14,7 @@ SMALL = ["v2_nano_ucf24", "v2_nano_ava", "v2_tiny_ucf24"]
 LARGE = [
     "v2_medium_ucf24",
     "v2_large_ucf24",
-    "v1_resnext101_ucf24",
+    *(f"v1_{backbone}_ucf24" for backbone in CLIP_BACKBONES),
     "v1_resnext101_jhmdb21",
     "v1_resnext101_ava",
 ]
@@ -41,24 +42,6 @@ def test_tensors_match_the_key_table_and_give_back_the_config(test_data, variant
         for key, tensor in network.state_dict().items()
     ]
     assert network.config.from_tensors(shapes_only(table)) == network.config
-
-
-@pytest.mark.parametrize(
-    ("backbone", "name"),
-    [
-        ("resnet18", "ResNet-18"),
-        ("resnet50", "ResNet-50"),
-        ("resnet101", "ResNet-101"),
-        ("mobilenet_2x", "MobileNet"),
-        ("mobilenetv2_1x", "MobileNetV2"),
-        ("shufflenet_2x", "ShuffleNet"),
-        ("shufflenetv2_2x", "ShuffleNetV2"),
-    ],
-)
-def test_other_backbones_are_refused_by_name(test_data, backbone, name):
-    tensors = shapes_only(key_table(test_data, f"v1_{backbone}_ucf24"))
-    with pytest.raises(ValueError, match=f"3D {name} backbone"):
-        YowoConfig.from_tensors(tensors)
 
 
 def flattened(features):

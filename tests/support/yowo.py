@@ -4,9 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from actedge.models.clip_backbones import CLIP_BACKBONES
 from actedge.models.elan import ElanConfig
+from actedge.models.mobilenet import MobileNetConfig, MobileNetV2Config
 from actedge.models.resnext import ResNeXtConfig
 from actedge.models.shufflenet import ShuffleNetConfig
+from actedge.models.shufflenet_v1 import ShuffleNetV1Config
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2, YowoV2Config
 
@@ -14,6 +17,15 @@ from .synthetic import fill_weights
 
 NARROW_RESNEXT = ResNeXtConfig(stem=8, widths=(8, 8, 16, 16), depths=(2, 1, 2, 2), groups=4)
 NARROW_SHUFFLENET = ShuffleNetConfig(stem=6, widths=(12, 20, 28), depths=(2, 4, 1))
+NARROW_CLIP_BACKBONES = {
+    "resnext": NARROW_RESNEXT,
+    "resnet18": ResNeXtConfig(4, (4, 8, 12, 16), (1, 2, 1, 2), groups=1, expansion=1),
+    "resnet50": ResNeXtConfig(4, (4, 4, 8, 8), (1, 2, 1, 1), groups=1, expansion=4),
+    "mobilenet": MobileNetConfig(4, (8, 8, 8, 12, 12, *[16] * 8)),
+    "mobilenetv2": MobileNetV2Config(4, (2, 3, 3, 4, 4, 4, *[5] * 4, *[6] * 3, 7, 7, 7, 8), 16),
+    "shufflenet": ShuffleNetV1Config(6, (24, 36, 48), (2, 1, 2)),
+    "shufflenetv2": replace(NARROW_SHUFFLENET, last=16),
+}
 NARROW_BACKBONES = {
     "nano": (NARROW_SHUFFLENET, NARROW_SHUFFLENET),
     "tiny": (ElanConfig(large=False, stem=4), NARROW_SHUFFLENET),
@@ -27,9 +39,9 @@ def golden_case(test_data, variant):
 
 
 def blank_network(variant, classes):
-    version, size, _ = variant.split("_")
+    version, size = variant.rpartition("_")[0].split("_", 1)
     if version == "v1":
-        return Yowo(YowoConfig(classes))
+        return Yowo(YowoConfig(classes, CLIP_BACKBONES[size]))
     return YowoV2(replace(VARIANTS[size], classes=classes))
 
 
@@ -39,9 +51,11 @@ def golden_network(test_data, variant):
     return fill_weights(network, float(golden["g1"]), float(golden["g2"]))
 
 
-def tiny_yowo(classes=3):
-    """Takes values of 0 to 1."""
-    config = YowoConfig(classes, NARROW_RESNEXT, darknet_stem=2, darknet_outputs=9, fusion_width=16)
+def tiny_yowo(classes=3, backbone="resnext", **ablations):
+    """Takes values of 0 to 1. `backbone` is a key of NARROW_CLIP_BACKBONES, or None for 2D only."""
+    config = YowoConfig(
+        classes, backbone and NARROW_CLIP_BACKBONES[backbone], 2, 9, 16, **ablations
+    )
     return fill_weights(Yowo(config), g2=1.6)
 
 
