@@ -60,6 +60,11 @@ class VideoFile:
         """The frames from `start_s` up to `end_s`, as a source that counts from 0 again."""
         return _Segment(f"{self.name}[{start_s:g}-{end_s:g} s]", self, start_s, end_s)
 
+    def frames_from(self, start_s: float) -> Iterator[Frame]:
+        """Seek to `start_s` and go on to the end. Times are the video's own; numbers start at 0."""
+        timed = self._timed_pictures_from(start_s)
+        return self._frames(dropwhile(lambda each: each[0] + _ROUNDING_S < start_s, timed))
+
     def _try_hardware(self) -> str:
         try:
             if jetson.is_jetson():
@@ -133,10 +138,8 @@ class VideoFile:
         yield from self._timed_pictures()
 
     def _frames(self, timed: Iterable[tuple[float, av.VideoFrame]]) -> Iterator[Frame]:
-        first_s = 0.0
         for index, (time_s, picture) in enumerate(timed):
-            first_s = first_s if index else time_s
-            yield Frame(index, time_s - first_s, self.size_hw, partial(self._display.show, picture))
+            yield Frame(index, time_s, self.size_hw, partial(self._display.show, picture))
 
 
 @dataclass(frozen=True)
@@ -148,11 +151,10 @@ class _Segment:
     frame_count: None = None
 
     def __iter__(self) -> Iterator[Frame]:
-        return self.video._frames(self._timed_pictures())
-
-    def _timed_pictures(self) -> Iterator[tuple[float, av.VideoFrame]]:
-        for time_s, picture in self.video._timed_pictures_from(self.start_s):
-            if time_s + _ROUNDING_S >= self.end_s:
+        first_s = 0.0
+        for frame in self.video.frames_from(self.start_s):
+            if frame.time_s + _ROUNDING_S >= self.end_s:
                 return
-            if time_s + _ROUNDING_S >= self.start_s:
-                yield time_s, picture
+            first_s = first_s if frame.index else frame.time_s
+            frame.time_s -= first_s
+            yield frame

@@ -50,10 +50,12 @@ class Encoder:
     """A context manager that takes RGB frames of one size with their times.
 
     An odd side gains one pixel. `fps` is only nominal. A lower `crf` is better and larger.
+    A `live` file is written in fragments, so it plays as it grows and after a power failure. Its
+    encoder keeps to one thread and holds no frames back.
     """
 
-    def __init__(self, path: Path, fps: float = 25, crf: int = 23) -> None:
-        self._path, self._fps, self._crf = path, fps, crf
+    def __init__(self, path: Path, fps: float = 25, crf: int = 23, *, live: bool = False) -> None:
+        self._path, self._fps, self._crf, self._live = path, fps, crf, live
         self._stream: av.VideoStream | None = None
         self._last_tick = -1
         self._period_ticks = round(_TICKS_PER_S / fps)
@@ -99,10 +101,12 @@ class Encoder:
             self._container.mux(packet)
 
     def _start(self, height: int, width: int) -> av.VideoStream:
-        self._container = _open_mp4(self._path)
+        self._container = _open_mp4(self._path, self._live)
         self._reformatter = VideoReformatter()
         # Without B-frames, an MP4's length is right even when the frame rate varies.
         options = {"preset": "superfast", "crf": str(self._crf), "bf": "0"}
+        if self._live:
+            options |= {"tune": "zerolatency", "threads": "1"}
         rate = Fraction(self._fps).limit_denominator(1001)
         stream = self._container.add_stream("libx264", rate, options)
         stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
@@ -114,7 +118,10 @@ class Encoder:
         return stream
 
 
-def _open_mp4(path: Path) -> OutputContainer:
+def _open_mp4(path: Path, live: bool = False) -> OutputContainer:
     # The movie's own clock, in which a late start is stored, would round it to milliseconds.
     options = {"movflags": "+faststart", "movie_timescale": str(_TICKS_PER_S)}
+    if live:
+        options["movflags"] = "+frag_keyframe+empty_moov+default_base_moof"
+        options |= {"frag_duration": "1000000", "flush_packets": "1"}  # In microseconds.
     return av.open(f"file:{path.absolute()}", "w", "mp4", container_options=options)

@@ -72,6 +72,8 @@ def test_order_times_and_segments(make_video, number_of, name, caplog):
         assert [number_of(frame) for frame in frames] == list(range(start, min(end, 60)))
         assert [frame.index for frame in frames] == list(range(len(frames)))
         assert_allclose([frame.time_s for frame in frames], np.arange(len(frames)) / 10, atol=1e-6)
+    later = next(video.frames_from(2.65))
+    assert (number_of(later), later.time_s) == (27, pytest.approx(2.7))
     assert not caplog.records
 
 
