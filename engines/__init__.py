@@ -1,9 +1,14 @@
 """Run ONNX graphs on TensorRT, or on ONNX Runtime where there is no NVIDIA GPU."""
 
+import os
+
 from .backends import BackendName, open_backend
 from .cache import cache_dir
 from .errors import EngineError
 from .protocol import Backend, Dialect, Engine, Feed, Graph, Precision, Resident, TensorSpec
+
+# ONNX Runtime's own builds report to Microsoft unless this is set before the library starts.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Backend",
