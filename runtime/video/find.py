@@ -33,7 +33,7 @@ def find_sources(
         if "://" in os.fspath(given) and not Path(given).exists():
             # The address is left out of the message, since it may hold a password.
             raise ActedgeError("A source must be a local file or folder, not a network address.")
-        for path in _expand(Path(given)) if Path(given).is_dir() else [Path(given)]:
+        for path in expand_folder(Path(given)) if Path(given).is_dir() else [Path(given)]:
             if path.resolve() not in sources:
                 stills = path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES
                 source = ImageSequence(path, fps) if stills else VideoFile(path, hardware=hardware)
@@ -41,7 +41,7 @@ def find_sources(
     return list(sources.values())
 
 
-def _expand(folder: Path) -> list[Path]:
+def expand_folder(folder: Path) -> list[Path]:
     files: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=_refuse):
         folders[:] = [name for name in folders if not name.startswith(".")]
