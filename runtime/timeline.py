@@ -99,7 +99,7 @@ class Timeline:
         tube = self._in_frames(linked, following - 1)
         dropped = max(0, self._frames[following] - 1 - tube.end_frame)
         boxes = np.pad(tube.boxes_xyxy, ((0, dropped), (0, 0)), "edge")
-        return replace(tube, end_frame=tube.end_frame + dropped, boxes_xyxy=boxes)
+        return replace(tube, end_frame=tube.end_frame + dropped, boxes_xyxy=boxes, continues=True)
 
     def _trim(self) -> None:
         oldest = self._linker.oldest_tick if self._labels else self._tick

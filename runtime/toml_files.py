@@ -12,8 +12,11 @@ from typing import Any, TypeAlias
 import msgspec
 
 from .errors import ActedgeError
+from .secrets import redact
 
 Table: TypeAlias = dict[str, Any]
+
+_ESCAPE = "Unescaped|Invalid hex"
 
 
 def read_text(path: Path, what: str) -> str:
@@ -31,7 +34,12 @@ def read_toml(path: Path, what: str) -> Table:
     try:
         table: Table = msgspec.toml.decode(read_text(path, what))
     except msgspec.DecodeError as error:
-        raise ActedgeError(f"The {what} {path} is not valid TOML: {error}.") from error
+        # Windows paths are the usual cause, and the parser speaks only of an escape.
+        advice = (
+            " Put a path with `\\` in 'single quotes'." if re.search(_ESCAPE, str(error)) else ""
+        )
+        message = f"The {what} {path} is not valid TOML: {redact(str(error))}.{advice}"
+        raise ActedgeError(message) from None
     return table
 
 
