@@ -23,19 +23,33 @@ class StageTraining(Settings, frozen=True, kw_only=True):
 
 
 class DetectorTraining(StageTraining, frozen=True, kw_only=True):
-    pass
+    # From scratch only. By default, that of the recipe's checkpoint.
+    architecture: Literal["yowo", "nano", "tiny", "medium", "large"] | None = None
+    # A video classifier's checkpoint, with the tensor names of the 3D backbone.
+    backbone_3d_weights: str | None = None
+    freeze: list[Literal["2d", "3d"]] = []
+    # Turn off where left and right are different classes.
+    mirror: bool = True
+    jitter: Annotated[float, msgspec.Meta(ge=0, le=0.4)] = 0.2
+    colour: Annotated[float, msgspec.Meta(ge=0, le=2)] = 1.0
+    # The original YOWO only. By default, the recipe's anchors and exclusive labels stay where they
+    # suit the data.
+    fit_anchors: bool | None = None
+    exclusive: list[str] | None = None
+    # A folder that keeps the decoded frames for later runs.
+    frame_store: str | None = None
 
 
 class PoseTraining(StageTraining, frozen=True, kw_only=True):
-    # Turn off for joints that are not COCO's 17, whose left and right are unknown.
-    mirror: bool = True
+    # The largest turn of a crop, either way.
+    rotation_degrees: Annotated[float, msgspec.Meta(ge=0, le=180)] = 60
 
 
 class SkeletonTraining(StageTraining, frozen=True, kw_only=True):
-    # Turn off where left and right are different classes.
-    mirror: bool = True
-    # From scratch only: each block's channels. By default, those of the recipe's checkpoint.
-    widths: Annotated[list[_Width], msgspec.Meta(min_length=1)] | None = None
+    # By default on, unless a label speaks of left, right or clockwise.
+    mirror: bool | None = None
+    # From scratch only: each block's channels.
+    widths: Annotated[tuple[_Width, ...], msgspec.Meta(min_length=1)] = (32, 32, 64, 64)
 
 
 class Training(Settings, frozen=True, kw_only=True):

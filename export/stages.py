@@ -33,7 +33,7 @@ from .rewrites.skeleton import rewrite_skeleton
 from .variation import detector_to_export, detector_to_train
 from .weights import fetch_weights
 
-_IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
 _NAMES = {Yowo: "YOWO", YowoV2: "YOWOv2", RtmPose: "RTMPose", Agcn: "2s-AGCN"}
 
 _Network = TypeVar("_Network", bound=nn.Module)
@@ -128,7 +128,7 @@ def detector_ends(recipe: DetectorRecipe, network: Yowo | YowoV2) -> DetectorEnd
 
 
 def _load_detector(path: Path) -> Yowo | YowoV2:
-    network = _load(path, "detector", Yowo, YowoV2)
+    network = load_checkpoint(path, "detector", Yowo, YowoV2)
     assert isinstance(network, Yowo | YowoV2)
     return network
 
@@ -139,17 +139,17 @@ def _pose(recipe: PoseRecipe) -> tuple[PoseStage, Exportable]:
     if _is_onnx(path, recipe.convention, "pose", '"simcc", "heatmap", "heatmap_udp", "xy" or "yx"'):
         file = OnnxFile(path, recipe.size_hw, "pose")
         size_hw = file.size_hw
-        usual = Normalisation() if recipe.convention in ("xy", "yx") else _IMAGENET
+        usual = Normalisation() if recipe.convention in ("xy", "yx") else IMAGENET
         exportable = OnnxExportable(file, recipe.input or usual, partial(pose_head, file, recipe))
     else:
-        network = _load(path, "pose", RtmPose)
+        network = load_checkpoint(path, "pose", RtmPose)
         size_hw = network.config.size_hw
         if recipe.size_hw not in (None, size_hw):
             raise ActedgeError(f"{path} takes {list(size_hw)} crops; remove pose.size_hw.")
         exportable = SingleStep(
             _NAMES[RtmPose],
             partial(rewrite_pose, network),
-            Normalise(recipe.input or _IMAGENET),
+            Normalise(recipe.input or IMAGENET),
             SimccHead(),
             torch.zeros(2, *size_hw, 3, dtype=torch.uint8),
         )
@@ -165,7 +165,7 @@ def _pose(recipe: PoseRecipe) -> tuple[PoseStage, Exportable]:
 
 def _skeleton(recipe: SkeletonRecipe) -> tuple[SkeletonStage, dict[Role, Exportable]]:
     paths = [fetch_weights(location, recipe.licence) for location in recipe.weights.values()]
-    streams = [_load(path, "skeleton", Agcn) for path in paths]
+    streams = [load_checkpoint(path, "skeleton", Agcn) for path in paths]
     config = streams[0].config
     for path, other in zip(paths, (stream.config for stream in streams), strict=True):
         for what in ("flavour", "layout", "classes", "slots"):
@@ -242,7 +242,7 @@ def _is_onnx(path: Path, convention: str | None, stage: str, choices: str) -> bo
     return is_onnx
 
 
-def _load(path: Path, stage: str, *kinds: type[_Network]) -> _Network:
+def load_checkpoint(path: Path, stage: str, *kinds: type[_Network]) -> _Network:
     try:
         network = load_network(path)
     except CheckpointError as error:

@@ -223,15 +223,23 @@ class Agcn(nn.Module):
     def classifier(self) -> nn.Linear:
         return cast(nn.Linear, self.get_submodule(self._keys.classifier))
 
-    def slot_features(self, skeletons: Tensor) -> Tensor:
-        """Each person's features, averaged over time and joints: `[N, slots, width]`."""
+    def normalised(self, skeletons: Tensor) -> Tensor:
+        """The blocks' input, `[N * slots, 3, frames, joints]`."""
         _, slots, frames, joints, channels = skeletons.shape
         x = skeletons.permute(0, 1, 3, 4, 2).reshape(-1, slots * joints * channels, frames)
-        x = self.input_norm(x)
-        x = x.reshape(-1, joints, channels, frames).permute(0, 2, 3, 1).contiguous()
+        x = self.input_norm(x).reshape(-1, joints, channels, frames)
+        return x.permute(0, 2, 3, 1).contiguous()
+
+    def person_features(self, x: Tensor) -> Tensor:
+        """Rows of `normalised` to their features, averaged over time and joints."""
         for block in self.blocks:
             x = block(x)
-        return cast(Tensor, x.mean(dim=(2, 3)).reshape(-1, slots, self.config.widths[-1]))
+        return x.mean(dim=(2, 3))
+
+    def slot_features(self, skeletons: Tensor) -> Tensor:
+        """`[N, slots, width]`."""
+        features = self.person_features(self.normalised(skeletons))
+        return features.reshape(-1, self.config.slots, self.config.widths[-1])
 
     def forward(self, skeletons: Tensor) -> Tensor:
         return cast(Tensor, self.classifier(self.slot_features(skeletons).mean(dim=1)))

@@ -50,6 +50,11 @@ class SkeletonSettings(Settings, frozen=True, kw_only=True):
     allow: list[str] | None = None
     pair_labels: list[str] = []
 
+    def window_ticks(self, rate_hz: float) -> tuple[int, int]:
+        """The shortest and the longest window that the network is asked about."""
+        longest = max(2, round(self.window_s * rate_hz)) if self.window_s else self.frames
+        return min(round(self.min_window_s * rate_hz), longest), longest
+
 
 class SkeletonInput(Settings, frozen=True, kw_only=True):
     """How keypoints become the skeleton network's input."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,3 +37,13 @@ def shared_classes(
         ", ".join(label for label in new if label not in old) or "none",
     )
     return [old.index(label) for label in kept], [new.index(label) for label in kept]
+
+
+def may_mirror(labels: Sequence[str], choice: bool | None) -> bool:
+    """Unless the user has chosen, not where a mirror would turn one class into another."""
+    if choice is not None:
+        return choice
+    sided = [label for label in labels if re.search("left|right|clockwise", label, re.IGNORECASE)]
+    if sided:
+        logger.info("Not mirroring the examples, because of the label %s.", sided[0])
+    return not sided

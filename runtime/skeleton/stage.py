@@ -42,8 +42,7 @@ class SkeletonClassifier:
     ) -> None:
         self._stage = stage
         self._alone, self._pair = alone, pair
-        self._length = max(2, round(stage.window_s * rate_hz)) if stage.window_s else stage.frames
-        self._min_length = min(round(stage.min_window_s * rate_hz), self._length)
+        self._min_length, self._length = stage.window_ticks(rate_hz)
         self.stride_ticks = max(1, int(stage.stride_s * rate_hz + 1e-6))
         self._needs_two = np.isin(stage.labels, stage.pair_labels)
 
