@@ -110,6 +110,10 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
                 stage["weights"] = full(stage["weights"])
             if isinstance(stage.get("labels"), str) and not _is_built_in_list(stage["labels"]):
                 stage["labels"] = full(stage["labels"])
+    training = table.get("train")
+    if isinstance(training, dict) and isinstance(detector := training.get("detector"), dict):
+        for key in detector.keys() & {"backbone_3d_weights", "frame_store"}:
+            detector[key] = full(detector[key])
     return table
 
 

@@ -29,7 +29,7 @@ class DetectorTraining(StageTraining, frozen=True, kw_only=True):
     backbone_3d_weights: str | None = None
     freeze: list[Literal["2d", "3d"]] = []
     # Turn off where left and right are different classes.
-    mirror: bool = True
+    mirror: bool | None = None
     jitter: Annotated[float, msgspec.Meta(ge=0, le=0.4)] = 0.2
     colour: Annotated[float, msgspec.Meta(ge=0, le=2)] = 1.0
     # The original YOWO only. By default, the recipe's anchors and exclusive labels stay where they

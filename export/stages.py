@@ -30,7 +30,7 @@ from .recipe import DetectorRecipe, Normalisation, PoseRecipe, Recipe, SkeletonR
 from .recipe_files import read_labels
 from .rewrites.pose import rewrite_pose
 from .rewrites.skeleton import rewrite_skeleton
-from .variation import detector_to_export, detector_to_train
+from .variation import detector_to_export
 from .weights import fetch_weights
 
 IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
@@ -103,14 +103,19 @@ def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, Exportable]:
 
 
 def load_detector(recipe: DetectorRecipe) -> Yowo | YowoV2:
-    """The recipe's clip detector, for training. Parts that its checkpoint lacks start afresh."""
-    return detector_to_train(_load_detector(fetch_weights(recipe.weights, recipe.licence)), recipe)
+    """The clip detector in the recipe's checkpoint, before any ablation."""
+    return _load_detector(fetch_weights(recipe.weights, recipe.licence))
+
+
+def detector_size(recipe: DetectorRecipe) -> tuple[int, int]:
+    size_hw = recipe.size_hw or (224, 224)
+    if size_hw[0] % 32 or size_hw[1] % 32:
+        raise ActedgeError(f"detector.size_hw must be multiples of 32, not {list(size_hw)}.")
+    return size_hw
 
 
 def detector_ends(recipe: DetectorRecipe, network: Yowo | YowoV2) -> DetectorEnds:
-    size_hw, classes = recipe.size_hw or (224, 224), network.config.classes
-    if size_hw[0] % 32 or size_hw[1] % 32:
-        raise ActedgeError(f"detector.size_hw must be multiples of 32, not {list(size_hw)}.")
+    size_hw, classes = detector_size(recipe), network.config.classes
     head: Head
     if isinstance(network, YowoV2):
         normalisation = recipe.input or Normalisation()

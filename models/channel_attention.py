@@ -23,4 +23,8 @@ class ChannelAttention(nn.Module):
         self.gamma = nn.Parameter(torch.zeros(1))
 
     def forward(self, x: Tensor) -> Tensor:
+        if torch.is_autocast_enabled(x.device.type):
+            # The Gram matrix overflows FP16, and the softmax magnifies bfloat16's rounding.
+            with torch.autocast(x.device.type, enabled=False):
+                return self.forward(x.float())
         return x + self.gamma * attend(x, x.shape[1])

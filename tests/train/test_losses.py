@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -11,6 +13,7 @@ from actedge.train.losses import (
     detection_loss,
     grid_cells,
     simcc_loss,
+    single_actions,
 )
 
 CELLS = grid_cells((64, 96), (8, 16, 32))
@@ -28,8 +31,12 @@ def predict(raw, cells, box):
 
 
 def owners(raw, boxes):
-    labels = torch.zeros(1, len(boxes), dtype=torch.long)
-    return assign_cells(raw, CELLS, torch.tensor([boxes]), labels)[0]
+    actions = single_actions(torch.zeros(1, len(boxes), dtype=torch.long), 3)
+    return assign_cells(raw, CELLS, torch.tensor([boxes]), actions)[0]
+
+
+def total(raw, boxes, actions):
+    return sum(detection_loss(raw, CELLS, boxes, actions).values())
 
 
 def minimise(start, loss_of):
@@ -75,20 +82,35 @@ def test_a_contested_cell_goes_to_the_person_it_fits_best():
 @pytest.mark.parametrize(("box", "teaches_boxes"), [(LEFT, True), (PADDING, False)])
 def test_unlabelled_people_and_empty_rooms_teach_no_class(box, teaches_boxes):
     raw = blank().requires_grad_()
-    detection_loss(raw, CELLS, torch.tensor([[box]]), torch.tensor([[NO_LABEL]])).backward()
+    total(raw, torch.tensor([[box]]), single_actions(torch.tensor([[NO_LABEL]]), 3)).backward()
     assert raw.grad[..., 0].any()
     assert not raw.grad[..., 1:-4].any()
     assert raw.grad[..., -4:].any() == teaches_boxes
 
 
 def test_the_detection_loss_leads_to_the_right_boxes_and_labels():
-    boxes, labels = torch.tensor([[LEFT, RIGHT]]), torch.tensor([[2, 0]])
-    raw = minimise(blank(), lambda raw: detection_loss(raw, CELLS, boxes, labels))[0]
+    boxes, actions = torch.tensor([[LEFT, RIGHT]]), torch.tensor([[[0.0, 0, 1], [1, 1, 0]]])
+    raw = minimise(blank(), lambda raw: total(raw, boxes, actions))[0]
     sure = raw[:, 0].sigmoid() > 0.7
     person = (CELLS[sure, 0] > 40).long()
     assert set(person.tolist()) == {0, 1}
     assert torch.allclose(decode_boxes(raw, CELLS)[sure], boxes[0, person], atol=1.5)
-    assert torch.equal(raw[sure, 1:-4].argmax(1), labels[0, person])
+    assert torch.equal(raw[sure, 1:-4] > 0, actions[0, person] > 0)
+
+
+def test_the_detection_loss_of_a_worked_case():
+    # Two cells of stride 32, each predicting itself. The person is the first's top three quarters.
+    cells, raw = grid_cells((32, 64), (32,)), torch.zeros(1, 2, 8)
+    raw[0, 0, :4] = torch.tensor([math.log(4), math.log(3), math.log(3), 9])
+    boxes, actions = torch.tensor([[[0.0, 0, 32, 24]]]), torch.tensor([[[1.0, 0, NO_LABEL]]])
+    terms = {name: term.item() for name, term in detection_loss(raw, cells, boxes, actions).items()}
+    assert terms == pytest.approx(
+        {
+            "box": 5 * (1 - 0.75),
+            "confidence": -0.75 * math.log(0.8) - 0.25 * math.log(0.2) - math.log(0.5),
+            "class": -math.log(0.75) - math.log(0.25),
+        }
+    )
 
 
 def test_simcc_peaks_at_the_joint_and_scores_doubt_below_the_visibility_threshold():

@@ -19,7 +19,7 @@ from ...runtime.imaging import resize_frame
 from ...runtime.results import Floats, Image, Ints
 from ...scenes import LABELS, Scene
 from ..loop import fit
-from ..losses import NO_LABEL, detection_loss, grid_cells
+from ..losses import NO_LABEL, detection_loss, grid_cells, single_actions
 from .replay import Replay
 from .shots import FIRST_TRAINING_SEED, Studio, recolour
 from .shots import SIZE_HW as SHOT_HW
@@ -82,7 +82,8 @@ def train_on_stills(network: YowoV2, studio: Studio, rng: np.random.Generator, s
         clips, boxes, labels = _batch(rng, stills)
         cls_features, reg_features = network.backbone_2d(clips[:, :, -1])
         raw = network.fuse(cls_features, reg_features, no_motion)
-        return detection_loss(raw, cells, boxes, labels)
+        terms = detection_loss(raw, cells, boxes, single_actions(labels, len(LABELS)))
+        return torch.stack(list(terms.values())).sum()
 
     fit(network, next_loss, steps, learning_rate=6e-3, final_share=0.4)
 
@@ -105,7 +106,8 @@ def train_on_clips(
         key_frames = clips[:, :, -1].contiguous(memory_format=torch.channels_last)
         cls_features, reg_features = network.backbone_2d(key_frames)
         raw = network.fuse(cls_features, reg_features, branch.features(volume).mean(2))
-        return detection_loss(raw, cells, boxes, labels)
+        terms = detection_loss(raw, cells, boxes, single_actions(labels, len(LABELS)))
+        return torch.stack(list(terms.values())).sum()
 
     fit(network, next_loss, steps, learning_rate)
 

@@ -1,0 +1,220 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from actedge.export import load_recipe
+from actedge.models import load_network
+from actedge.runtime.errors import ActedgeError
+from actedge.scenes import LABELS
+from actedge.train.batches import collate
+from actedge.train.data.material import Material
+from actedge.train.loop import train
+from actedge.train.tasks.detector import detector_lesson
+from actedge.train.tasks.detector.relabelling import relabel
+from support.material import scene_material
+from support.recipes import write_recipe
+from support.yowo import tiny_yowo, tiny_yowov2
+
+POSES = {"upright": ["walk", "stand", "wave", "jump"], "down": ["sit", "fall"]}
+SUITED = "[[0.3, 0.9], [0.4, 1.1], [0.5, 0.7], [0.8, 0.5], [0.3, 0.6]]"
+UNSUITED = "[[3, 3], [4, 4], [5, 5], [6, 6], [7, 7]]"
+
+
+@pytest.fixture(scope="module")
+def material(tmp_path_factory):
+    groups = {"moving": ["walk", "jump"], **POSES}
+    return scene_material(
+        tmp_path_factory.mktemp("scenes"), [0, 1], groups, duration_s=0.5, people=3
+    )
+
+
+@pytest.fixture
+def lesson_for(tmp_path, material):
+    def lesson_for(network, *settings, training=material, validation=material):
+        torch.save(network.state_dict(), tmp_path / "start.pt")
+        text = """rate_hz = 10
+            [detector]
+            weights = "start.pt"
+            size_hw = [64, 96]
+            clip_frames = 4
+            labels = ["down", "upright", "talking"]"""
+        recipe = load_recipe(write_recipe(tmp_path, text), settings)
+        return detector_lesson(recipe, training, validation, tmp_path)
+
+    return lesson_for
+
+
+def changed(material, change):
+    videos = [replace(v, keyframes=[change(key) for key in v.keyframes]) for v in material.videos]
+    return replace(material, videos=videos)
+
+
+def first_batch(lesson):
+    return collate([lesson.task.examples.example(i, np.random.default_rng(i)) for i in (0, 7)])
+
+
+def parts_that_learn(lesson):
+    before = {key: value.clone() for key, value in lesson.task.network.state_dict().items()}
+    train(lesson.task, replace(lesson.schedule, steps=2, batch=2, validations=1))
+    after = lesson.task.network.state_dict()
+    return {key.split(".")[0] for key in before if not torch.equal(before[key], after[key])}
+
+
+@pytest.mark.parametrize("build", [tiny_yowo, tiny_yowov2])
+def test_labels_that_both_lists_have_keep_their_outputs(build, tmp_path):
+    network, clip = build(), torch.rand(1, 3, 4, 32, 64)
+
+    def columns(network):
+        """Box and confidence, and then the classes, in the last axis."""
+        raw = network(clip).detach()
+        if build is tiny_yowo:
+            return raw.permute(0, 2, 3, 1).unflatten(-1, (5, -1))
+        return raw.roll(4, -1)
+
+    before = columns(network)
+    relabel(network, ["a", "b", "c"], ["c", "new", "other", "a"], [0.5, 0.2, 0.5, 0.5])
+    torch.save(network.state_dict(), tmp_path / "new.pt")
+    after = columns(load_network(tmp_path / "new.pt"))
+    assert torch.allclose(after[..., [*range(5), 5, 8]], before[..., [*range(5), 7, 5]], atol=1e-5)
+    assert torch.allclose(after[..., 6].sigmoid(), torch.tensor(0.5 if build is tiny_yowo else 0.2))
+
+
+@pytest.mark.parametrize("resize", ["bicubic", "letterbox"])
+def test_boxes_are_in_pixels_of_the_networks_input(lesson_for, material, resize):
+    examples = lesson_for(tiny_yowov2(), f"detector.resize={resize}").task.examples
+    scale = (0.5, 64 / 108 if resize == "bicubic" else 0.5) * 2
+    assert np.allclose(examples.people(7)[0], material.videos[1].keyframes[2].boxes_xyxy * scale)
+
+
+@pytest.mark.parametrize("build", [tiny_yowo, tiny_yowov2])
+def test_an_empty_room_teaches_only_that_nobody_is_there(lesson_for, material, build):
+    def emptied(key):
+        return replace(key, boxes_xyxy=key.boxes_xyxy[:0], actions=key.actions[:0])
+
+    empty = changed(material, lambda key: key if key.time_s > 0.35 else emptied(key))
+    lesson = lesson_for(build(), training=empty)
+    terms = lesson.task.loss(first_batch(lesson))
+    assert terms["confidence"] > 0
+    assert terms["box"] == terms["class"] == 0
+
+
+def test_bystanders_teach_no_action_and_are_not_scored(lesson_for, material):
+    unknown = changed(material, lambda key: replace(key, actions_known=np.zeros(3, bool)))
+    mixed = replace(material, videos=[material.videos[0], unknown.videos[1]])
+    lesson = lesson_for(tiny_yowov2(), training=mixed, validation=unknown)
+    terms = lesson.task.loss(collate([lesson.task.examples.example(7, np.random.default_rng(0))]))
+    assert terms["box"] > 0 == terms["class"]
+    assert lesson.task.validate() == {}
+
+
+@pytest.mark.parametrize(
+    ("anchors", "setting", "kept"),
+    [
+        (SUITED, [], True),
+        (SUITED, ["train.detector.fit_anchors=true"], False),
+        (SUITED, ["train.from_scratch=true"], False),
+        (UNSUITED, [], False),
+        (UNSUITED, ["train.detector.fit_anchors=false"], True),
+    ],
+)
+def test_anchors_stay_where_they_suit_the_data(lesson_for, anchors, setting, kept):
+    lesson = lesson_for(tiny_yowo(), f"detector.anchors={anchors}", *setting)
+    assert (
+        str([list(pair) for pair in lesson.changes["anchors"]]).replace(".0", "") == anchors
+    ) == kept
+    assert kept or np.max(lesson.changes["anchors"]) < 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels", "exclusive"),
+    [
+        ([], ["moving", "upright", "down"], 0),
+        (
+            ["detector.multi_label=true", "detector.exclusive_labels=2"],
+            ["upright", "down", "moving"],
+            2,
+        ),
+        (['train.detector.exclusive=["down", "moving"]'], ["moving", "down", "upright"], 2),
+    ],
+)
+def test_exclusive_labels_come_first(lesson_for, material, settings, labels, exclusive):
+    lesson = lesson_for(tiny_yowo(), *settings)
+    assert lesson.changes["multi_label"]  # Someone who walks is upright too.
+    assert (lesson.changes["labels"], lesson.changes["exclusive_labels"]) == (labels, exclusive)
+    order = [material.labels.index(label) for label in labels]
+    assert (
+        lesson.task.examples.people(0)[1] == material.videos[0].keyframes[0].actions[:, order]
+    ).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "backbones"),
+    [
+        (['train.detector.freeze=["2d"]'], {"backbone_3d"}),
+        (['train.detector.freeze=["3d"]', "detector.attention=false"], {"backbone_2d"}),
+        (['detector.branches="2d"'], {"backbone_2d"}),
+        (['detector.branches="3d"', "train.from_scratch=true"], {"backbone_3d"}),
+    ],
+)
+def test_frozen_and_removed_backbones_do_not_learn(lesson_for, settings, backbones):
+    assert parts_that_learn(lesson_for(tiny_yowo(), *settings)) == {
+        "cfam",
+        "conv_final",
+        *backbones,
+    }
+
+
+def test_a_video_classifier_can_be_the_3d_backbone(lesson_for, tmp_path):
+    backbone = {key: value * 2 for key, value in tiny_yowo().backbone_3d.state_dict().items()}
+    tensors = {f"module.{key}": value for key, value in backbone.items()}
+    torch.save({"state_dict": tensors | {"module.fc.bias": torch.ones(600)}}, tmp_path / "k.pth")
+    settings = f"train.detector.backbone_3d_weights={tmp_path / 'k.pth'}", "train.from_scratch=true"
+    network = lesson_for(tiny_yowo(), *settings).task.network
+    assert torch.equal(network.backbone_3d.conv1.weight, backbone["conv1.weight"])
+    with pytest.raises(ActedgeError, match=r"k\.pth does not fit the detector's 3D backbone"):
+        lesson_for(tiny_yowov2(), *settings)
+
+
+@pytest.mark.parametrize("build", [tiny_yowo, tiny_yowov2])
+def test_mixed_precision_gives_about_the_same_loss(lesson_for, build):
+    lesson = lesson_for(build())
+    batch = first_batch(lesson)
+    exact = sum(lesson.task.loss(batch).values())
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = sum(lesson.task.loss(batch).values())
+    assert mixed.dtype == torch.float32
+    assert mixed.item() == pytest.approx(exact.item(), rel=0.1)
+
+
+def test_attention_does_not_overflow_in_mixed_precision():
+    attention, features = tiny_yowo().cfam.sc, torch.rand(1, 4, 28, 28) * 100
+    with torch.autocast("cpu", torch.float16):
+        mixed = attention(features)
+    assert torch.equal(mixed, attention(features))
+
+
+@pytest.mark.parametrize(
+    ("build", "settings", "message"),
+    [
+        (tiny_yowo, ['train.detector.exclusive=["uprigt"]'], "Did you mean `upright`"),
+        (tiny_yowov2, ['train.detector.exclusive=["down"]'], "are for the original YOWO"),
+        (tiny_yowo, ["train.detector.fit_anchors=false"], "detector.anchors needs 5 pairs"),
+        (tiny_yowo, ["train.detector.architecture=nano"], "needs train.from_scratch"),
+        (tiny_yowo, ['train.detector.freeze=["3d"]', "train.from_scratch=true"], "no trained 3d"),
+        (tiny_yowo, ["detector.convention=yolox"], "an ONNX file, which cannot be trained"),
+        (tiny_yowo, ["detector.size_hw=[60, 96]"], "multiples of 32"),
+    ],
+)
+def test_mistakes_are_named_before_any_video_is_decoded(
+    lesson_for, tmp_path, build, settings, message
+):
+    with pytest.raises(ActedgeError, match=message):
+        lesson_for(build(), *settings)
+    assert not (tmp_path / "frames").exists()
+
+
+def test_material_without_actions_is_refused(lesson_for):
+    with pytest.raises(ActedgeError, match="needs boxes with actions"):
+        lesson_for(tiny_yowov2(), training=Material(list(LABELS)))

@@ -1,0 +1,110 @@
+"""YOWO and YOWOv2 as the training loop sees them."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ....evaluate.frames import ScoredBoxes, TrueBoxes, frame_map
+from ....export.recipe import DetectorRecipe
+from ....export.stages import detector_ends
+from ....models.yowo import Yowo
+from ....models.yowov2 import YowoV2
+from ....runtime.detection import select_people
+from ....runtime.geometry import pairwise_iou
+from ....runtime.manifest import DetectorStage
+from ....runtime.results import Ints
+from ...losses import NO_LABEL, detection_loss, grid_cells
+from ...task import Batch, Scores
+from .clips import ClipExamples
+from .yowo_loss import YowoLoss
+
+_MOST_VALIDATION_CLIPS = 2000
+_VALIDATION_BATCH = 8
+# As in both papers' evaluation: average precision needs the doubtful boxes too.
+_LEAST_SCORE = 0.005
+_MATCH_IOU = 0.5
+
+
+class DetectorTask:
+    """`recipe` describes `network` as it will be exported, with its labels as a list."""
+
+    def __init__(
+        self,
+        network: Yowo | YowoV2,
+        recipe: DetectorRecipe,
+        examples: ClipExamples,
+        held_out: ClipExamples,
+    ) -> None:
+        assert isinstance(recipe.labels, list)
+        self.network, self.examples, self._held_out = network, examples, held_out
+        ends = detector_ends(recipe, network)
+        self._normalise, self._head = ends.normalise, ends.head
+        self._stage = DetectorStage(
+            size_hw=examples.size_hw,
+            labels=recipe.labels,
+            keep_threshold=_LEAST_SCORE,
+            nms_iou=recipe.nms_iou,
+            max_people=recipe.max_people,
+        )
+        if isinstance(network, YowoV2):
+            self._cells = grid_cells(examples.size_hw, network.strides)
+        else:
+            assert recipe.anchors
+            exclusive = recipe.exclusive_labels if recipe.multi_label else len(recipe.labels)
+            self._yowo_loss = YowoLoss(recipe.anchors, exclusive, examples.label_shares())
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        raw, boxes, actions = self._run(batch["clips"]), batch["boxes"], batch["actions"]
+        with torch.autocast(raw.device.type, enabled=False):
+            if isinstance(self.network, YowoV2):
+                return detection_loss(raw, self._cells.to(raw.device), boxes, actions)
+            terms = self._yowo_loss.to(raw.device)(raw, boxes, actions)
+        return {name: term / len(raw) for name, term in terms.items()}
+
+    def validate(self) -> Scores:
+        """Frame-mAP at IoU 0.5 of the people that the runtime would choose."""
+        clips = self._held_out
+        count = min(len(clips), _MOST_VALIDATION_CLIPS)
+        chosen = np.arange(count) * len(clips) // max(count, 1)
+        true_rows = []
+        for index in chosen:
+            boxes, actions = clips.people(index)
+            person, label = np.nonzero(actions > 0)
+            true_rows.append((np.full(len(person), index), boxes[person], label))
+        if not any(len(labels) for _, _, labels in true_rows):
+            return {}
+        found_rows = [
+            row
+            for start in range(0, count, _VALIDATION_BATCH)
+            for row in self._detect(chosen[start : start + _VALIDATION_BATCH])
+        ]
+        truth = TrueBoxes(*map(np.concatenate, zip(*true_rows, strict=True)))
+        found = ScoredBoxes(*map(np.concatenate, zip(*found_rows, strict=True)))
+        return {"frame_map": frame_map(truth, found, self._stage.labels, _MATCH_IOU, pad=0).mean}
+
+    def _detect(self, indices: Ints) -> list[tuple[np.ndarray, ...]]:
+        device = next(self.network.parameters()).device
+        clips = torch.from_numpy(np.stack([self._held_out.clip(index) for index in indices]))
+        decoded = self._head.to(device)(self._run(clips.to(device)))
+        outputs = {
+            name: output.cpu().numpy()
+            for name, output in zip(self._head.names, decoded, strict=True)
+        }
+        rows: list[tuple[np.ndarray, ...]] = []
+        for row, index in enumerate(indices):
+            found = select_people(self._stage, outputs, row, self._stage.size_hw)
+            boxes, actions = self._held_out.people(index)
+            # Whatever is said of someone whose actions nobody labelled is neither right nor wrong.
+            overlaps, unknown = pairwise_iou(found.boxes_xyxy, boxes), actions[:, 0] == NO_LABEL
+            rival = overlaps[:, ~unknown].max(axis=1, initial=_MATCH_IOU)
+            found = found.take(np.flatnonzero(overlaps[:, unknown].max(axis=1, initial=0) <= rival))
+            rows.append((np.full(len(found.scores), index), found.boxes_xyxy, found.actions))
+        return rows
+
+    def _run(self, clips: Tensor) -> Tensor:
+        """uint8 [B, frames, height, width, 3] to the network's raw output in FP32."""
+        frames = self._normalise.to(clips.device)(clips.flatten(0, 1))
+        raw: Tensor = self.network(frames.unflatten(0, clips.shape[:2]).transpose(1, 2))
+        return raw.float()

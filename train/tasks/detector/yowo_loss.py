@@ -1,0 +1,108 @@
+"""The loss of the original YOWO (Köpüklü, Wei and Rigoll, 2019)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ....export.heads import YowoHead
+from ...losses import NO_LABEL, box_overlaps, is_present
+
+_DETECTION_WEIGHT = 0.5
+_OBJECT_WEIGHT = 5.0
+_IGNORED_IOU = 0.6
+_FOCUS = 2
+
+
+class YowoLoss(nn.Module):
+    """Gives the box, confidence and class terms, each summed over the batch.
+
+    `anchors` are in cells. The first `exclusive` labels share a softmax, and the others are
+    independent. `shares` is the share of people who have each label.
+    """
+
+    anchors: Tensor
+    shares: Tensor
+
+    def __init__(
+        self, anchors: Sequence[tuple[float, float]], exclusive: int, shares: Sequence[float]
+    ) -> None:
+        super().__init__()
+        self._exclusive = exclusive
+        self.register_buffer("anchors", torch.tensor(anchors).float(), persistent=False)
+        self.register_buffer("shares", torch.tensor(shares).float(), persistent=False)
+
+    def forward(self, raw: Tensor, boxes: Tensor, actions: Tensor) -> dict[str, Tensor]:
+        """`boxes` and `actions` are as `detection_loss` takes them."""
+        if self._exclusive == actions.shape[-1]:
+            # A softmax would give some action to a person who does none, so they are background.
+            boxes = boxes * actions.any(-1, keepdim=True)
+        # [B, rows, columns, anchors, 5 + labels]
+        slots = raw.permute(0, 2, 3, 1).unflatten(-1, (len(self.anchors), -1))
+        boxes = boxes / YowoHead.stride
+        sample, person, cell, anchor = self.assign(boxes, slots.shape[1], slots.shape[2])
+        where = (sample, cell[:, 1], cell[:, 0], anchor)
+        found, truth = slots[where], boxes[sample, person]
+
+        centres, sizes = (truth[:, :2] + truth[:, 2:]) / 2, truth[:, 2:] - truth[:, :2]
+        wanted = torch.cat([centres - cell, (sizes / self.anchors[anchor]).log()], 1)
+        offsets = torch.cat([found[:, :2].sigmoid(), found[:, 2:4]], 1)
+        box = functional.smooth_l1_loss(offsets, wanted, reduction="sum")
+
+        with torch.no_grad():
+            predicted = self._decode(slots)
+            best = box_overlaps(predicted[..., None, :], boxes[:, None, None, None])[0].amax(-1)
+            # A slot that finds someone who is another's to find is neither right nor wrong.
+            weights = (best <= _IGNORED_IOU).float()
+            weights[where] = _OBJECT_WEIGHT
+            quality = torch.zeros_like(best)
+            quality[where] = box_overlaps(predicted[where], truth)[0]
+        confidence = (weights * (slots[..., 4].sigmoid() - quality).square()).sum()
+
+        return {
+            "box": _DETECTION_WEIGHT * box,
+            "confidence": _DETECTION_WEIGHT * confidence,
+            "class": self._focal(found[:, 5:], actions[sample, person]),
+        }
+
+    def assign(self, boxes: Tensor, rows: int, columns: int) -> tuple[Tensor, ...]:
+        """Each person's sample, place in it, cell (x, y) and anchor. `boxes` are in cells.
+
+        A person belongs to the cell of their centre and the anchor most like their box. Where two
+        want the same, the first has it.
+        """
+        sizes = (boxes[..., 2:] - boxes[..., :2])[..., None, :]
+        shared = sizes.minimum(self.anchors).prod(-1)
+        anchor = (shared / (sizes.prod(-1) + self.anchors.prod(-1) - shared)).argmax(-1)
+        centres = (boxes[..., :2] + boxes[..., 2:]) / 2
+        cell = centres.minimum(centres.new_tensor([columns - 1, rows - 1])).long()
+        slot, present = torch.cat([cell, anchor[..., None]], -1), is_present(boxes)
+        rivals = (slot[:, :, None] == slot[:, None]).all(-1) & present[:, None]
+        sample, person = torch.nonzero(present & ~rivals.tril(-1).any(-1), as_tuple=True)
+        return sample, person, cell[sample, person], anchor[sample, person]
+
+    def _decode(self, slots: Tensor) -> Tensor:
+        rows, columns = (torch.arange(count, device=slots.device) for count in slots.shape[1:3])
+        cells = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1)
+        centres = slots[..., :2].sigmoid() + cells[:, :, None]
+        halves = slots[..., 2:4].clamp(max=8).exp() * self.anchors / 2
+        return torch.cat([centres - halves, centres + halves], -1)
+
+    def _focal(self, logits: Tensor, actions: Tensor) -> Tensor:
+        """Focal loss (Lin et al., 2017). A rare label counts up to e times as much as a common one.
+
+        Someone with none of the exclusive labels teaches nothing about them, and someone with
+        several teaches each in equal parts.
+        """
+        split, known, actions = self._exclusive, actions != NO_LABEL, actions.clamp(min=0)
+        chosen = actions[:, :split] / actions[:, :split].sum(1, keepdim=True).clamp(min=1)
+        free, wanted = logits[:, split:], actions[:, split:]
+        log_right = torch.cat(
+            [logits[:, :split].log_softmax(1), functional.logsigmoid(free * (2 * wanted - 1))], 1
+        )
+        balance = torch.where(actions > 0, -self.shares, self.shares - 1).exp()
+        weights = known * balance * torch.cat([chosen, torch.ones_like(wanted)], 1)
+        return -(weights * (1 - log_right.exp()) ** _FOCUS * log_right).sum()
