@@ -1,38 +1,36 @@
-"""Measure FPS, latency and memory on this machine."""
+"""Measure FPS, latency and memory, and whether a number of cameras fits on this machine."""
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from .display import frame_bar, stage_times, table
 from .options import add_bundle, add_decoder, open_pipeline, positive
 
+if TYPE_CHECKING:
+    from ..evaluate.speed import Speed
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_bundle(parser)
-    parser.add_argument("source", metavar="SOURCE")
-    parser.add_argument("--streams", type=positive, default=1, help="copies of it to run at once")
+    parser.add_argument("source", metavar="SOURCE", help="a video, or a camera's address")
+    parser.add_argument(
+        "--streams",
+        type=positive,
+        metavar="N",
+        help="run N copies flat out, and then as cameras, to see whether they fit",
+    )
+    parser.add_argument("--seconds", type=positive, default=10, help="of watching cameras")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_decoder(parser)
 
 
 def execute(arguments: Namespace) -> None:
-    from ..evaluate.speed import measure_speed
-    from ..runtime import ActedgeError, Bundle
-    from ..runtime.pipeline import open_sources
-
-    bundle = Bundle(arguments.bundle)
-    hardware = arguments.decoder == "hardware"
-    source, *others = open_sources(bundle.manifest, arguments.source, hardware=hardware)
-    if others:
-        raise ActedgeError(f"{arguments.source} holds {len(others) + 1} sources. Name one.")
-    with (
-        open_pipeline(arguments, bundle) as pipeline,
-        frame_bar([source] * arguments.streams) as bar,
-    ):
-        speed = measure_speed(pipeline, source, arguments.streams, bar.update)
+    speed = _measure(arguments)
     if arguments.json:
         print(msgspec.json.encode(speed).decode())
         return
@@ -45,8 +43,49 @@ def execute(arguments: Namespace) -> None:
         "Video": f"{speed.streams} x {speed.size_hw[1]}x{speed.size_hw[0]}",
         "People": f"{speed.people_per_frame:.1f}",
         "FPS": speed.fps,
-        "Latency p50/p95/p99 ms": "/".join(f"{ms:.1f}" for ms in speed.latency_ms.values()),
+        "Latency p50/p95/p99 ms": _percentiles(speed.latency_ms),
         "Peak MiB": f"{speed.peak_memory_mib:.0f}",
     }
+    if speed.energy_mj_per_frame:
+        row["mJ a frame"] = speed.energy_mj_per_frame
     print(table(list(row), [list(row.values())]))
     print(f"\n{speed.frames} frames. ms a frame: {stage_times(speed.stages_ms)}")
+    if live := speed.capacity:
+        energy = f", {live.energy_mj_per_frame} mJ a frame" if live.energy_mj_per_frame else ""
+        print(
+            f"\n{speed.streams} x {live.camera_fps:.0f} fps live: "
+            f"{'FITS' if live.fits else 'DOES NOT FIT'}. {live.dropped} of "
+            f"{live.frames + live.dropped} frames dropped in {live.seconds:g} s; capture to result "
+            f"p50/p95/p99 {_percentiles(live.latency_ms)} ms{energy}."
+        )
+
+
+def _measure(arguments: Namespace) -> Speed:
+    from ..evaluate.speed import check_streams, measure_live, measure_speed
+    from ..runtime import ActedgeError, Bundle
+    from ..runtime.live import LiveSource, Replay
+    from ..runtime.opening import open_sources
+    from ..runtime.video import VideoFile
+
+    bundle, streams = Bundle(arguments.bundle), arguments.streams or 1
+    check_streams(streams)
+    hardware = arguments.decoder == "hardware"
+    source, *others = open_sources(bundle.manifest, arguments.source, hardware=hardware)
+    if others:
+        raise ActedgeError(f"{arguments.source} holds {len(others) + 1} sources. Name one.")
+    with open_pipeline(arguments, bundle) as pipeline:
+        if isinstance(source, LiveSource):
+            with frame_bar([source]) as bar:
+                return measure_live(pipeline, source, streams, arguments.seconds, bar.update)
+        with frame_bar([source] * streams) as bar:
+            speed = measure_speed(pipeline, source, streams, bar.update)
+        if not (arguments.streams and isinstance(source, VideoFile)):
+            return speed
+        camera = Replay(source.name, hardware=source.decoder == "nvdec")
+        with frame_bar([camera]) as bar:
+            live = measure_live(pipeline, camera, streams, arguments.seconds, bar.update)
+        return replace(speed, capacity=live.capacity)
+
+
+def _percentiles(latency_ms: dict[str, float]) -> str:
+    return "/".join(f"{ms:.1f}" for ms in latency_ms.values())

@@ -12,7 +12,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 if TYPE_CHECKING:
     from ..calib import Progress
     from ..evaluate.agreement import Agreement, Tally
-    from ..runtime.reading import AnySource
+    from ..runtime.opening import Opened
 
 AGREEMENT_COLUMNS = ("people matched", "keypoint OKS", "labels unchanged")
 
@@ -43,7 +43,7 @@ def stage_times(stages_ms: Mapping[str, float]) -> str:
 
 
 @contextmanager
-def frame_bar(sources: Sequence[AnySource]) -> Iterator[tqdm[Any]]:
+def frame_bar(sources: Sequence[Opened]) -> Iterator[tqdm[Any]]:
     counts = [source.frame_count or 0 for source in sources]
     total = sum(counts) if all(counts) else None
     with logging_redirect_tqdm(), tqdm(total=total, unit="frame", leave=False, disable=None) as bar:

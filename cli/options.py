@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..runtime import Bundle, Pipeline
+    from ..runtime import Bundle, Config, Pipeline
 
 
 def positive(text: str) -> int:
@@ -47,7 +47,11 @@ def add_settings(parser: ArgumentParser) -> None:
     )
 
 
-def open_pipeline(arguments: Namespace, bundle: Bundle, recheck: bool = False) -> Pipeline:
+def open_pipeline(
+    arguments: Namespace, bundle: Bundle, recheck: bool = False, config: Config | None = None
+) -> Pipeline:
     from ..runtime import Pipeline
 
-    return Pipeline(bundle, arguments.backend, threads=arguments.threads, recheck=recheck)
+    return Pipeline(
+        bundle, arguments.backend, config=config, threads=arguments.threads, recheck=recheck
+    )

@@ -27,8 +27,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from ..runtime import ActedgeError, Bundle, outputs
+    from ..runtime.opening import open_sources
     from ..runtime.outputs.sink import refuse_to_overwrite
-    from ..runtime.pipeline import open_sources
 
     bundle = Bundle(arguments.bundle)
     hardware = arguments.decoder == "hardware"

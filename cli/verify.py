@@ -23,7 +23,7 @@ def execute(arguments: Namespace) -> int:
     from ..engines import open_backend
     from ..evaluate.verification import backend_candidates, reference_candidate, verify
     from ..runtime import ActedgeError, Bundle
-    from ..runtime.pipeline import open_footage
+    from ..runtime.opening import open_footage
 
     if arguments.settings and not arguments.recipe:
         raise ActedgeError("--set changes a recipe, so it needs --recipe.")

@@ -24,7 +24,7 @@ from ..runtime.bundle import Bundle
 from ..runtime.errors import ActedgeError
 from ..runtime.manifest import Manifest, Role, StoredModel
 from ..runtime.model import INPUT
-from ..runtime.pipeline import open_footage
+from ..runtime.opening import open_footage
 from ..runtime.reading import AnySource
 from .exportable import Exportable
 from .recipe import PrecisionChoice, Recipe

@@ -1,8 +1,19 @@
 """Run a bundle on video. This package imports neither PyTorch nor onnx."""
 
 from .bundle import Bundle
+from .config import Config, load_config
 from .errors import ActedgeError
 from .pipeline import Pipeline
 from .results import Event, FrameResult, People, Tube
 
-__all__ = ["ActedgeError", "Bundle", "Event", "FrameResult", "People", "Pipeline", "Tube"]
+__all__ = [
+    "ActedgeError",
+    "Bundle",
+    "Config",
+    "Event",
+    "FrameResult",
+    "People",
+    "Pipeline",
+    "Tube",
+    "load_config",
+]

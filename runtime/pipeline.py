@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator
 from os import PathLike
-from pathlib import Path
 from types import TracebackType
 
 import numpy as np
@@ -16,15 +14,14 @@ from ..engines import BackendName, Precision, open_backend
 from .building import build_model, build_pixels
 from .bundle import Bundle
 from .chain import Chain
+from .config import Config, load_config
 from .errors import ActedgeError
-from .manifest import Manifest, Role
-from .reading import AnySource
+from .manifest import Role
+from .opening import Given, Opened, check_joints, open_sources
 from .results import Floats, FrameResult, Image
+from .rules import EventRules
 from .scheduling import run_sources
-from .skeleton.keypoint_files import SUFFIXES, KeypointFile, keypoint_sources
-from .skeleton.layouts import JOINT_COUNTS
 from .timings import Timings
-from .video import find_sources
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +37,7 @@ class Pipeline:
     ...         print(result.frame, result.people.boxes_xyxy, result.tubes)
 
     Engines are built and self-checked when they are not in the cache; `recheck` repeats the check.
+    `config` is a site's config file, of which all but `[outputs]` applies here.
     """
 
     def __init__(
@@ -47,13 +45,18 @@ class Pipeline:
         bundle: str | PathLike[str] | Bundle,
         backend: BackendName = "auto",
         *,
+        config: str | PathLike[str] | Config | None = None,
         threads: int | None = None,
         hardware_decoding: bool = False,
         recheck: bool = False,
     ) -> None:
         self._hardware_decoding = hardware_decoding
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
-        manifest = self.bundle.manifest
+        self.config = (
+            load_config(config) if isinstance(config, str | PathLike) else config or Config()
+        )
+        manifest = self.config.apply(self.bundle.manifest)
+        self._stopping = False
         self.backend = open_backend(backend, threads=threads)
         logger.info(
             "Backend: %s %s on %s", self.backend.name, self.backend.version, self.backend.device
@@ -86,16 +89,27 @@ class Pipeline:
         """Frames and time, summed over every `run` so far."""
         return self.chain.timings
 
-    def open(self, *sources: str | PathLike[str] | AnySource) -> list[AnySource]:
-        """The sources that `run` would read for these files and folders."""
-        return open_sources(self.bundle.manifest, *sources, hardware=self._hardware_decoding)
+    def open(self, *sources: Given) -> list[Opened]:
+        """The sources that `run` would read."""
+        given = sources or (self.config.addresses,)
+        return open_sources(self.bundle.manifest, *given, hardware=self._hardware_decoding)
 
-    def run(
-        self, *sources: str | PathLike[str] | AnySource, at_once: int | None = None
-    ) -> Iterator[FrameResult]:
-        """Yield a result for every frame. Sources run `at_once` at a time, and interleave."""
+    def run(self, *sources: Given, at_once: int | None = None) -> Generator[FrameResult]:
+        """Yield results from files, folders and addresses, or else from the config's sources.
+
+        Files give one for every frame, and run `at_once` at a time. Live sources all run at once,
+        until `stop`, and also give notices, whose `is_frame` is false.
+        """
         opened = self.open(*sources)
-        return run_sources(self.chain, opened, at_once or _SOURCES_AT_ONCE[self.backend.name])
+        rules = EventRules(self.config, self.labels, self.chain.manifest)
+        self._stopping = False
+        at_once = at_once or _SOURCES_AT_ONCE[self.backend.name]
+        results = run_sources(self.chain, opened, at_once, self.config.live, lambda: self._stopping)
+        return (rules.apply(result) for result in results)
+
+    def stop(self) -> None:
+        """End `run` after closing its tubes. Safe from any thread, and from a signal handler."""
+        self._stopping = True
 
     def estimate_pose(self, image: Image, boxes_xyxy: ArrayLike) -> Floats:
         """[N, joints, 3] keypoints for boxes of your own in an RGB image."""
@@ -115,7 +129,7 @@ class Pipeline:
         clip = np.asarray(keypoints, np.float32)
         if clip.ndim != 4 or clip.shape[3] != 3 or not clip.size:
             raise ActedgeError(f"A clip is [people, frames, joints, 3], not {list(clip.shape)}.")
-        _check_joints(self.bundle.manifest, "The clip", clip.shape[2])
+        check_joints(self.bundle.manifest, "The clip", clip.shape[2])
         return self.chain.classifier.classify(clip, frame_hw)
 
     def close(self) -> None:
@@ -131,57 +145,3 @@ class Pipeline:
         traceback: TracebackType | None,
     ) -> None:
         self.close()
-
-
-def open_sources(
-    manifest: Manifest, *given: str | PathLike[str] | AnySource, hardware: bool = False
-) -> list[AnySource]:
-    """Open every source and check that the bundle can take it, before any work is done."""
-    sources: list[AnySource] = []
-    for item in given:
-        if not isinstance(item, str | PathLike):
-            sources.append(item)
-        elif Path(item).suffix.lower() in SUFFIXES:
-            sources += keypoint_sources(item)
-        elif Path(item).is_dir() and not (manifest.detector or manifest.pose):
-            files = sorted(p for p in Path(item).rglob("*") if p.suffix.lower() in SUFFIXES)
-            if not files:
-                raise ActedgeError(f"{item} holds no keypoint files ({', '.join(SUFFIXES)}).")
-            sources += [source for file in files for source in keypoint_sources(file)]
-        else:
-            sources += find_sources([item], fps=manifest.rate_hz, hardware=hardware)
-    for source in sources:
-        if isinstance(source, KeypointFile):
-            _check_joints(manifest, source.name, source.joint_count)
-        elif not (manifest.detector or manifest.pose):
-            raise ActedgeError(
-                f"{source.name} is video, but a skeleton stage alone takes keypoint files "
-                f"({', '.join(SUFFIXES)})."
-            )
-    for name, count in Counter(source.name for source in sources).items():
-        if count > 1:
-            raise ActedgeError(
-                f"{name} is given {count} times; its results could not be told apart."
-            )
-    return sources
-
-
-def open_footage(manifest: Manifest, *given: str | PathLike[str] | AnySource) -> list[AnySource]:
-    """Sources that pass through every stage, as calibrating or verifying a bundle requires."""
-    sources = open_sources(manifest, *given)
-    for source in sources:
-        if isinstance(source, KeypointFile) and (manifest.detector or manifest.pose):
-            raise ActedgeError(f"{source.name} holds keypoints, and the first stage needs video.")
-    return sources
-
-
-def _check_joints(manifest: Manifest, name: str, joints: int) -> None:
-    if not manifest.skeleton:
-        raise ActedgeError(f"{name} holds keypoints, but there is no skeleton stage.")
-    layout = manifest.skeleton.input.layout
-    # COCO's joints are converted for an OpenPose network, and a file with nobody in it has none.
-    if joints not in (0, JOINT_COUNTS[layout]) and (joints, layout) != (17, "openpose18"):
-        raise ActedgeError(
-            f"{name} has {joints} joints a person, but the skeleton stage takes "
-            f"{JOINT_COUNTS[layout]} ({layout})."
-        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from time import perf_counter
@@ -30,19 +30,45 @@ class Arrival:
     resize_s: float
 
 
+def prepare(
+    frame: Frame | KeypointFrame, clock: TickClock, pixels: Pixels, decode_s: float
+) -> Arrival:
+    advance = clock.advance(frame.time_s, frame.size_hw)
+    if not advance.ticks:
+        return Arrival(frame, advance, None, decode_s, 0.0)
+    if isinstance(frame, KeypointFrame):
+        return Arrival(frame, advance, frame, decode_s, 0.0)
+    start = perf_counter()
+    image = frame.image
+    converted = perf_counter()
+    view = pixels.view(image)
+    return Arrival(frame, advance, view, decode_s + converted - start, perf_counter() - converted)
+
+
 class Reader:
-    def __init__(self, source: AnySource, clock: TickClock, pixels: Pixels) -> None:
+    """`wake` is called, on the decoding thread, whenever a frame has been read."""
+
+    def __init__(
+        self,
+        source: AnySource,
+        clock: TickClock,
+        pixels: Pixels,
+        wake: Callable[[], None] | None = None,
+    ) -> None:
         self._frames: Iterator[Frame | KeypointFrame] = iter(source)
         self._clock = clock
         self._pixels = pixels
+        self._wake = wake
         self._thread = ThreadPoolExecutor(1, "actedge-decode")
-        self._ahead: deque[Future[Arrival | None]] = deque(
-            self._thread.submit(self._read) for _ in range(_READ_AHEAD_FRAMES)
-        )
+        self._ahead = deque(self._request() for _ in range(_READ_AHEAD_FRAMES))
+
+    def ready(self) -> bool:
+        """Whether `take`, and `at_end` after it, would return at once."""
+        return self._ahead[1].done()
 
     def take(self) -> Arrival | None:
         """The next frame, or None after the last. The source's errors are raised here."""
-        self._ahead.append(self._thread.submit(self._read))
+        self._ahead.append(self._request())
         return self._ahead.popleft().result()
 
     def at_end(self) -> bool:
@@ -53,16 +79,15 @@ class Reader:
         self._thread.shutdown(cancel_futures=True)
         self._frames = iter(())  # Dropping the generator closes its file.
 
+    def _request(self) -> Future[Arrival | None]:
+        future = self._thread.submit(self._read)
+        if wake := self._wake:
+            future.add_done_callback(lambda _: wake())
+        return future
+
     def _read(self) -> Arrival | None:
         start = perf_counter()
         frame = next(self._frames, None)
         if frame is None:
             return None
-        advance = self._clock.advance(frame.time_s, frame.size_hw)
-        if not advance.ticks or isinstance(frame, KeypointFrame):
-            content = frame if isinstance(frame, KeypointFrame) and advance.ticks else None
-            return Arrival(frame, advance, content, perf_counter() - start, 0.0)
-        image = frame.image
-        decoded = perf_counter()
-        view = self._pixels.view(image)
-        return Arrival(frame, advance, view, decoded - start, perf_counter() - decoded)
+        return prepare(frame, self._clock, self._pixels, perf_counter() - start)

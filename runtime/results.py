@@ -42,6 +42,12 @@ class People:
     def __len__(self) -> int:
         return len(self.tracks)
 
+    @classmethod
+    def nobody(cls, labels: tuple[str, ...]) -> People:
+        shapes = (0, 4), (0,), (0, 0, 3), (0, len(labels))
+        boxes, scores, keypoints, actions = (np.empty(shape, np.float32) for shape in shapes)
+        return cls(np.empty(0, np.int64), boxes, scores, keypoints, actions, labels)
+
 
 @dataclass(frozen=True)
 class Tube:
@@ -56,6 +62,8 @@ class Tube:
     start_s: float
     end_s: float
     boxes_xyxy: Floats  # one row a frame
+    # A live source's long tubes come in pieces. This is set on all but the last.
+    continues: bool = False
 
 
 @dataclass(frozen=True)

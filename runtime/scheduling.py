@@ -1,98 +1,108 @@
-"""Taking several sources through one chain in lockstep, so that their work is batched."""
+"""Taking several sources through one chain: their work is batched, and none holds up another."""
 
 from __future__ import annotations
 
+import threading
+import time
 from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import perf_counter
 
-from .chain import Chain, Step
-from .reading import AnySource, Arrival, Reader
-from .results import FrameResult, People
-from .skeleton.keypoint_files import KeypointFile, KeypointFrame
-from .ticks import TickClock
-from .timeline import Timeline
+from .chain import Chain
+from .lanes import FileLane, Lane, LiveLane
+from .live import LiveSettings, LiveSource
+from .reading import AnySource, Arrival
+from .results import FrameResult
+from .skeleton.keypoint_files import KeypointFrame
+
+_IDLE_S = 0.1
+# How long cameras get to hang up properly. One that is frozen is not waited for.
+_HANG_UP_S = 1.0
 
 
-class _Lane:
-    """One source on its way through the chain."""
+def run_sources(
+    chain: Chain,
+    sources: Iterable[AnySource | LiveSource],
+    at_once: int,
+    live: LiveSettings | None = None,
+    stopping: Callable[[], bool] = lambda: False,
+) -> Iterator[FrameResult]:
+    """Yield each source's results in order, until all have ended or `stopping` says so.
 
-    def __init__(self, chain: Chain, source: AnySource) -> None:
-        manifest = chain.manifest
-        self._chain = chain
-        self._name = source.name
-        self._memory = chain.new_memory()
-        self._timeline = Timeline(source.name, chain.labels, manifest.linking, manifest.rate_hz)
-        self._people: People | None = None
-        self.reader = Reader(
-            source, TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s), chain.pixels
-        )
-
-    def step_for(self, arrival: Arrival) -> Step:
-        assert arrival.content
-        if arrival.advance.fresh:
-            self._timeline.close_tubes()
-            self._memory = self._chain.new_memory(self._memory.tracker.next_id)
-        return Step(self._memory, arrival.content, arrival.frame.size_hw, arrival.advance.ticks)
-
-    def result(self, arrival: Arrival, people: People | None, busy_s: float) -> FrameResult:
-        """Link a frame. Without `people`, it carries those of the last tick."""
-        frame, timings = arrival.frame, self._chain.timings
-        self._people = self._people if people is None else people
-        assert self._people is not None
-        last = self.reader.at_end()
-        start = perf_counter()
-        self._timeline.add(frame.index, frame.time_s, self._people, arrival.advance.ticks)
-        if last:
-            self._timeline.close_tubes()
-        linking_s = perf_counter() - start
-        timings.seconds["decode"] += arrival.decode_s
-        timings.seconds["resize"] += arrival.resize_s
-        timings.seconds["linking"] += linking_s
-        timings.frames += 1
-        return FrameResult(
-            self._name,
-            frame.index,
-            frame.time_s,
-            frame.size_hw,
-            self._people,
-            *self._timeline.take(),
-            latency_ms=1000 * (arrival.decode_s + arrival.resize_s + busy_s + linking_s),
-            picture=None if isinstance(frame, KeypointFrame) else frame,
-        )
-
-
-def run_sources(chain: Chain, sources: Iterable[AnySource], at_once: int) -> Iterator[FrameResult]:
-    """Yield every frame of every source, each source's in order, with `at_once` of them open."""
+    `at_once` is the most frames in a batch, and the most files that are open. Live sources are
+    always open.
+    """
     wall_s, start = chain.timings.wall_s, perf_counter()
-    for _, alike in groupby(sources, key=lambda source: isinstance(source, KeypointFile)):
-        for result in _run_alike(chain, deque(alike), at_once):
-            chain.timings.wall_s = wall_s + perf_counter() - start
-            yield result
-
-
-def _run_alike(chain: Chain, waiting: deque[AnySource], at_once: int) -> Iterator[FrameResult]:
-    lanes: list[_Lane] = []
+    schedule = _Schedule(chain, at_once)
     try:
-        while lanes or waiting:
-            while waiting and len(lanes) < at_once:
-                lanes.append(_Lane(chain, waiting.popleft()))
-            due: list[tuple[_Lane, Arrival]] = []
-            for lane in list(lanes):
-                while (arrival := lane.reader.take()) and not arrival.advance.ticks:
-                    yield lane.result(arrival, None, 0.0)
-                if arrival:
-                    due.append((lane, arrival))
-                else:
-                    lane.reader.close()
-                    lanes.remove(lane)
-            if due:
-                start = perf_counter()
-                found = chain.step([lane.step_for(arrival) for lane, arrival in due])
-                busy_s = perf_counter() - start
-                for (lane, arrival), people in zip(due, found, strict=True):
-                    yield lane.result(arrival, people, busy_s)
+        schedule.add(sources, live or LiveSettings())
+        while schedule.has_work() and not stopping():
+            for result in schedule.turn():
+                chain.timings.wall_s = wall_s + perf_counter() - start
+                yield result
+        yield from (lane.notice(is_last=True) for lane in schedule.lanes if not lane.finished)
     finally:
-        for lane in lanes:
-            lane.reader.close()
+        schedule.close()
+
+
+class _Schedule:
+    """A round robin: a lane that has had its turn goes to the back."""
+
+    def __init__(self, chain: Chain, at_once: int) -> None:
+        self._chain, self._at_once = chain, at_once
+        self._cameras: list[LiveLane] = []
+        self._files: deque[AnySource] = deque()
+        self._arrived = threading.Event()
+        self.lanes: deque[Lane] = deque()
+
+    def add(self, sources: Iterable[AnySource | LiveSource], live: LiveSettings) -> None:
+        for source in sources:
+            if isinstance(source, LiveSource):
+                self._cameras.append(LiveLane(self._chain, source, live, self._arrived.set))
+                self.lanes.append(self._cameras[-1])
+            else:
+                self._files.append(source)
+
+    def has_work(self) -> bool:
+        return bool(self.lanes or self._files)
+
+    def turn(self) -> Iterator[FrameResult]:
+        # Files alone go in lockstep, so that their batches are the same every time.
+        wake = self._arrived.set if self._cameras else None
+        while self._files and len(self.lanes) - len(self._cameras) < self._at_once:
+            self.lanes.append(FileLane(self._chain, self._files.popleft(), wake))
+        self._arrived.clear()
+        due: list[tuple[Lane, Arrival]] = []
+        for _ in range(len(self.lanes)):
+            lane = self.lanes[0]
+            self.lanes.rotate(-1)
+            if arrival := (yield from lane.advance()):
+                due.append((lane, arrival))
+                if len(due) == self._at_once:
+                    break
+        for keypoints in (False, True):
+            yield from self._step(
+                [pair for pair in due if isinstance(pair[1].frame, KeypointFrame) == keypoints]
+            )
+        finished = [lane for lane in self.lanes if lane.finished]
+        for lane in finished:
+            lane.close()
+            self.lanes.remove(lane)
+        if self._cameras and not due and not finished:
+            self._arrived.wait(_IDLE_S)
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.close()
+        deadline_s = time.monotonic() + _HANG_UP_S
+        for camera in self._cameras:
+            camera.reader.join(deadline_s)
+
+    def _step(self, due: Sequence[tuple[Lane, Arrival]]) -> Iterator[FrameResult]:
+        if not due:
+            return
+        start = perf_counter()
+        found = self._chain.step([lane.step_for(arrival) for lane, arrival in due])
+        busy_s = perf_counter() - start
+        for (lane, arrival), people in zip(due, found, strict=True):
+            yield lane.result(arrival, people, busy_s)

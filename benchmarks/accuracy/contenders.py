@@ -23,7 +23,7 @@ from actedge.runtime import FrameResult, Pipeline
 from actedge.runtime.chain import Chain
 from actedge.runtime.manifest import Role
 from actedge.runtime.model import Model, Outputs
-from actedge.runtime.pipeline import open_footage
+from actedge.runtime.opening import open_footage
 from actedge.runtime.reading import AnySource
 from actedge.runtime.scheduling import run_sources
 

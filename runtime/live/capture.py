@@ -1,0 +1,92 @@
+"""Keeping one live source connected, and its newest frames at hand."""
+
+from __future__ import annotations
+
+import threading
+import time
+from functools import partial
+
+import av
+
+from ..errors import ActedgeError
+from ..secrets import redact
+from ..video import Frame
+from ..video.display import Display
+from ..video.frame import check_size
+from .clock import LiveClock
+from .connection import Connection
+from .feed import LiveSource
+from .queues import Captured, FrameQueue, Outage
+from .settings import LiveSettings
+
+_FIRST_RETRY_S = 0.25
+# A connection that lasted this long was a good one, and the back-off starts again.
+_SOUND_S = 5.0
+# Cameras lock an account after a few wrong passwords in quick succession.
+_REFUSED_RETRY_S = 60.0
+
+
+class Capture:
+    """Fills `queue` on a thread of its own. Frames are numbered with the dropped ones counted."""
+
+    def __init__(self, source: LiveSource, settings: LiveSettings) -> None:
+        self._source, self._settings = source, settings
+        self.queue = FrameQueue(settings.queue_frames, settings.max_wait_s)
+        self._clock = LiveClock(time.monotonic())
+        self._next_index = 0
+        self._closed = threading.Event()
+        self._connection = Connection(source, settings)
+        self._thread = threading.Thread(target=self._run, name="actedge-capture", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self.queue.close()
+        self._connection.close()
+
+    def join(self, deadline_s: float) -> None:
+        for thread in (self._thread, self._connection.receiver):
+            thread.join(max(0.0, deadline_s - time.monotonic()))
+
+    def _run(self) -> None:
+        pause_s = _FIRST_RETRY_S
+        while not self._closed.is_set():
+            start_s, refused = time.monotonic(), False
+            try:
+                self._capture()
+            except Exception as error:  # Whatever one camera does, the others go on.
+                now_s = time.monotonic()
+                self.queue.put(Outage(explain(error), self._clock.time_of(now_s), now_s))
+                refused = isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
+            self._connection.close()
+            if time.monotonic() - start_s > _SOUND_S:
+                pause_s = _FIRST_RETRY_S
+            pause_s = min(pause_s, self._settings.max_retry_s)
+            if not self._closed.wait(_REFUSED_RETRY_S if refused else pause_s):
+                self._connection = Connection(self._source, self._settings)
+            pause_s *= 2
+        self._connection.close()
+
+    def _capture(self) -> None:
+        display = None
+        for decoded in self._connection.pictures():
+            picture = decoded.picture
+            if display is None:
+                stored = picture.width, picture.height
+                display = Display(picture, self._connection.feed.pixel_aspect)
+                check_size("its picture", *display.size_hw)
+            elif (picture.width, picture.height) != stored:
+                raise ActedgeError(f"its picture changed size to {picture.width}x{picture.height}")
+            index = self._next_index + decoded.skipped
+            self._next_index = index + 1
+            time_s = self._clock.time_of(decoded.arrived_s, decoded.stamp_s)
+            frame = Frame(index, time_s, display.size_hw, partial(display.show, picture))
+            self.queue.put(Captured(frame, decoded.arrived_s, decoded.decode_s))
+
+
+def explain(error: Exception) -> str:
+    """The cause in a few words. FFmpeg's full message quotes the address, password and all."""
+    if isinstance(error, av.FFmpegError | OSError) and error.strerror:
+        return error.strerror
+    text = str(error) if isinstance(error, ActedgeError) else f"{type(error).__name__}: {error}"
+    return redact(text).rstrip(".")

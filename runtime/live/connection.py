@@ -1,0 +1,91 @@
+"""One connection to a live source, from dialling to the reason why it ended."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import av
+
+from ..errors import ActedgeError
+from .feed import Feed, LiveSource
+from .queues import PacketQueue
+from .settings import LiveSettings
+
+_LOOK_EVERY_S = 0.1
+
+
+@dataclass(frozen=True)
+class Decoded:
+    picture: av.VideoFrame
+    stamp_s: float | None
+    arrived_s: float
+    decode_s: float
+    # How many packets were dropped since the picture before.
+    skipped: int
+
+
+class Connection:
+    """Packets are received on a thread that does nothing else, and which may be left behind.
+
+    So a driver or a name look-up that hangs holds up nobody.
+    """
+
+    feed: Feed  # From the first packet on.
+
+    def __init__(self, source: LiveSource, settings: LiveSettings) -> None:
+        self._source, self._settings = source, settings
+        self._packets = PacketQueue()
+        self._failure: Exception = ActedgeError("the stream ended")
+        self.receiver = threading.Thread(target=self._receive, name="actedge-receive", daemon=True)
+        self.receiver.start()
+
+    def pictures(self) -> Iterator[Decoded]:
+        """Ends only by raising the cause."""
+        settings, packets = self._settings, self._packets
+        last_picture_s, flowing = time.monotonic(), False
+        expected = skipped = 0
+        while True:
+            received = packets.get(_LOOK_EVERY_S)
+            now_s = time.monotonic()
+            if received is None and packets.closed:
+                raise self._failure
+            silent_s = now_s - (packets.last_arrival_s or now_s)
+            if received is None and flowing and silent_s > settings.stall_s:
+                raise ActedgeError(f"it sent nothing for {settings.stall_s:g} s")
+            if received:
+                skipped += received.number - expected
+                expected = received.number + 1
+                for picture in self._decode(received.packet):
+                    last_picture_s, flowing = time.monotonic(), True
+                    tick_s = self.feed.tick_s
+                    stamp_s = picture.pts * tick_s if tick_s and picture.pts is not None else None
+                    decode_s = last_picture_s - now_s
+                    yield Decoded(picture, stamp_s, received.arrived_s, decode_s, skipped)
+                    skipped = 0
+            if now_s - last_picture_s > settings.connect_s:
+                raise ActedgeError(f"it gave no picture for {settings.connect_s:g} s")
+
+    def close(self) -> None:
+        self._packets.close()
+
+    def _decode(self, packet: av.Packet[av.VideoStream]) -> list[av.VideoFrame]:
+        try:
+            return self.feed.codec.decode(packet)
+        except av.FFmpegError:  # As before the first key frame. The next one mends it.
+            return []
+
+    def _receive(self) -> None:
+        try:
+            with self._source.connect(self._settings) as feed:
+                packets, self.feed = feed.packets, feed
+                for packet in packets:
+                    if self._packets.closed:
+                        break
+                    self._packets.put(packet, time.monotonic())
+        except Exception as error:
+            self._failure = error
+        finally:
+            self._packets.close()

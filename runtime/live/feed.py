@@ -1,0 +1,66 @@
+"""What every live source offers: a feed of packets, as often as it is asked for one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, cast
+
+import av
+from av.container import InputContainer
+
+from ..errors import ActedgeError
+from ..video.frame import MAX_SIDE, check_size
+from .settings import LiveSettings
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One connection. All but `packets` stay valid after it has closed."""
+
+    codec: av.VideoCodecContext
+    pixel_aspect: Fraction | None
+    # Seconds in a unit of the timestamps; None where FFmpeg only makes them up.
+    tick_s: float | None
+    packets: Iterator[av.Packet[Any]]
+
+
+class LiveSource(ABC):
+    """A source that sets its own pace, and has no end. Its `name` holds no password."""
+
+    name: str
+    frame_count = None
+
+    @abstractmethod
+    def connect(self, settings: LiveSettings) -> AbstractContextManager[Feed]:
+        """Called on a thread of its own. No wait may last much longer than `settings` allow."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+def timeouts_s(settings: LiveSettings) -> tuple[float, float]:
+    """For `av.open`. They come after our own, since FFmpeg reports them as damaged data."""
+    return settings.connect_s + 0.5, settings.stall_s + 0.5
+
+
+def feed_of(container: InputContainer) -> Feed:
+    if not container.streams.video:
+        raise ActedgeError("it sends no video")
+    stream = container.streams.video[0]
+    codec = stream.codec_context
+    if codec is None:
+        raise ActedgeError("FFmpeg cannot decode its codec")
+    check_size("its picture", codec.height, codec.width)
+    codec.options = {"max_pixels": str(MAX_SIDE**2)}
+    codec.thread_type = "SLICE"  # Each frame thread would hold back one picture.
+    unstamped = container.format.flags & cast(int, av.format.Flags.no_timestamps.value)
+    return Feed(
+        codec,
+        stream.sample_aspect_ratio,
+        None if unstamped or not stream.time_base else float(stream.time_base),
+        (packet for packet in container.demux(stream) if packet.size),
+    )

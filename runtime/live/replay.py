@@ -1,0 +1,47 @@
+"""A video file played over and over at its own pace, as a camera would send it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+import av
+from av.codec.hwaccel import HWAccel
+
+from ..video.decoder import open_decoder
+from ..video.frame import check_file
+from .feed import Feed, LiveSource, feed_of
+from .settings import LiveSettings
+
+_MOST_PACKETS = 900  # They are held in memory: half a minute, at a camera's usual rate.
+
+
+class Replay(LiveSource):
+    """For trying out a site, or a machine's capacity, before there are cameras."""
+
+    def __init__(self, path: str | os.PathLike[str], *, hardware: bool = False) -> None:
+        self.name = os.fspath(path)
+        self._path = Path(path)
+        self._hardware = hardware
+        check_file(self._path)
+
+    @contextmanager
+    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+        with open_decoder(self._path, HWAccel("cuda") if self._hardware else None) as decoder:
+            feed = feed_of(decoder.stream.container)
+            packets = list(islice(feed.packets, _MOST_PACKETS))
+            yield replace(feed, packets=_paced(packets, decoder.period_s))
+
+
+def _paced(packets: Sequence[av.Packet[Any]], period_s: float) -> Iterator[av.Packet[Any]]:
+    due_s = time.monotonic()
+    for packet in cycle(packets):
+        time.sleep(max(0.0, due_s - time.monotonic()))
+        yield packet
+        due_s += float(packet.duration * packet.time_base) if packet.duration else period_s

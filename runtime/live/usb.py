@@ -1,0 +1,53 @@
+"""USB cameras, through Video4Linux."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from urllib.parse import parse_qsl
+
+import av
+
+from ..errors import ActedgeError
+from .feed import Feed, LiveSource, feed_of, timeouts_s
+from .settings import LiveSettings
+
+_OPTIONS = {"size": "video_size", "fps": "framerate", "format": "input_format"}
+
+
+class UsbCamera(LiveSource):
+    """`/dev/video0`, or `/dev/video0?size=1280x720&fps=30&format=mjpeg`."""
+
+    def __init__(self, address: str) -> None:
+        self.name, _, query = address.partition("?")
+        self._device = self.name
+        given = dict(parse_qsl(query, keep_blank_values=True))
+        if unknown := sorted(set(given) - set(_OPTIONS)):
+            raise ActedgeError(
+                f"{self.name} has no setting `{unknown[0]}`. It takes {', '.join(_OPTIONS)}."
+            )
+        self._options = {_OPTIONS[key]: value for key, value in given.items()}
+
+    @contextmanager
+    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+        with av.open(
+            self._device,
+            format="v4l2",
+            container_options={**self._options, "fpsprobesize": "0"},
+            timeout=timeouts_s(settings),
+        ) as container:
+            feed = feed_of(container)
+            try:
+                yield replace(feed, packets=map(detached, feed.packets))
+            finally:
+                del feed  # Its reader holds the last packet, which must go before the device does.
+
+
+def detached(packet: av.Packet[Any]) -> av.Packet[Any]:
+    """A copy. The driver's own buffers are unmapped when the camera is unplugged."""
+    copy: av.Packet[Any] = av.Packet(packet.size)
+    memoryview(copy)[:] = memoryview(packet)
+    copy.pts, copy.dts, copy.is_keyframe = packet.pts, packet.dts, packet.is_keyframe
+    return copy

@@ -1,0 +1,54 @@
+"""Running as a service: an orderly stop on a signal, and signs of life for systemd."""
+
+from __future__ import annotations
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_BEAT_S = 1.0
+
+
+@contextmanager
+def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
+    """The first SIGTERM or Ctrl-C calls `stop`, and joins the list. A second one interrupts."""
+    received: list[int] = []
+
+    def handle(number: int, _: object) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+        stop()
+
+    before = [signal.signal(number, handle) for number in _SIGNALS]
+    try:
+        yield received
+    finally:
+        for number, handler in zip(_SIGNALS, before, strict=True):
+            signal.signal(number, handler)
+
+
+class Watchdog:
+    """Speaks sd_notify(3) where systemd listens, and does nothing elsewhere."""
+
+    def __init__(self) -> None:
+        address = os.environ.get("NOTIFY_SOCKET", "")
+        self._address = f"\0{address[1:]}" if address.startswith("@") else address
+        self._due_s = 0.0
+
+    def ready(self) -> None:
+        self._send(b"READY=1")
+
+    def beat(self) -> None:
+        if self._address and (now_s := time.monotonic()) >= self._due_s:
+            self._due_s = now_s + _BEAT_S
+            self._send(b"WATCHDOG=1")
+
+    def _send(self, message: bytes) -> None:
+        if self._address:
+            with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+                channel.sendto(message, socket.MSG_DONTWAIT, self._address)
