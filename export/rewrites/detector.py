@@ -5,20 +5,18 @@ from copy import deepcopy
 import torch
 from torch import Tensor, nn
 
-from ...models.resnext import ResNeXt3d
-from ...models.shufflenet import ShuffleNet2d, ShuffleNet3d
+from ...models.clip_backbones import ClipBackbone
+from ...models.shufflenet import ShuffleNet2d
 from ...models.yowo import Yowo
 from ...models.yowov2 import YowoV2
 from . import Target
-from .flat_resnext import flat_resnext
+from .clip_branch import streamed_branch, whole_branch
 from .folded_conv import FoldedConv, fold, fold_all
-from .folded_shuffle import FoldedShuffleNet2d, Order, fold_shuffles
+from .folded_shuffle import FoldedShuffleNet2d, Order
 from .fused_heads import FusedHeads
 from .history import ClipHistory, History
-from .streamed_stem import StemHistory
-from .time_axis import TimeAxis, mean_over_time
 
-__all__ = ["History", "rewrite_detector"]
+__all__ = ["History", "rewrite_clip_branch", "rewrite_detector", "rewrite_key_frame_part"]
 
 
 @torch.no_grad()
@@ -27,46 +25,71 @@ def rewrite_detector(
 ) -> tuple[History, nn.Module]:
     """The history and the trunk for clips of `frames` frames. `network` is left as it is.
 
-    With no target, or a clip shorter than the stem's kernel, they are the clip and the network.
+    With no target, or a clip too short to stream, they are the clip and the network.
     """
-    backbone = next(m for m in network.modules() if isinstance(m, ResNeXt3d | ShuffleNet3d))
-    if isinstance(backbone, ResNeXt3d):
-        stem = fold(backbone.conv1, backbone.bn1)
-    else:
-        (stem,) = fold_all(backbone.conv1)
-    if target is None or frames < stem.weight.shape[2]:
+    streamed = target and streamed_branch(_clip_backbone(network), frames, size_hw, target)
+    if not target or not streamed:
         return ClipHistory(frames, size_hw), network
-    history = StemHistory(stem, frames, size_hw, target)
-    clip = _ClipBranch(backbone, TimeAxis(frames, target), history.state_shapes[1])
+    history, clip = streamed
     trunk = (
-        _YowoTrunk(network, clip)
+        _YowoTrunk(network, clip.in_original_order())
         if isinstance(network, Yowo)
-        else _YowoV2Trunk(network, clip, target)
+        else _YowoV2Trunk(network, clip, clip.order, target)
     )
     return history.eval(), trunk.eval()
 
 
-class _ClipBranch(nn.Module):
-    """The stem's planes in; the clip features out, with their channels in `self.order`."""
+@torch.no_grad()
+def rewrite_clip_branch(network: Yowo | YowoV2, frames: int, target: Target | None) -> nn.Module:
+    """The 3D backbone alone, from a list of frames to its features."""
+    backbone = _clip_backbone(network)
+    if target is None:
+        return _StackedFrames(backbone)
+    return whole_branch(backbone, frames, target).in_original_order().eval()
 
-    def __init__(
-        self, backbone: ResNeXt3d | ShuffleNet3d, time: TimeAxis, planes_shape: tuple[int, ...]
-    ) -> None:
+
+@torch.no_grad()
+def rewrite_key_frame_part(network: Yowo | YowoV2, target: Target | None) -> nn.Module:
+    """All but the 3D backbone: from the key frame, and any clip features, to the raw output."""
+    if target is None:
+        return _KeyFramePart(network)
+    if isinstance(network, Yowo):
+        return _YowoTrunk(network, nn.Identity()).eval()
+    order: Order = list(range(_clip_backbone(network).width))
+    return _YowoV2Trunk(network, nn.Identity(), order, target).eval()
+
+
+def _clip_backbone(network: Yowo | YowoV2) -> ClipBackbone:
+    return next(module for module in network.modules() if isinstance(module, ClipBackbone))
+
+
+class _StackedFrames(nn.Module):
+    def __init__(self, backbone: ClipBackbone) -> None:
         super().__init__()
-        self.time, self.plane_hw = time, planes_shape[2:]
-        self.stem_width = planes_shape[1] // time.depth
-        self.order: Order = list(range(backbone.width))
-        if isinstance(backbone, ResNeXt3d):
-            self.layers = flat_resnext(backbone, time.halved())
-        else:
-            self.layers, (*_, self.order) = fold_shuffles(backbone, time.halved())
+        self.backbone = backbone
 
-    def forward(self, planes: Tensor) -> Tensor:
-        return mean_over_time(self.layers(self.time.pool(planes, self.stem_width, self.plane_hw)))
+    def forward(self, frames: list[Tensor]) -> Tensor:
+        features: Tensor = self.backbone(torch.stack(frames, 2))
+        return features
+
+
+class _KeyFramePart(nn.Module):
+    def __init__(self, network: Yowo | YowoV2) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, key_frame: Tensor, clip_features: Tensor | None = None) -> Tensor:
+        network = self.network
+        assert network.backbone_2d
+        image_features = network.backbone_2d(key_frame)
+        if isinstance(network, Yowo):
+            return network.fuse(image_features, clip_features)
+        assert clip_features is not None
+        return network.fuse(image_features[0], image_features[1], clip_features)
 
 
 class _YowoTrunk(nn.Module):
-    def __init__(self, network: Yowo, clip: _ClipBranch) -> None:
+    def __init__(self, network: Yowo, clip: nn.Module) -> None:
         super().__init__()
         self.image, self.clip = deepcopy(network.backbone_2d), clip
         self.fusion = deepcopy(network.cfam[:-1])
@@ -75,14 +98,16 @@ class _YowoTrunk(nn.Module):
         assert inner.bias is not None
         self.predictor = FoldedConv(torch.tensordot(outer, inner.weight, 1), outer @ inner.bias)
 
-    def forward(self, key_frame: Tensor, planes: Tensor) -> Tensor:
-        features = torch.cat([self.clip(planes), self.image(key_frame)], 1)
-        raw: Tensor = self.predictor(self.fusion(features))
+    def forward(self, key_frame: Tensor, planes: Tensor | None = None) -> Tensor:
+        features = [] if planes is None else [self.clip(planes)]
+        if self.image:
+            features.append(self.image(key_frame))
+        raw: Tensor = self.predictor(self.fusion(torch.cat(features, 1)))
         return raw
 
 
 class _YowoV2Trunk(nn.Module):
-    def __init__(self, network: YowoV2, clip: _ClipBranch, target: Target) -> None:
+    def __init__(self, network: YowoV2, clip: nn.Module, clip_order: Order, target: Target) -> None:
         super().__init__()
         self.image, self.neck, self.pyramid = (
             deepcopy(network.get_submodule(f"backbone_2d.backbone.{name}"))
@@ -95,7 +120,7 @@ class _YowoV2Trunk(nn.Module):
                 path = f"{reader}.convs.0"
                 self.set_submodule(path, fold(self.get_submodule(path)).with_inputs(order))
         self.clip = clip
-        self.heads = FusedHeads(network, clip.order, target)
+        self.heads = FusedHeads(network, clip_order, target)
 
     def forward(self, key_frame: Tensor, planes: Tensor) -> Tensor:
         c3, c4, c5 = self.image(key_frame)

@@ -48,8 +48,7 @@ class _Branch(nn.Module):
         inner = _padded(range(depthwise.groups), time.target) if first else inputs
         self.first = time.lower(first[0].with_inputs(inputs).with_outputs(inner)) if first else None
         self.depthwise = time.lower(depthwise.with_outputs(inner))
-        after = time.halved() if depthwise.stride[0] == 2 else time
-        self.last = after.lower(last.with_inputs(inner).with_outputs(outputs))
+        self.last = time.after(depthwise).lower(last.with_inputs(inner).with_outputs(outputs))
 
     def forward(self, maps: Maps) -> Maps:
         if self.first is not None:

@@ -12,6 +12,8 @@ Planes are kept after spatial pooling, at a quarter of their size. Pooling over 
 trunk, since its stride of 2 pairs the planes differently on every tick.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -19,6 +21,7 @@ from torch.nn import functional
 from . import Target
 from .folded_conv import FoldedConv
 from .history import History
+from .time_axis import TimeAxis
 
 
 def _tap_ranges(kernel: int) -> list[range]:
@@ -79,26 +82,39 @@ class _SharedSums(nn.Module):
         return torch.relu(torch.cat([_pool(total(taps)) for taps in _tap_ranges(self.kernel)], 1))
 
 
-class StemHistory(History):
+class _ShortClip(nn.Module):
+    """Layers run on the latest frames as a clip of their own, whose ends are those of any clip."""
+
+    def __init__(self, layers: nn.Module, time: TimeAxis, size_hw: tuple[int, int]) -> None:
+        super().__init__()
+        self.layers, self.time, self.size_hw = layers, time, size_hw
+
+    def forward(self, frames: Tensor) -> Tensor:
+        maps = self.layers(self.time.unfold(frames, 3, self.size_hw))
+        return torch.cat(maps, 1) if len(maps) > 1 else maps[0].transpose(1, 2).flatten(1, 2)
+
+
+class PlaneHistory(History):
     """Its state is the key frame, the clip's planes, earlier frames and waiting opening planes.
 
-    Each holds time in its channels, oldest first. The clip must be as long as the kernel or longer.
+    Each holds time in its channels, oldest first. `new_planes` makes 2r + 1 planes from as many
+    frames, and `waits` says in how many ticks each of the r opening ones is due.
     """
 
     def __init__(
-        self, stem: FoldedConv, frames: int, size_hw: tuple[int, int], target: Target
+        self, new_planes: nn.Module, waits: Sequence[int], frames: int, size_hw: tuple[int, int]
     ) -> None:
         super().__init__()
-        self.width, _, kernel = stem.weight.shape[:3]
-        self.reach, self.frames = kernel // 2, frames
-        self.new_planes = _SharedSums(stem) if target == "cpu" else _OneConvolution(stem)
-        plane_hw = [-(-size // 4) for size in size_hw]
-        ticks_waited = frames - 1 - self.reach
+        self.new_planes, self.reach, self.frames = new_planes, len(waits), frames
+        span, rows = 2 * self.reach + 1, max(waits)
+        _, channels, *plane_hw = new_planes(torch.zeros(1, 3 * span, *size_hw)).shape
+        self.width, self.plane_hw = channels // span, tuple(plane_hw)
+        self.due_places = [(rows - wait) * self.reach + i for i, wait in enumerate(waits)]
         self.state_shapes = (
             (1, 3, *size_hw),
             (1, frames * self.width, *plane_hw),
-            (1, 3 * (kernel - 2), *size_hw),
-            (1, ticks_waited * self.reach * self.width, *plane_hw),
+            (1, 3 * (span - 2), *size_hw),
+            (1, rows * self.reach * self.width, *plane_hw),
         )
         self.trunk_inputs = 2
 
@@ -112,8 +128,7 @@ class StemHistory(History):
 
         recent = torch.cat([earlier, key_frame, frame], 1)
         new = self.new_planes(recent)
-        # A clip's opening plane i is complete i ticks after its plane 0, so it lies i rows later.
-        due = [cut(waiting, i * reach + i, i * reach + i + 1) for i in range(reach)]
+        due = [cut(waiting, place, place + 1) for place in self.due_places]
         kept = [cut(planes, reach + 1, self.frames - reach)]
         return (
             frame,
@@ -121,3 +136,26 @@ class StemHistory(History):
             recent[:, 3:-3],
             torch.cat([waiting[:, reach * self.width :], cut(new, 0, reach)], 1),
         )
+
+
+class StemHistory(PlaneHistory):
+    """Streams one convolution and its pool. The clip must be as long as the kernel or longer."""
+
+    def __init__(
+        self, stem: FoldedConv, frames: int, size_hw: tuple[int, int], target: Target
+    ) -> None:
+        reach = stem.weight.shape[2] // 2
+        # A clip's opening plane i is complete i ticks after its plane 0.
+        waits = [frames - 1 - reach - i for i in range(reach)]
+        new_planes = _SharedSums(stem) if target == "cpu" else _OneConvolution(stem)
+        super().__init__(new_planes, waits, frames, size_hw)
+
+
+class LayersHistory(PlaneHistory):
+    """Streams layers with a time stride of 1 that see `span` frames. The clip must be longer."""
+
+    def __init__(
+        self, layers: nn.Module, span: int, frames: int, size_hw: tuple[int, int], target: Target
+    ) -> None:
+        new_planes = _ShortClip(layers, TimeAxis(span, target), size_hw)
+        super().__init__(new_planes, [frames - span] * (span // 2), frames, size_hw)

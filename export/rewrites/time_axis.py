@@ -53,8 +53,7 @@ class _WholeConv(nn.Module):
 
     def forward(self, maps: Maps) -> Maps:
         maps = [self.conv(x) for x in maps]
-        # `squeeze` would be exported as an If node.
-        return [x.reshape(-1, x.shape[1], *x.shape[3:]) for x in maps] if self.ends_time else maps
+        return [without_time(x) for x in maps] if self.ends_time else maps
 
 
 class TimeAxis:
@@ -65,6 +64,9 @@ class TimeAxis:
 
     def halved(self) -> "TimeAxis":
         return TimeAxis((self.depth + 1) // 2, self.target)
+
+    def after(self, conv: FoldedConv) -> "TimeAxis":
+        return self.halved() if conv.stride[0] == 2 else self
 
     def lower(self, conv: FoldedConv) -> nn.Module:
         """`conv` as a module from maps on this axis to maps."""
@@ -81,16 +83,25 @@ class TimeAxis:
         padding = (0, *conv.padding[1:])
         return _WholeConv(FoldedConv(live, conv.bias, conv.stride, conv.groups, padding), True)
 
-    def pool(self, planes: Tensor, width: int, size_hw: tuple[int, ...]) -> Maps:
-        """The time part of the stem's max-pool, from planes folded into channels."""
+    def unfold(self, planes: Tensor, width: int, size_hw: tuple[int, ...]) -> Maps:
+        """Maps from planes that are folded into channels."""
         if self.target == "gpu":
-            volume = planes.reshape(-1, self.depth, width, *size_hw).transpose(1, 2)
-            return [functional.max_pool3d(volume, (3, 1, 1), (2, 1, 1), (1, 0, 0))]
-        each = torch.split(planes, [width] * self.depth, 1)
+            return [planes.reshape(-1, self.depth, width, *size_hw).transpose(1, 2)]
+        return list(torch.split(planes, [width] * self.depth, 1))
+
+    def pool(self, maps: Maps) -> Maps:
+        """The time part of the stem's max-pool."""
+        if self.target == "gpu":
+            return [functional.max_pool3d(maps[0], (3, 1, 1), (2, 1, 1), (1, 0, 0))]
         return [
-            reduce(torch.maximum, each[max(centre - 1, 0) : centre + 2])
+            reduce(torch.maximum, maps[max(centre - 1, 0) : centre + 2])
             for centre in range(0, self.depth, 2)
         ]
+
+
+def without_time(volume: Tensor) -> Tensor:
+    # `squeeze` would be exported as an If node.
+    return volume.reshape(-1, volume.shape[1], *volume.shape[3:])
 
 
 def relu(maps: Maps) -> Maps:

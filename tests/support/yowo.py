@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from actedge.models.clip_backbones import CLIP_BACKBONES
 from actedge.models.elan import ElanConfig
@@ -49,6 +50,12 @@ def golden_network(test_data, variant):
     golden = golden_case(test_data, variant)
     network = blank_network(variant, int(golden["num_classes"]))
     return fill_weights(network, float(golden["g1"]), float(golden["g2"]))
+
+
+def with_measured_norms(network, clips):
+    """With the batch norms' statistics of `clips`, no deep network goes numb to its input."""
+    torch.optim.swa_utils.update_bn([clips], network)
+    return network.eval()
 
 
 def tiny_yowo(classes=3, backbone="resnext", **ablations):

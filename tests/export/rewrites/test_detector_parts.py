@@ -54,7 +54,8 @@ def test_streamed_stem_on_every_tick(target, kernel, extra_frames, size_hw):
     for pushed, frame in enumerate(source.unbind(2), 1):
         state = history(frame, *state)
         if pushed >= frames:
-            pooled = TimeAxis(frames, target).pool(state[1], 4, state[1].shape[2:])
+            time = TimeAxis(frames, target)
+            pooled = time.pool(time.unfold(state[1], 4, state[1].shape[2:]))
             expected = stem(source[:, :, pushed - frames : pushed])
             assert relative_error(as_volume(pooled), expected) < TOLERANCE
             assert torch.equal(state[0], frame)
