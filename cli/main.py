@@ -8,13 +8,17 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
-from . import bench, build, eval, export, run, scene, verify
+from . import doctor
+
+_COMMANDS = ("export", "build", "run", "verify", "bench", "archive", "doctor", "eval", "scene")
 
 # What to install when a module that only some commands need is missing.
 _EXTRAS = {
     **dict.fromkeys(("torch", "onnx", "onnxsim", "safetensors", "pooch", "jinja2"), "export"),
     "cv2": "cpu",
+    "ray": "ray",
 }
 
 
@@ -23,8 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="actedge", description="Export action models to TensorRT, check them, and run them."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (export, build, run, verify, bench, eval, scene):
-        name = command.__name__.rpartition(".")[2]
+    argv = sys.argv[1:] if argv is None else argv
+    # Only the command that was asked for is imported, so `doctor` depends on no other's packages.
+    for name in [name for name in argv[:1] if name in _COMMANDS] or _COMMANDS:
+        command = import_module(f".{name}", __package__)
         options = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(options)
         options.set_defaults(execute=command.execute)
@@ -43,9 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except OSError as error:  # Such as a full disk.
         return _fail(f"{error}.")
-    except ModuleNotFoundError as error:
-        if error.name not in _EXTRAS:
-            raise
+    except ImportError as error:
+        if not isinstance(error, ModuleNotFoundError) or error.name not in _EXTRAS:
+            return _fail(f"A package does not load: {error}. `actedge doctor` gives the fix.")
         hint = " On a Jetson, use a venv made with --system-site-packages instead."
         return _fail(
             f"This command needs {error.name}. In actedge's folder, run "
@@ -54,6 +60,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _execute(arguments: argparse.Namespace) -> int:
+    if arguments.execute is doctor.execute:  # It must work where the runtime cannot be imported.
+        return doctor.execute(arguments)
     from ..engines import EngineError
     from ..runtime import ActedgeError
 

@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 SOURCES = [
     "calib",
     "cli",
+    "doctor",
     "engines",
     "evaluate",
     "export",

@@ -1,0 +1,148 @@
+"""Finding what is left to do, handing it out, and moving results into place."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...engines import BackendName
+from ..bundle import MANIFEST_NAME, Bundle, sha256_of
+from ..errors import ActedgeError
+from ..live import is_live_address
+from ..video.find import expand_folder
+from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt, Store
+from .work import BadVideo, Job, Outcome, Setup, Worker
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An outcome for every video, in natural order."""
+
+    outcomes: list[Outcome]
+
+    @property
+    def folder(self) -> Path:
+        """The deepest folder that holds all the results."""
+        return Path(os.path.commonpath([outcome.folder for outcome in self.outcomes]))
+
+    @property
+    def failed(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if outcome.error]
+
+
+def process_archive(
+    bundle: str | os.PathLike[str],
+    *folders: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    ray: str | None = None,
+    workers: int | None = None,
+    frames: bool = True,
+    backend: BackendName = "auto",
+    threads: int | None = None,
+    hardware_decoding: bool = False,
+    progress: Callable[[Outcome, int], None] = lambda outcome, total: None,
+) -> Summary:
+    """Run a bundle on each video in `folders` whose results in `output` are missing or outdated.
+
+    `ray` is a cluster's address, or "local" for a private one on this machine; without it, the
+    work is done in this process. `progress` gets each outcome, and the number of videos.
+    """
+    if workers is not None and (not ray or workers < 1):
+        raise ActedgeError("A number of workers must be at least 1, and needs Ray: --ray local.")
+    opened = Bundle(bundle)
+    if not (opened.manifest.detector or opened.manifest.pose):
+        raise ActedgeError(f"The bundle {bundle} is a skeleton stage alone, and takes no video.")
+    setup = Setup(
+        opened.folder.absolute(),
+        sha256_of(opened.folder / MANIFEST_NAME),
+        (FRAMES, TUBES, EVENTS) if frames else (TUBES, EVENTS),
+        backend,
+        threads,
+        hardware_decoding,
+    )
+    videos = _find_videos(folders)
+    store = Store(Path(output))
+    outcomes: dict[str, Outcome] = {}
+
+    def report(outcome: Outcome) -> None:
+        outcomes[outcome.source] = outcome
+        progress(outcome, len(videos))
+
+    with store.locked():
+        jobs = []
+        for video in videos:
+            planned = _plan(video, setup, store)
+            if isinstance(planned, Job):
+                jobs.append(planned)
+            else:
+                report(planned)
+        logger.info("%d of %d videos are to be processed.", len(jobs), len(videos))
+        if jobs:
+            if ray:
+                from .cluster import on_cluster
+
+                finished = on_cluster(jobs, setup, store, ray, workers)
+            else:
+                finished = _in_this_process(jobs, setup, store)
+            with closing(finished):
+                for job, result in finished:
+                    report(_outcome(job, result))
+    return Summary([outcomes[os.fspath(video)] for video in videos])
+
+
+def _find_videos(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
+    """Each video once. None is opened, so that a bad one shows only in its turn."""
+    videos: dict[str, Path] = {}
+    for item in given:
+        path = Path(item)
+        if not path.is_file() and is_live_address(os.fspath(item)):
+            # The address is left out of the message, since it may hold a password.
+            raise ActedgeError("An archive is files. For cameras and streams, use `actedge run`.")
+        if not path.exists():
+            raise ActedgeError(f"There is no file or folder at {path}.")
+        found = [p for p in expand_folder(path) if not p.is_dir()] if path.is_dir() else [path]
+        if not found:
+            raise ActedgeError(f"{path} holds no videos. For images, use `actedge run`.")
+        for video in found:
+            videos.setdefault(os.path.realpath(video), video)
+    return list(videos.values())
+
+
+def _plan(video: Path, setup: Setup, store: Store) -> Job | Outcome:
+    source, place = os.fspath(video), store.place_of(video)
+    try:
+        status = video.stat()
+    except OSError as error:
+        return Outcome(source, place, f"Cannot read {source}: {error.strerror}.")
+    inputs = Inputs(setup.manifest_sha256, status.st_size, status.st_mtime_ns)
+    job = Job(source, video.absolute(), place, inputs)
+    receipt = store.current(place, inputs, setup.files)
+    return _outcome(job, receipt, reused=True) if receipt else job
+
+
+def _outcome(job: Job, result: Receipt | BadVideo, reused: bool = False) -> Outcome:
+    if isinstance(result, BadVideo):
+        return Outcome(job.source, job.place, str(result))
+    warnings = tuple(result.warnings)
+    return Outcome(job.source, job.place, None, reused, result.frames, result.tubes, warnings)
+
+
+def _in_this_process(
+    jobs: Sequence[Job], setup: Setup, store: Store
+) -> Generator[tuple[Job, Receipt | BadVideo]]:
+    with closing(Worker(setup)) as worker:
+        for job in jobs:
+            scratch = store.new_scratch()
+            try:
+                receipt = worker.process(job, scratch)
+            except BadVideo as error:
+                yield job, error
+            else:
+                store.commit(scratch, job.place, receipt)
+                yield job, receipt

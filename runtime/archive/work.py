@@ -1,0 +1,163 @@
+"""One video through one pipeline. The same code runs in the driver and in a Ray worker."""
+
+from __future__ import annotations
+
+import logging
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from ...engines import BackendName, Dialect, EngineError, Precision
+from ..bundle import MANIFEST_NAME, Bundle, sha256_of
+from ..errors import ActedgeError
+from ..manifest import Manifest, Role
+from ..outputs import EventsWriter, FramesWriter, TubesWriter
+from ..pipeline import Pipeline
+from ..results import FrameResult
+from ..video import VideoFile
+from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt
+
+_WRITERS = {FRAMES: FramesWriter, TUBES: TubesWriter, EVENTS: EventsWriter}
+
+Choices = Mapping[Role, tuple[Dialect, Precision]]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What every worker of a run is told."""
+
+    bundle: Path
+    manifest_sha256: str
+    files: tuple[str, ...]
+    backend: BackendName
+    threads: int | None
+    hardware_decoding: bool
+    # INT8 or not is decided by timing, which could go either way from one worker to the next.
+    choices: Choices = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    source: str  # As the user gave it, which is how `actedge run` names it in results.
+    video: Path  # Absolute, since a worker has another working directory.
+    place: Path
+    inputs: Inputs
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What became of one video. `folder` holds its results, unless there is an `error`."""
+
+    source: str
+    folder: Path
+    error: str | None = None
+    # The results were there already, and up to date.
+    reused: bool = False
+    frames: int = 0
+    tubes: int = 0
+    # Such as that the video is cut short.
+    warnings: tuple[str, ...] = ()
+
+
+class BadVideo(ActedgeError):
+    """A fault of one video, which must not stop the others."""
+
+
+class Worker:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        bundle = Bundle(setup.bundle)
+        if sha256_of(bundle.folder / MANIFEST_NAME) != setup.manifest_sha256:
+            raise ActedgeError(
+                f"The bundle {bundle.folder} on {platform.node()} is not the one that this run "
+                "started with. Give every machine the same bundle, and run again."
+            )
+        bundle.manifest = _held_to(bundle.manifest, setup.choices)
+        self._pipeline = Pipeline(bundle, setup.backend, threads=setup.threads)
+
+    @property
+    def choices(self) -> Choices:
+        variants = self._pipeline.variants
+        return {role: (each.dialect, each.network.precision) for role, each in variants.items()}
+
+    def process(self, job: Job, scratch: Path) -> Receipt:
+        """Write the video's results into `scratch`, which the driver has made."""
+        if not scratch.is_dir():
+            raise ActedgeError(
+                f"{platform.node()} cannot see {scratch.parents[1]}. The output folder must be on "
+                "shared storage, at the same path on every machine."
+            )
+        paths = [scratch / name for name in self._setup.files]
+        frames = tubes = 0
+        with ExitStack() as stack:
+            warnings = stack.enter_context(_warnings_about(job.source))
+            sinks = [stack.enter_context(_WRITERS[path.name](path)) for path in paths]
+            for result in self._results(job):
+                for sink in sinks:
+                    sink.write(result)
+                frames += result.is_frame
+                tubes += len(result.tubes)
+        return Receipt(
+            source=job.source,
+            inputs=job.inputs,
+            file_bytes={path.name: _synced_size(path) for path in paths},
+            frames=frames,
+            tubes=tubes,
+            warnings=warnings,
+            backend=self._pipeline.backend.fingerprint,
+            precisions={str(role): each for role, each in self._pipeline.precisions.items()},
+        )
+
+    def close(self) -> None:
+        self._pipeline.close()
+
+    def _results(self, job: Job) -> Iterator[FrameResult]:
+        try:
+            video = VideoFile(job.video, hardware=self._setup.hardware_decoding)
+            video.name = job.source
+            yield from self._pipeline.run(video)
+        except EngineError:
+            raise  # After a fault on the GPU, every later video would fail too.
+        except ActedgeError as error:
+            raise BadVideo(str(error)) from error
+        except Exception as error:  # A malformed file can make a decoder raise anything.
+            raise BadVideo(f"{job.source} cannot be processed: {error!r}.") from error
+
+
+def _held_to(manifest: Manifest, choices: Choices) -> Manifest:
+    """The manifest without the precisions that the first worker turned down."""
+    models = dict(manifest.models)
+    for role, (dialect, precision) in choices.items():
+        variants = models[role].variants
+        kept = [v for v in variants if v.dialect != dialect or v.network.precision == precision]
+        models[role] = replace(models[role], variants=kept)
+    return replace(manifest, models=models)
+
+
+@contextmanager
+def _warnings_about(source: str) -> Iterator[list[str]]:
+    messages: list[str] = []
+
+    class Keeper(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if source in record.getMessage():
+                messages.append(record.getMessage())
+
+    keeper, logger = Keeper(logging.WARNING), logging.getLogger("actedge")
+    logger.addHandler(keeper)
+    try:
+        yield messages
+    finally:
+        logger.removeHandler(keeper)
+
+
+def _synced_size(path: Path) -> int:
+    """A receipt must not outlast, in a power cut, the data that it vouches for."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+        return file.tell()
