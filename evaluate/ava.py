@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 from ..runtime.errors import ActedgeError
 from ..runtime.results import Floats, FrameResult
 from .frames import ScoredBoxes, TrueBoxes, frame_map
+from .mistakes import Mistakes
 from .precision import MeanAP
 from .rows import Row, csv_rows, read_text
 
@@ -29,17 +30,32 @@ _CUT_START_S, _CUT_LENGTH_S = 900, 901
 def read_ava_csv(path: Path) -> AvaTruth:
     """Each key frame's boxes, in 0..1. A row of two values is a key frame with nobody in it."""
     truth: AvaTruth = {}
-    for row in csv_rows(path):
-        row.expect("video,second,x1,y1,x2,y2,class[,person]", 2, 7, 8)
-        boxes = truth.setdefault(_key_frame(row), [])
-        if len(row.cells) > 2:
-            box = row.box_xyxy(2)
-            if min(box) < -0.5 or max(box) > 1.5:
-                raise row.error(f"the box {box} must be in fractions of the frame, from 0 to 1")
-            boxes.append([*box, row.integer(6, "the class", least=1)])
+    mistakes = Mistakes()
+    for _, key_frame, box in ava_rows(path, mistakes):
+        truth.setdefault(key_frame, []).extend([box] if box else [])
+    mistakes.raise_any()
     if not truth:
         raise ActedgeError(f"{path} holds no annotations.")
     return truth
+
+
+def ava_rows(path: Path, mistakes: Mistakes) -> Iterator[tuple[Row, KeyFrame, list[float]]]:
+    """Each sound row, with its key frame and its x1, y1, x2, y2 and class id, if it has a box."""
+    for row in csv_rows(path):
+        box = []
+        with mistakes:
+            row.expect("video,second,x1,y1,x2,y2,class[,person]", 2, 7, 8)
+            if len(row.cells) > 2:
+                box = row.box_xyxy(2)
+                if min(box) < -0.5 or max(box) > 1.5:
+                    raise row.error(f"the box {box} must be in fractions of the frame, from 0 to 1")
+                box.append(row.integer(6, "the class", least=1))
+            yield row, _key_frame(row), box
+
+
+def cut_offset_s(first_second: int, duration_s: float) -> int:
+    """The second of the film at which a video starts: it may be the annotated 15 minutes alone."""
+    return _CUT_START_S if first_second >= _CUT_START_S and duration_s < _CUT_LENGTH_S + 0.5 else 0
 
 
 def read_exclusions(path: Path) -> set[KeyFrame]:
@@ -111,8 +127,7 @@ def detect_key_frames(
         if second not in nearest or distance_s < nearest[second][0]:
             size = np.array(result.size_hw[::-1] * 2, np.float32)
             nearest[second] = (distance_s, result.people.boxes_xyxy / size, result.people.actions)
-    is_cut = min(seconds) >= _CUT_START_S and end_s < _CUT_LENGTH_S + 0.5
-    offset = _CUT_START_S if is_cut else 0
+    offset = cut_offset_s(min(seconds), end_s)
     for second in seconds:
         if second - offset not in nearest:
             raise ActedgeError(

@@ -15,6 +15,7 @@ from ..runtime.errors import ActedgeError
 from ..runtime.results import Floats
 from .extras import import_extra
 from .keypoints import COCO_SIGMAS
+from .mistakes import Mistakes
 from .rows import read_text
 
 JOINTS = len(COCO_SIGMAS)
@@ -32,7 +33,7 @@ class CocoPerson(msgspec.Struct):
     image_id: int
     bbox: tuple[float, float, _Size, _Size]
     area: _Size
-    keypoints: Annotated[list[float], msgspec.Meta(min_length=3 * JOINTS, max_length=3 * JOINTS)]
+    keypoints: list[float]
     iscrowd: int | bool = 0
 
     @property
@@ -49,17 +50,28 @@ class CocoKeypoints(msgspec.Struct):
     annotations: list[CocoPerson]
 
 
-def read_coco_keypoints(path: Path) -> CocoKeypoints:
+def read_coco_keypoints(path: Path, joints: int | None = JOINTS) -> CocoKeypoints:
+    """With `joints` as None, everyone must have as many as the first person."""
     try:
         coco = msgspec.json.decode(read_text(path), type=CocoKeypoints, strict=False)
     except msgspec.DecodeError as error:
-        raise ActedgeError(f"{path} is not a COCO file of {JOINTS} keypoints: {error}.") from error
+        raise ActedgeError(f"{path} is not a COCO file of keypoints: {error}.") from error
     image_ids = {image.id for image in coco.images}
     if len(image_ids) < len(coco.images):
         raise ActedgeError(f"{path} gives one id to several images.")
+    mistakes = Mistakes()
     for index, person in enumerate(coco.annotations):
-        if person.image_id not in image_ids:
-            raise ActedgeError(f"{path}, annotations[{index}]: no image has id {person.image_id}.")
+        joints = joints or len(person.keypoints) // 3
+        with mistakes:
+            where = f"{path}, annotations[{index}]"
+            if person.image_id not in image_ids:
+                raise ActedgeError(f"{where}: no image has id {person.image_id}.")
+            if len(person.keypoints) != 3 * joints:
+                raise ActedgeError(
+                    f"{where}.keypoints: {joints} joints take {3 * joints} values, "
+                    f"not {len(person.keypoints)}."
+                )
+    mistakes.raise_any()
     if not any(person.is_scored for person in coco.annotations):
         raise ActedgeError(f"{path} holds nobody with labelled keypoints.")
     return coco

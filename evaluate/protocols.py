@@ -233,12 +233,13 @@ def _score_videos(
 
 
 def _find_videos(data: Path, names: Iterable[str], frame_folders: bool) -> dict[str, Path]:
-    paths = {name: next(_copies(data, name, frame_folders), None) for name in names}
+    paths = {name: next(video_copies(data, name, frame_folders), None) for name in names}
     _refuse_missing(data, [name for name, path in paths.items() if path is None])
     return {name: path for name, path in paths.items() if path}
 
 
-def _copies(data: Path, name: str, frame_folders: bool) -> Iterator[Path]:
+def video_copies(data: Path, name: str, frame_folders: bool) -> Iterator[Path]:
+    """The files, or folders of frames, under `data` that are the video `name`."""
     for stem in (data / "rgb-images" / name, data / name, data / Path(name).name):
         if frame_folders and stem.is_dir():
             yield stem

@@ -100,6 +100,10 @@ def read_single_tube(folder: Path) -> ActionTube:
     return ActionTube(boxes[0].label, boxes[0].start_frame, joined)
 
 
+def is_ucf101(name: str) -> bool:
+    return _UCF101_NAME.fullmatch(name) is not None
+
+
 def in_ucf_test_split(name: str) -> bool:
     """Whether a video is in test split 1. A name without a group is not UCF101's, and is kept."""
     match = _UCF101_NAME.fullmatch(name)
@@ -122,7 +126,7 @@ def read_split(path: Path, annotated: Collection[str]) -> list[str]:
         name = f"{entry.parent.name}/{entry.name}"
         if name in annotated:
             chosen[name] = None
-        elif not _UCF101_NAME.fullmatch(name):
+        elif not is_ucf101(name):
             raise row.error(f"{row.cells[0]!r} is not the Class/video of an annotated video")
     if not chosen:
         raise ActedgeError(f"{path} names none of the annotated videos.")

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ...runtime.errors import ActedgeError
 from .material import LabelledVideo, SkeletonClip
 
 
@@ -45,20 +44,18 @@ class Draft:
             self.labels.append(" ".join(label.split()))
         return self._columns[_key(label)]
 
-    def include(self, other: Draft) -> None:
-        """Take in `other`, whose labels must all be here already."""
-        columns = self.columns_of(other.labels)
-        self.videos += [self._with_columns(video, columns) for video in other.videos]
-        self.clips += [replace(clip, label=columns[clip.label]) for clip in other.clips]
-        self.segments += [replace(each, label=columns[each.label]) for each in other.segments]
-        self.skipped += other.skipped
+    def knows(self, label: str) -> bool:
+        return _key(label) in self._columns
 
-    def columns_of(self, labels: Sequence[str]) -> list[int]:
-        if unknown := [label for label in labels if _key(label) not in self._columns]:
-            raise ActedgeError(
-                f"{', '.join(map(repr, unknown))}: not among the labels {', '.join(self.labels)}."
-            )
-        return [self._columns[_key(label)] for label in labels]
+    def with_all(self, others: Sequence[Draft]) -> Draft:
+        """Take in what the others hold, with their labels matched by name."""
+        places = [[self.column(label) for label in other.labels] for other in others]
+        for other, columns in zip(others, places, strict=True):
+            self.videos += [self._with_columns(video, columns) for video in other.videos]
+            self.clips += [replace(clip, label=columns[clip.label]) for clip in other.clips]
+            self.segments += [replace(each, label=columns[each.label]) for each in other.segments]
+            self.skipped += other.skipped
+        return self
 
     def _with_columns(self, video: LabelledVideo, columns: list[int]) -> LabelledVideo:
         if columns == list(range(len(self.labels))):

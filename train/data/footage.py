@@ -6,11 +6,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
+from ...evaluate.protocols import video_copies
 from ...runtime.video import Frame, ImageSequence, VideoFile
 from ...runtime.video.images import DEFAULT_FPS, IMAGE_SUFFIXES
 
 Video: TypeAlias = VideoFile | ImageSequence
 Span: TypeAlias = tuple[float, float]  # start and end, in seconds
+
+ROUNDING_S = 1e-6
 
 
 def open_video(path: Path, fps: float | None = None) -> Video:
@@ -22,6 +25,16 @@ def open_video(path: Path, fps: float | None = None) -> Video:
 def fps_of(video: Video) -> float | None:
     """`LabelledVideo.fps`."""
     return video.fps if isinstance(video, ImageSequence) else None
+
+
+def find_video(folders: Iterable[Path], name: str) -> Path | None:
+    """The video file, or the folder of frames, that a data set calls `name`."""
+    return next((path for folder in folders for path in video_copies(folder, name, True)), None)
+
+
+def frame_times_s(video: Video) -> list[float]:
+    """For labels that count frames. A camera's frames are seldom evenly spaced."""
+    return [frame.time_s for frame in video]
 
 
 def joined(spans: Iterable[Span], gap_s: float) -> list[Span]:
@@ -52,8 +65,10 @@ class Excerpts:
     def _frames(self) -> Iterator[Frame]:
         frames = iter(self._video)
         for start_s, end_s in self._spans:
+            if isinstance(self._video, VideoFile):
+                frames = self._video.frames_from(max(start_s, 0))
             for frame in frames:
                 if frame.time_s >= end_s:
                     break
-                if frame.time_s >= start_s:
+                if frame.time_s >= start_s - ROUNDING_S:
                     yield frame

@@ -7,13 +7,17 @@ import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
+from tqdm import tqdm
+
 from ...evaluate.mistakes import Mistakes
 from ...runtime.errors import ActedgeError
 from ...runtime.pipeline import Pipeline
 from .draft import Draft
+from .formats import read_path
 from .labelling import label_segments
 from .material import Material
-from .segments import read_class_folders, read_segment_table
+from .posing import Tracks
+from .watching import Watcher
 
 log = logging.getLogger(__name__)
 
@@ -38,14 +42,22 @@ def read_material(
     two people. What the bundle saw is kept in the folder `cache`, for the next run.
     """
     draft = _read_all([Path(path) for path in paths], labels)
-    if draft.segments:
-        if labeller is None:
-            raise ActedgeError(
-                f"{draft.segments[0].where} says what happens but not where the people are. "
-                "Give a bundle that finds them."
-            )
+    if draft.segments and labeller is None:
+        raise ActedgeError(
+            f"{draft.segments[0].where} says what happens but not where the people are. "
+            "Give a bundle that finds them."
+        )
+    tracks = [Tracks(video) for video in draft.videos] if skeletons else []
+    draft.clips += [clip for each in tracks for clip in each.drawn_clips()]
+    boxed = [each for each in tracks if each.boxed]
+    if labeller is not None and (draft.segments or boxed):
         with Pipeline(labeller() if callable(labeller) else labeller, threads=threads) as pipeline:
-            label_segments(draft, pipeline, pair_labels, cache)
+            watcher = Watcher(pipeline, cache)
+            if draft.segments:
+                label_segments(draft, watcher, pair_labels)
+            if boxed and watcher.manifest.pose:
+                for each in tqdm(boxed, "Finding joints", unit="video", disable=None):
+                    draft.clips += each.posed_clips(watcher)
     report = "".join(f"\n  {line}" for line in draft.skipped[:_MOST_LOGGED])
     if len(draft.skipped) > _MOST_LOGGED:
         report += f"\n  and {len(draft.skipped) - _MOST_LOGGED} more"
@@ -58,26 +70,13 @@ def read_material(
 
 def _read_all(paths: list[Path], labels: Sequence[str] | None) -> Draft:
     whole, mistakes = Draft(list(labels or ())), Mistakes()
-    drafts = {}
-    for path in dict.fromkeys(paths):
+    drafts = []
+    for path in {path.resolve(): path for path in paths}.values():
         with mistakes:
-            drafts[path] = _read(path)
-    if labels is None:
-        for draft in drafts.values():
-            for label in draft.labels:
-                whole.column(label)
-    for path, draft in drafts.items():
-        try:
-            whole.include(draft)
-        except ActedgeError as error:
-            mistakes.add(ActedgeError(f"{path} has {error}"))
+            drafts.append(read_path(path, labels))
+            if labels and (new := [each for each in drafts[-1].labels if not whole.knows(each)]):
+                raise ActedgeError(
+                    f"{path} has the label {new[0]!r}, which is none of {', '.join(labels)}."
+                )
     mistakes.raise_any()
-    return whole
-
-
-def _read(path: Path) -> Draft:
-    if path.is_dir():
-        return read_class_folders(path)
-    if draft := read_segment_table(path):
-        return draft
-    raise ActedgeError(f"{path} needs a header row with the columns `file` and `label`.")
+    return whole.with_all(drafts)

@@ -57,6 +57,10 @@ def read_class_folders(root: Path) -> Draft:
     return draft
 
 
+def has_header(path: Path) -> bool:
+    return table_rows(path, _HEADINGS, CLIP_HEADINGS, Mistakes()) is not None
+
+
 def read_segment_table(path: Path) -> Draft | None:
     """None if the file has no header with `file` and `label`."""
     draft, mistakes = Draft(), Mistakes()

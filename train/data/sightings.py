@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.geometry import area
 from ...runtime.results import Floats, Ints
+from .footage import ROUNDING_S, Span
 
 # The main person is this many times as prominent as anyone who is in view with them.
 _CLEAR_LEAD = 1.5
@@ -32,16 +32,27 @@ class Sightings:
     scores: Floats  # [rows]
     keypoints: Floats  # [rows, joints, 3]
 
-    def arrays(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+    def ticks_between(self, start_s: float, end_s: float) -> Ints:
+        return np.arange(*np.searchsorted(self.ticks_s, np.subtract([start_s, end_s], ROUNDING_S)))
 
 
-def actors(seen: Sightings, start_s: float, end_s: float, who: str) -> list[Ints]:
+def split_by_track(tracks: Ints) -> list[Ints]:
+    """The places of each track, in order."""
+    order = np.argsort(tracks, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(tracks[order])) + 1) if len(order) else []
+
+
+def on_ticks(times_s: NDArray[np.float64], poses: Floats, span: Span, rate_hz: float) -> Floats:
+    """The pose at each tick of `span`. A missed tick holds the last pose, as at run time."""
+    ticks_s = span[0] + np.arange(round((span[1] - span[0]) * rate_hz) + 1) / rate_hz
+    return poses[np.maximum(np.searchsorted(times_s, ticks_s + 0.5 / rate_hz) - 1, 0)]
+
+
+def actors(seen: Sightings, ticks: Ints, who: str) -> list[Ints]:
     """The rows of each person whom a segment is about. `who` is as in `Segment`, or "pair"."""
-    first, stop = np.searchsorted(seen.ticks_s, [start_s - 1e-6, end_s - 1e-6])
-    if first == stop:
-        raise Unusable("it is too short to hold a frame")
-    people = _people(seen, np.arange(*np.searchsorted(seen.ticks, [first, stop])))
+    if not len(ticks):
+        raise Unusable("it holds no frame")
+    people = _people(seen, np.arange(*np.searchsorted(seen.ticks, [ticks[0], ticks[-1] + 1])))
     if not people:
         raise Unusable("the bundle found nobody")
     people.sort(key=lambda rows: -_prominence(seen, rows))
@@ -65,10 +76,7 @@ def actors(seen: Sightings, start_s: float, end_s: float, who: str) -> list[Ints
 
 def _people(seen: Sightings, rows: Ints) -> list[Ints]:
     """Rows by person. A track that starts near where another ended is the same person."""
-    if not len(rows):
-        return []
-    rows = rows[np.argsort(seen.tracks[rows], kind="stable")]
-    tracks = np.split(rows, np.flatnonzero(np.diff(seen.tracks[rows])) + 1)
+    tracks = [rows[places] for places in split_by_track(seen.tracks[rows])]
     people: list[list[Ints]] = []
     last_rows = np.empty(0, np.int64)
     for track in sorted(tracks, key=lambda track: int(track[0])):

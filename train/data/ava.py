@@ -1,0 +1,100 @@
+"""AVA's CSV, with the label map and the videos that lie beside it."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from ...evaluate import ava
+from ...evaluate.mistakes import Mistakes
+from ...evaluate.rows import Row
+from ...export.recipe_files import read_labels
+from ...runtime.errors import ActedgeError
+from .draft import Draft
+from .footage import find_video, fps_of, open_video
+from .material import Keyframe, LabelledVideo
+
+_VIDEO_FOLDERS = (".", "videos", "videos_15min", "frames")
+_FRAMES_FPS = 30.0  # The rate at which AVA's films are usually cut into frames.
+_UNKNOWN = -1
+
+
+@dataclass
+class _Second:
+    """The people of a key frame. The file has a row for each action of each."""
+
+    row: Row
+    places: dict[tuple[float, ...], int] = field(default_factory=dict)  # By box and person.
+    actions: list[tuple[int, int]] = field(default_factory=list)  # A place and a column.
+
+
+def read_ava(path: Path) -> Draft:
+    names = _label_map(path)
+    draft, mistakes = Draft(), Mistakes()
+    columns = {number: draft.column(names[number]) for number in sorted(names)}
+    excluded = {
+        key_frame
+        for listed in path.parent.glob("*excluded_timestamps*.csv")
+        for key_frame in ava.read_exclusions(listed)
+    }
+    films: dict[str, dict[int, _Second]] = defaultdict(dict)
+    for row, (name, second), box in ava.ava_rows(path, mistakes):
+        if (name, second) in excluded:
+            continue
+        seen = films[name].get(second) or films[name].setdefault(second, _Second(row))
+        if box:
+            with mistakes:
+                if (number := int(box[4])) not in columns:
+                    raise row.error(f"the label map has no class {number}")
+                person = row.integer(7, "the person", least=0) if row.cells[7:] else _UNKNOWN
+                place = seen.places.setdefault((*box[:4], person), len(seen.places))
+                seen.actions.append((place, columns[number]))
+    folders = [top / name for top in (path.parent, path.parent / "..") for name in _VIDEO_FOLDERS]
+    for name, seconds in films.items():
+        with mistakes:
+            if (found := find_video(folders, name)) is None:
+                first = next(iter(seconds.values())).row
+                raise first.error(f"there is no video {name} beside the file, or in videos/")
+            draft.videos.append(_video(found.resolve(), seconds, len(draft.labels)))
+    mistakes.raise_any()
+    return draft
+
+
+def _label_map(path: Path) -> dict[int, str]:
+    maps = [ava.read_label_map(each) for each in sorted(path.parent.glob("*.pbtxt"))]
+    if not maps:
+        raise ActedgeError(
+            f"{path} has no header with `file` and `label`, so it is taken for AVA's format, "
+            "but there is no label map (.pbtxt) beside it."
+        )
+    names = max(maps, key=len)
+    if any(each.items() - names.items() for each in maps) and len(names) != ava.CLASS_COUNT:
+        raise ActedgeError(f"The label maps (.pbtxt) beside {path} disagree. Keep one.")
+    if names.keys() == ava.EVALUATED_IDS:
+        # The challenge's map leaves out 20 rare classes that the annotations do use.
+        return dict(enumerate(read_labels("ava", ava.CLASS_COUNT, "detector"), 1))
+    return names
+
+
+def _video(path: Path, seconds: dict[int, _Second], label_count: int) -> LabelledVideo:
+    video = open_video(path, _FRAMES_FPS)
+    duration_s = video.duration_s or math.inf
+    offset_s, last = ava.cut_offset_s(min(seconds), duration_s), max(seconds)
+    if last - offset_s > duration_s:
+        raise seconds[last].row.error(f"{path} is {duration_s:.0f} s long and has no second {last}")
+    size = np.array(video.size_hw[::-1] * 2, np.float32)
+    keyframes = []
+    for second, seen in sorted(seconds.items()):
+        people = np.array(list(seen.places), np.float64).reshape(-1, 5)
+        actions = np.zeros((len(people), label_count), bool)
+        for place in seen.actions:
+            actions[place] = True
+        boxes, tracks = people[:, :4].astype(np.float32).clip(0, 1) * size, people[:, 4].astype(int)
+        no_joints = np.empty((len(people), 0, 3), np.float32)
+        who = None if _UNKNOWN in tracks else tracks
+        keyframes.append(Keyframe(float(second - offset_s), boxes, actions, no_joints, tracks=who))
+    return LabelledVideo(path, video.size_hw, keyframes, fps_of(video))
