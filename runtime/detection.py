@@ -6,7 +6,9 @@ its input, `scores` [N, cells] and, if it knows actions, `actions` [N, cells, la
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -15,6 +17,9 @@ from .imaging import input_extent
 from .manifest import DetectorStage
 from .model import Outputs
 from .results import Floats, Ints
+from .settings import MAX_PEOPLE
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,24 @@ def select_people(
     boxes = outputs["boxes"][row, cells] * input_extent(frame_hw, stage.size_hw, stage.resize)
     kept = suppress_overlaps(boxes, scores[cells], stage.nms_iou)
     boxes = np.clip(boxes[kept], 0, np.array(frame_hw[::-1] * 2, np.float32))
-    visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))[: stage.max_people]
+    visible = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
+    if len(visible) > stage.max_people:
+        if scores[cells[kept[visible[stage.max_people]]]] >= stage.threshold:
+            _warn_of_crowd(stage.max_people)
+        visible = visible[: stage.max_people]
     cells = cells[kept[visible]]
     actions = outputs["actions"][row, cells] if stage.labels else np.empty((len(cells), 0), "f")
     return Detections(boxes[visible], scores[cells], actions)
+
+
+@cache  # Once is enough: a crowd stays for many frames.
+def _warn_of_crowd(max_people: int) -> None:
+    log.warning(
+        "A frame has more than %d people, so only the most certain are followed. "
+        "detector.max_people can be up to %d.",
+        max_people,
+        MAX_PEOPLE,
+    )
 
 
 def suppress_overlaps(boxes_xyxy: Floats, scores: Floats, max_iou: float) -> Ints:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ..errors import ActedgeError
 from ..video.frame import MAX_SIDE
-from .keypoint_frame import KeypointFrame, boxes_around, is_3d
+from .keypoint_frame import KeypointFrame, boxes_around, check_crowd, is_3d
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +44,8 @@ class ArrayReader:
         keypoints[~np.isfinite(keypoints).all(axis=-1)] = 0
         self._keypoints = keypoints if keypoints.ndim == 4 else keypoints[:, None]
         self.frame_count, _, self.joint_count, _ = self._keypoints.shape
+        counts = self._keypoints.any(axis=(2, 3)).sum(axis=1)
+        check_crowd(f"{path}, frame {counts.argmax()}", int(counts.max()))
         self._times_s = self._read_times()
         self._size_hw = self._read_size()
 

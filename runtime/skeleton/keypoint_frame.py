@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..errors import ActedgeError
 from ..results import Floats, Ints
+from ..settings import MAX_PEOPLE
 from .layouts import JOINT_COUNTS, VISIBLE_SCORE
 
 
@@ -21,6 +23,14 @@ class KeypointFrame:
     boxes_xyxy: Floats  # [N, 4]
     scores: Floats  # [N]
     keypoints: Floats  # [N, joints, 3]
+
+
+def check_crowd(place: str, people: int) -> None:
+    if people > MAX_PEOPLE:
+        raise ActedgeError(
+            f"{place} has {people} people, over the limit of {MAX_PEOPLE} a frame. "
+            "Split them over several files."
+        )
 
 
 def is_3d(joints: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,9 @@ import numpy as np
 
 from ..errors import ActedgeError
 from ..video.frame import MAX_SIDE
-from .keypoint_frame import KeypointFrame, boxes_around
+from .keypoint_frame import KeypointFrame, boxes_around, check_crowd
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 _Side = Annotated[int, msgspec.Meta(gt=0, le=MAX_SIDE)]
@@ -33,10 +36,11 @@ class _Head(msgspec.Struct, kw_only=True):
     time_s: Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]
     width: _Side
     height: _Side
+    people: list[msgspec.Raw]
 
 
 class _Line(_Head, kw_only=True):
-    people: list[_Person]
+    people: list[_Person]  # type: ignore[assignment]
 
 
 # Not strict, since other programs write 1280.0 for 1280.
@@ -91,7 +95,15 @@ def scan_lines(path: Path) -> list[LineReader]:
     readers: dict[str, LineReader] = {}
     joint_count, anybody = 0, False
     for number, offset, text in _lines(path):
-        head = _decode(_HEAD, text, path, number)
+        try:
+            head = _decode(_HEAD, text, path, number)
+        except ActedgeError as error:
+            whole = text.endswith(b"\n") or isinstance(error.__cause__, msgspec.ValidationError)
+            if whole or not readers:
+                raise
+            log.warning("%s is cut short in line %d. The lines before it were used.", path, number)
+            break
+        check_crowd(f"{path}, line {number}", len(head.people))
         if head.source not in readers:
             readers[head.source] = LineReader(path, head.source, offset, number)
         reader = readers[head.source]
@@ -119,7 +131,7 @@ def _lines(path: Path, offset: int = 0, first_line: int = 1) -> Iterator[tuple[i
     with path.open("rb") as file:
         file.seek(offset)
         for number, raw in enumerate(file, first_line):
-            if text := raw.removeprefix(codecs.BOM_UTF8).strip():
+            if (text := raw.removeprefix(codecs.BOM_UTF8)).strip():
                 yield number, offset, text
             offset += len(raw)
 

@@ -44,6 +44,14 @@ def open_decoder(path: Path, hwaccel: HWAccel | None = None) -> Iterator[Decoder
         if hwaccel:  # The file has opened without it before.
             raise ActedgeError(f"the CUDA device cannot be opened ({error.strerror})") from error
         check_file(path)  # It may have gone since it was first opened.
+        with path.open("rb") as file:
+            is_mp4 = file.read(8)[4:] == b"ftyp"
+        if is_mp4:
+            raise ActedgeError(
+                f"{path} is an MP4 or MOV file whose index is missing or damaged, so no frame can "
+                "be read. The index is written last: copy the file again, or record to MKV or "
+                "MPEG-TS, which survive an interruption."
+            ) from error
         raise ActedgeError(
             f"{path} is not a video file, or its header is damaged or was never written."
         ) from error

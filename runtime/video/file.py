@@ -19,6 +19,7 @@ from . import jetson
 from .clock import rising_times
 from .decoder import Stamped, open_decoder
 from .display import Display
+from .endings import ends_abruptly
 from .frame import Frame, Source, check_file, check_size
 
 log = logging.getLogger(__name__)
@@ -96,11 +97,14 @@ class VideoFile:
                 yield from self._jetson_pictures(decoder.stamps())
             else:
                 yield from decoder.pictures()
-            if decoder.damage:
+            damage = decoder.damage
+            if not damage and ends_abruptly(self._path, decoder.stream.container.format.name):
+                damage = "it ends in the middle of its data"
+            if damage:
                 log.warning(
                     "%s is cut short or damaged: %s. The frames that could be decoded were used.",
                     self.name,
-                    decoder.damage,
+                    damage,
                 )
 
     def _jetson_pictures(self, stamps: Iterable[float | None]) -> Iterator[Stamped]:

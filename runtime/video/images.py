@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import os
 import re
@@ -17,6 +18,8 @@ from ..errors import ActedgeError
 from ..results import Image
 from .frame import MAX_SIDE, Frame, check_file, check_size
 
+log = logging.getLogger(__name__)
+
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 DEFAULT_FPS = 25.0
 _FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -31,7 +34,8 @@ def natural_key(path: Path) -> tuple[list[list[str | int]], Path]:
 class ImageSequence:
     """The images of a folder in natural order, `fps` to the second; or one image file.
 
-    Images of another size are scaled to the first, as the frames of a video are.
+    Images of another size are scaled to the first, as the frames of a video are. A later one that
+    cannot be read repeats the one before it, with a warning.
     """
 
     def __init__(self, folder: str | os.PathLike[str], fps: float = DEFAULT_FPS) -> None:
@@ -51,10 +55,27 @@ class ImageSequence:
         self.duration_s = self.frame_count / fps
         height, width, _ = _read(self._paths[0]).shape
         self.size_hw = (height, width)
+        self._stand_ins: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[Frame]:
-        for index, path in enumerate(self._paths):
-            yield Frame(index, index / self.fps, self.size_hw, partial(_read, path, self.size_hw))
+        for index in range(self.frame_count):
+            yield Frame(index, index / self.fps, self.size_hw, partial(self._image, index))
+
+    def _image(self, index: int) -> Image:
+        tried = index
+        while True:
+            tried = self._stand_ins.get(tried, tried)
+            try:
+                image = _read(self._paths[tried], self.size_hw)
+            except _Damaged as error:
+                if not tried:
+                    raise
+                log.warning("%s The image before it is used in its place.", error)
+                tried -= 1
+            else:
+                if tried != index:
+                    self._stand_ins[index] = tried
+                return image
 
 
 class ArraySource:
@@ -100,6 +121,10 @@ class ArraySource:
             yield Frame(index, float(time_s - first_s), shape[:2], image)
 
 
+class _Damaged(ActedgeError):
+    """An image file that cannot be decoded."""
+
+
 def _is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
 
@@ -115,7 +140,7 @@ def _read(path: Path, size_hw: tuple[int, int] | None = None) -> Image:
     except PIL.Image.DecompressionBombError as error:
         raise ActedgeError(f"{path} is over the limit of {MAX_SIDE} pixels a side.") from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise ActedgeError(f"Cannot read the image {path}: {error}.") from error
+        raise _Damaged(f"Cannot read the image {path}: {error}.") from error
     if size_hw is not None and size_hw != (image.height, image.width):
         image = image.resize(size_hw[::-1], PIL.Image.Resampling.BILINEAR)
     return np.array(image)

@@ -88,6 +88,26 @@ def test_a_file_without_keypoints_is_refused(tmp_path, name, text, message):
         KeypointFile(tmp_path / name)
 
 
+def test_a_last_line_that_was_cut_is_left_out(tmp_path, caplog):
+    last = line(2)
+    for length in range(1, len(last)):
+        caplog.clear()
+        (tmp_path / "a.jsonl").write_text(f"{line(0)}\n{line(1)}\n{last[:length]}")
+        assert [frame.time_s for frame in KeypointFile(tmp_path / "a.jsonl")] == [0, 1]
+        assert "cut short in line 3" in caplog.text
+
+
+def test_too_many_people_are_refused_before_any_frame_is_read(tmp_path):
+    crowd = [PERSON | {"track": track} for track in range(65)]
+    (tmp_path / "a.jsonl").write_text(f"{line(0, crowd[:64])}\n{line(1, crowd)}")
+    keypoints = np.ones((2, 65, 17, 3))
+    keypoints[0, 0] = 0
+    np.savez(tmp_path / "a.npz", keypoints=keypoints)
+    for name, place in [("a.jsonl", "line 2"), ("a.npz", "frame 1")]:
+        with pytest.raises(ActedgeError, match=f"{place} has 65 people, over the limit of 64"):
+            KeypointFile(tmp_path / name)
+
+
 def test_an_archive_of_several_people(tmp_path):
     keypoints = np.tile(np.float64(PERSON["keypoints"]), (3, 2, 1, 1))
     keypoints[1, 0], keypoints[2] = 0, np.nan

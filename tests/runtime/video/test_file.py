@@ -150,6 +150,26 @@ def test_a_truncated_file_gives_its_frames_and_a_warning(make_video, number_of, 
     assert len(caplog.records) == 1 and f"{name} is cut short or damaged" in caplog.text
 
 
+@pytest.mark.parametrize(
+    ("name", "muxer"), [("a.mkv", None), ("a.mkv", {"live": "1"}), ("a.ts", None), ("a.m2ts", None)]
+)
+def test_a_cut_is_noticed_wherever_it_falls(make_video, name, muxer, caplog):
+    path = make_video(name, 12, muxer=muxer)
+    assert len(list(VideoFile(path))) == 12 and not caplog.records
+    for share in (0.99, 0.9, 0.8, 0.7):
+        caplog.clear()
+        os.truncate(path, int(path.stat().st_size * share) | 1)  # Never between two TS packets.
+        assert len(list(VideoFile(path))) >= 2
+        assert "cut short" in caplog.text
+
+
+def test_an_mp4_cut_before_its_index_is_explained(make_video):
+    path = make_video("a.mp4", 12)
+    os.truncate(path, path.stat().st_size // 2)
+    with pytest.raises(ActedgeError, match="index is missing"):
+        VideoFile(path)
+
+
 def test_damage_in_the_middle_loses_only_the_frames_near_it(make_video, number_of, caplog):
     path = make_video("a.mp4")
     data = bytearray(path.read_bytes())

@@ -18,6 +18,15 @@ def test_a_folder_is_read_in_natural_order_at_one_size(tmp_path):
     assert {f.image.shape for f in frames} == {(4, 6, 3)}
 
 
+def test_a_damaged_image_repeats_the_one_before(tmp_path, caplog):
+    for number in range(5):
+        PIL.Image.new("L", (6, 4), number).save(tmp_path / f"{number}.png")
+    for name in ("2.png", "3.png"):
+        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:45])
+    assert [frame.image[0, 0, 0] for frame in ImageSequence(tmp_path)] == [0, 1, 1, 1, 4]
+    assert len(caplog.records) == 2 and "3.png" in caplog.text
+
+
 def test_a_photo_is_one_upright_frame(tmp_path):
     exif = PIL.Image.Exif()
     exif[0x0112] = 6
