@@ -15,17 +15,22 @@ def replacing(target: Path) -> Iterator[Path]:
     """Yield a scratch path that takes the place of the file `target` if the block succeeds."""
     if target.is_dir():
         raise ActedgeError(f"Cannot write {target}: it is a folder. Give a file name.")
-    if (
-        target.match("/dev/std*")
-        or target.match("/dev/fd/*")
-        or (target.exists() and not target.is_file())
-    ):
-        yield target  # A stream is appended to, even where a shell has sent it to a file.
+    if is_stream(target):
+        yield target
         return
     target = target.resolve()
     with scratch_beside(target) as folder:
         yield folder / target.name
         (folder / target.name).replace(target)
+
+
+def is_stream(target: Path) -> bool:
+    """A stream is appended to, even where a shell has sent it to a file."""
+    return (
+        target.match("/dev/std*")
+        or target.match("/dev/fd/*")
+        or (target.exists() and not target.is_file())
+    )
 
 
 @contextmanager

@@ -10,20 +10,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from ..errors import ActedgeError
 from ..files import replacing, scratch_beside
-from ..results import FrameResult
+from ..results import FrameResult, Image
 from ..video.writer import Encoder, join_videos
-from .drawing import draw_people
+from .drawing import draw_people, picture_of
+from .names import video_paths
 from .sink import Sink, refuse_to_overwrite
 
 _QUEUED_FRAMES = 8
 # Nothing says when a source has ended, and an encoder holds many frames. So one is closed when
 # this many results of other sources have passed, and its source gets a new part if it returns.
 _IDLE_RESULTS = 128
-_BACKDROP = 32  # The grey behind the skeletons of a keypoint file.
 
 
 class AnnotatedVideo(Sink):
@@ -39,8 +37,7 @@ class AnnotatedVideo(Sink):
 
     @contextmanager
     def _open(self) -> Iterator[None]:
-        if self.path.is_dir() or self.path.suffix.lower() not in (".mp4", ".m4v", ".mov"):
-            raise ActedgeError(f"Cannot write a video to {self.path}. Give a file ending in .mp4.")
+        check_video_path(self.path)
         self._queued: deque[Future[None]] = deque()
         with scratch_beside(self.path.resolve()) as folder:
             with _Recorder(folder) as self._recorder, ThreadPoolExecutor(1) as self._worker:
@@ -50,12 +47,14 @@ class AnnotatedVideo(Sink):
             self._publish(self._recorder.parts)
 
     def _write(self, result: FrameResult) -> None:
+        if not result.is_frame:
+            return
         self._queued.append(self._worker.submit(self._recorder.record, result))
         if len(self._queued) > _QUEUED_FRAMES:
             self._queued.popleft().result()
 
     def _publish(self, parts: dict[str, list[Path]]) -> None:
-        paths = _video_paths(self.path, list(parts))
+        paths = video_paths(self.path, {source: Path(source).stem for source in parts})
         refuse_to_overwrite(paths.values(), parts)
         with ExitStack() as all_or_none:
             for source, path in paths.items():
@@ -65,6 +64,16 @@ class AnnotatedVideo(Sink):
                 else:
                     join_videos(parts[source], scratch)
         self.paths = paths
+
+
+def check_video_path(path: Path) -> None:
+    if path.is_dir() or path.suffix.lower() not in (".mp4", ".m4v", ".mov"):
+        raise ActedgeError(f"Cannot write a video to {path}. Give a file ending in .mp4.")
+
+
+def annotate(result: FrameResult) -> Image:
+    image = picture_of(result)
+    return draw_people(image, result.people) if len(result.people) else image
 
 
 class _Recorder(ExitStack):
@@ -88,30 +97,9 @@ class _Recorder(ExitStack):
         self._count += 1
         self._open[result.source] = encoder, self._count
 
-        image = result.image
-        if image is None:
-            image = np.full((*result.size_hw, 3), _BACKDROP, np.uint8)
-        if len(result.people):
-            image = draw_people(image, result.people)
-        encoder.write(image, result.time_s)
+        encoder.write(annotate(result), result.time_s)
 
         source, (oldest, used) = next(iter(self._open.items()))
         if self._count - used > _IDLE_RESULTS:
             del self._open[source]
             oldest.close()
-
-
-def _video_paths(path: Path, sources: list[str]) -> dict[str, Path]:
-    if len(sources) == 1:
-        return {sources[0]: path}
-    paths: dict[str, Path] = {}
-    uses: dict[str, int] = {}
-    for source in sources:
-        stem = f"{path.stem}-{Path(source).stem}"
-        name = stem
-        while name.casefold() in uses:  # Some file systems ignore case.
-            uses[stem.casefold()] += 1
-            name = f"{stem}-{uses[stem.casefold()]}"
-        uses[name.casefold()] = 1
-        paths[source] = path.with_name(name + path.suffix)
-    return paths

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from ..results import Image, People
+from ..results import FrameResult, Image, People
 from ..skeleton.layouts import COCO17_EDGES, COCO17_JOINTS, VISIBLE_SCORE
 from .text import text_mask
 
@@ -19,15 +19,14 @@ SHOWN_SCORE = 0.3
 SHOWN_LABELS = 3
 _EDGES = np.array(COCO17_EDGES)
 _WHITE = (255, 255, 255)
+_BACKDROP = 32  # The grey behind the skeletons of a keypoint file.
 _GOLDEN_RATIO = 0.618034  # Steps of this around the hue circle keep neighbouring tracks apart.
 
 
 def draw_people(image: Image, people: People) -> Image:
     """A copy of the RGB `image` with each person's box, skeleton, track and best labels."""
     canvas = np.array(image, order="C")
-    height, width, _ = canvas.shape
-    scale = (height * width) ** 0.5
-    thickness, font_size = max(round(scale / 420), 1), max(round(scale / 56), 11)
+    thickness, font_size = _pen(canvas)
     colours = [track_colour(track) for track in people.tracks.tolist()]
     boxes = _pixels(people.boxes_xyxy).tolist()
     joints = _pixels(people.keypoints[..., :2])
@@ -41,10 +40,26 @@ def draw_people(image: Image, people: People) -> Image:
     return canvas
 
 
+def draw_footer(canvas: Image, pieces: list[str], colour: Colour) -> None:
+    """One line in the bottom left corner of `canvas` itself."""
+    _draw_caption(canvas, [pieces], [0, len(canvas)], colour, _pen(canvas)[1])
+
+
+def picture_of(result: FrameResult) -> Image:
+    image = result.image
+    return np.full((*result.size_hw, 3), _BACKDROP, np.uint8) if image is None else image
+
+
 def track_colour(track: int) -> Colour:
     """Light enough for black text."""
     rgb = colorsys.hsv_to_rgb((0.14 + track * _GOLDEN_RATIO) % 1, 0.6, 1.0)
     return tuple(round(255 * channel) for channel in rgb)
+
+
+def _pen(canvas: Image) -> tuple[int, int]:
+    """The thickness of lines and the size of text."""
+    scale = (canvas.shape[0] * canvas.shape[1]) ** 0.5
+    return max(round(scale / 420), 1), max(round(scale / 56), 11)
 
 
 def _pixels(coordinates: NDArray[Any]) -> NDArray[np.int32]:

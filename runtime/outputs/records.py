@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -13,7 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..files import replacing
-from ..results import Event, FrameResult, People
+from ..results import Event, FrameResult, People, Tube
+from ..secrets import redact
+from .names import as_utf8
 from .sink import Sink
 
 # `actions` leaves out lower scores: AVA and NTU together have 140 labels, nearly all near zero.
@@ -23,6 +26,7 @@ _TIME_DECIMALS = 6
 _PIXEL_DECIMALS = 2
 # Coordinates that all stay under this are metres or shares of the frame, and need finer steps.
 _SMALL_EXTENT, _SMALL_DECIMALS = 16, 5
+LIST_END, EMPTY_LIST = b"\n]\n", b"[]\n"
 
 _encode = msgspec.json.Encoder().encode
 
@@ -47,23 +51,13 @@ class _JsonSink(Sink):
 class FramesWriter(_JsonSink):
     """A JSON line for every frame."""
 
-    _last_people: People | None = None
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        self._line = FrameLines()
 
     def _write(self, result: FrameResult) -> None:
-        if not result.is_frame:
-            return
-        if result.people is not self._last_people:  # Frames between ticks repeat the last tick's.
-            self._last_people = result.people
-            self._people_json = msgspec.Raw(_encode(_people_records(result.people)))
-        record = {
-            "source": _text(result.source),
-            "frame": int(result.frame),
-            "time_s": _time(result.time_s),
-            "width": int(result.size_hw[1]),
-            "height": int(result.size_hw[0]),
-            "people": self._people_json,
-        }
-        self._file.write(_encode(record) + b"\n")
+        if result.is_frame:
+            self._file.write(self._line(result))
 
 
 class TubesWriter(_JsonSink):
@@ -73,22 +67,11 @@ class TubesWriter(_JsonSink):
 
     def _write(self, result: FrameResult) -> None:
         for tube in result.tubes:
-            record = {
-                "source": _text(tube.source),
-                "track": int(tube.track),
-                "label": tube.label,
-                "score": _scores(tube.score).tolist(),
-                "start_frame": int(tube.start_frame),
-                "end_frame": int(tube.end_frame),
-                "start_s": _time(tube.start_s),
-                "end_s": _time(tube.end_s),
-                "boxes_xyxy": _coordinates(tube.boxes_xyxy).tolist(),
-            }
-            self._file.write((b",\n" if self._started else b"[\n") + _encode(record))
+            self._file.write((b",\n" if self._started else b"[\n") + tube_json(tube, result))
             self._started = True
 
     def _finish(self) -> None:
-        self._file.write(b"\n]\n" if self._started else b"[]\n")
+        self._file.write(LIST_END if self._started else EMPTY_LIST)
         self._started = False
         super()._finish()
 
@@ -98,14 +81,70 @@ class EventsWriter(_JsonSink):
 
     def _write(self, result: FrameResult) -> None:
         for event in result.events:
-            self._file.write(_encode(event_record(event)) + b"\n")
+            self._file.write(event_line(event))
             self._file.flush()
+
+
+class FrameLines:
+    """Encodes frames. Those between ticks repeat the last tick's people, which are encoded once."""
+
+    def __init__(self) -> None:
+        self._last: dict[str, tuple[People, msgspec.Raw]] = {}
+
+    def __call__(self, result: FrameResult) -> bytes:
+        last = self._last.pop(result.source, None)
+        if last is None or last[0] is not result.people:
+            last = result.people, msgspec.Raw(_encode(_people_records(result.people)))
+        if not result.is_last:
+            self._last[result.source] = last
+        record: dict[str, Any] = {
+            "source": as_utf8(result.source),
+            "frame": int(result.frame),
+            "time_s": _time(result.time_s),
+            "width": int(result.size_hw[1]),
+            "height": int(result.size_hw[0]),
+            "people": last[1],
+        }
+        if result.unix_s is not None:
+            record |= {"unix_s": _time(result.unix_s), "dropped": int(result.dropped)}
+        return _encode(record) + b"\n"
+
+
+def tube_json(tube: Tube, result: FrameResult) -> bytes:
+    """`result` is the one that carried the tube, and ties a live source's time to the clock."""
+    record = {
+        "source": as_utf8(tube.source),
+        "track": int(tube.track),
+        "label": tube.label,
+        "score": _scores(tube.score).tolist(),
+        "start_frame": int(tube.start_frame),
+        "end_frame": int(tube.end_frame),
+        "start_s": _time(tube.start_s),
+        "end_s": _time(tube.end_s),
+    }
+    if result.unix_s is not None:
+        record["start_unix_s"] = _time(result.unix_s - result.time_s + tube.start_s)
+    if tube.continues:
+        record["continues"] = True
+    return _encode(record | {"boxes_xyxy": _coordinates(tube.boxes_xyxy).tolist()})
+
+
+@dataclass(frozen=True)
+class TracedEvent(Event):
+    """With an id that is the same in every output, and the path of its evidence clip."""
+
+    id: str = ""
+    clip: str | None = None
+
+
+def event_line(event: Event) -> bytes:
+    return _encode(event_record(event)) + b"\n"
 
 
 def event_record(event: Event) -> dict[str, Any]:
     record = {
         "type": event.type,
-        "source": _text(event.source),
+        "source": as_utf8(event.source),
         "time_s": _time(event.time_s),
         "unix_s": None if event.unix_s is None else _time(event.unix_s),
         "track": None if event.track is None else int(event.track),
@@ -113,8 +152,10 @@ def event_record(event: Event) -> dict[str, Any]:
         "score": None if event.score is None else _scores(event.score).tolist(),
         "rule": event.rule,
         "zone": event.zone,
-        "reason": event.reason,
+        "reason": event.reason and as_utf8(redact(event.reason)),
     }
+    if isinstance(event, TracedEvent):
+        record |= {"id": event.id, "clip": event.clip and as_utf8(event.clip)}
     return {key: value for key, value in record.items() if value is not None}
 
 
@@ -166,8 +207,3 @@ def _coordinates(values: ArrayLike) -> NDArray[np.float64]:
 
 def _time(time_s: float) -> float:
     return round(float(time_s), _TIME_DECIMALS)
-
-
-def _text(source: str) -> str:
-    """A file's name need not be UTF-8, but JSON must be."""
-    return source.encode(errors="backslashreplace").decode()

@@ -94,7 +94,7 @@ class HttpSettings(Settings, frozen=True, kw_only=True):
     listen: str | int = 8080
     # Without it, a listener that a Prometheus server can reach shows no pictures.
     preview: bool = True
-    # /healthz fails when a camera is online and no result has come for this long.
+    # /healthz fails when no result has come for this long.
     stuck_s: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30
 
     def __post_init__(self) -> None:

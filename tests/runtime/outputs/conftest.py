@@ -1,3 +1,6 @@
+import resource
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 
@@ -34,3 +37,28 @@ def make_result(make_people):
         return FrameResult(source, frame, time_s, size_hw, people, **fields)
 
     return make
+
+
+@pytest.fixture
+def make_notice(make_result, make_people):
+    def make(*events, source="a.mp4", time_s=0.0, **fields):
+        nobody = make_people(actions=())
+        return make_result(0, time_s, source, nobody, events=[*events], is_frame=False, **fields)
+
+    return make
+
+
+@pytest.fixture
+def full_disk():
+    """Inside its block, no file can grow past `size`: the system cuts a write short, then fails."""
+
+    @contextmanager
+    def limit(size):
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+        try:
+            yield
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+    return limit

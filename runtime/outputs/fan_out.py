@@ -1,0 +1,126 @@
+"""Every output of a run behind one `write`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from secrets import token_hex
+
+from ..errors import ActedgeError
+from ..results import Event, FrameResult
+from .annotated import AnnotatedVideo
+from .clip_folder import ClipFolder
+from .evidence import Evidence
+from .live_files import LiveEvents, LiveFrames, LiveTubes, LiveVideo
+from .names import digest
+from .records import EventsWriter, FramesWriter, TracedEvent, TubesWriter, event_line
+from .settings import HttpSettings, OutputSettings
+from .sink import refuse_to_overwrite
+from .status import Status
+
+
+class Outputs:
+    """What `open_outputs` gives. `url` is the HTTP listener's, if there is one."""
+
+    def __init__(self, status: Status, *, live: bool, traced: bool) -> None:
+        self.status = status
+        self.url: str | None = None
+        self._live, self._traced = live, traced
+        self._writers: list[Callable[[FrameResult], None]] = [status.write]
+        self._clips: ClipFolder | None = None
+
+    def write(self, result: FrameResult) -> None:
+        if result.events and self._traced:
+            result = replace(result, events=[self._trace(event) for event in result.events])
+        for write in self._writers:
+            write(result)
+
+    def _trace(self, event: Event) -> TracedEvent:
+        # A file gives the same results every time, ids included.
+        event_id = token_hex(8) if self._live else digest(event_line(event))
+        traced = TracedEvent(**vars(event) | {"id": event_id})
+        if self._clips and event.type == "start":
+            return replace(traced, clip=str(self._clips.path_for(traced)))
+        return traced
+
+
+@contextmanager
+def open_outputs(
+    settings: OutputSettings,
+    *,
+    live: bool,
+    sources: Sequence[str],
+    inputs: Iterable[str | os.PathLike[str]] = (),
+    event_delay_s: float = 2.0,
+) -> Iterator[Outputs]:
+    """Open the outputs that `settings` names, for the results of the sources with these names.
+
+    When `live`, `write` neither waits nor fails, and the outputs are left valid however the block
+    ends. Otherwise nothing is dropped, an error is raised, and files appear if the block succeeds.
+
+    No output may replace a source or one of the other `inputs`. `event_delay_s` is the longest
+    that a `start` event can come after its time, which evidence clips must reach back.
+    """
+    paths = [settings.frames, settings.tubes, settings.events, settings.video]
+    read = [*sources, *map(os.fspath, inputs)]
+    _check_names([Path(path) for path in paths if path], read)
+    status = Status(sources if live else (), (settings.http or HttpSettings()).stuck_s)
+    outputs = Outputs(status, live=live, traced=bool(live or settings.mqtt or settings.evidence))
+    with ExitStack() as stack:
+        # Only runs that use paho and prometheus-client pay for importing them.
+        if settings.http:
+            from .listener import Listener
+
+            listener = stack.enter_context(Listener(settings.http, status))
+            outputs.url = listener.url
+            outputs._writers.append(listener.write)
+            status.tallies.append(listener.tally)
+        queued: list[Mqtt | Evidence | LiveFrames | LiveTubes | LiveEvents | LiveVideo] = []
+        if settings.mqtt:
+            from .mqtt import Mqtt
+
+            queued.append(Mqtt(settings.mqtt, status, live=live))
+        if settings.evidence:
+            evidence = Evidence(settings.evidence, event_delay_s, live=live, sources=len(sources))
+            outputs._clips = evidence.folder
+            queued.append(evidence)
+        if live:
+            queued += _live_files(settings, sources, read)
+        for output in queued:
+            stack.enter_context(output)
+            outputs._writers.append(output.write)
+            status.tallies.append(output.tally)
+        if live:
+            for output in queued:  # These run first, so that all outputs close side by side.
+                stack.callback(output.finish)
+        else:
+            # These close first, so that a broker that is away does not cost a run its files.
+            sinks = FramesWriter, TubesWriter, EventsWriter, AnnotatedVideo
+            for sink, path in zip(sinks, paths, strict=True):
+                if path:
+                    outputs._writers.append(stack.enter_context(sink(path)).write)
+        yield outputs
+
+
+def _live_files(
+    settings: OutputSettings, sources: Sequence[str], read: list[str]
+) -> Iterator[LiveFrames | LiveTubes | LiveEvents | LiveVideo]:
+    if settings.video:
+        video = LiveVideo(Path(settings.video), sources)
+        refuse_to_overwrite(video.paths.values(), read)
+        yield video
+    if settings.frames:
+        yield LiveFrames(Path(settings.frames))
+    if settings.events:
+        yield LiveEvents(Path(settings.events))
+    if settings.tubes:
+        yield LiveTubes(Path(settings.tubes))
+
+
+def _check_names(paths: list[Path], read: list[str]) -> None:
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
+        raise ActedgeError("Two outputs have the same file name. Give each its own.")
+    refuse_to_overwrite(paths, read)

@@ -1,0 +1,126 @@
+"""The frames, tubes, events and video of a live run, each written on a thread of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..results import Event, FrameResult
+from ..video.writer import Encoder
+from .annotated import annotate, check_video_path
+from .growing import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
+from .names import slug, video_paths
+from .records import FrameLines, event_line, tube_json
+from .tally import Tally
+from .worker import Lane, Worker, picture_room
+
+_EVENTS = Lane("events", 10_000)
+_TUBES = Lane("tubes", 2_000)  # One holds up to a minute of boxes.
+_FRAMES_A_SOURCE = 256
+_BATCH = 256
+# Old hours can then be deleted, and no gap outgrows the 32 bits in which MP4 stores a duration.
+_VIDEO_FILE_S = 3600
+# Each attempt sets the last one's file aside, so a full disk must not cause one a frame.
+_VIDEO_RETRY_S = 30
+
+
+class LiveFrames(Worker[FrameResult]):
+    def __init__(self, path: Path) -> None:
+        file, line = Appender(path, durable=False), FrameLines()
+        super().__init__(
+            Tally("frames", "frames"),
+            lambda results: file.append(b"".join(map(line, results))),
+            file.close,
+            batch=_BATCH,
+            retry=True,
+        )
+
+    def write(self, result: FrameResult) -> None:
+        if result.is_frame:
+            light = replace(result, picture=None, tubes=[])
+            self.offer(light, Lane("frames", _FRAMES_A_SOURCE, result.source))
+
+
+class LiveEvents(Worker[Event]):
+    def __init__(self, path: Path) -> None:
+        file = Appender(path, durable=True)
+        super().__init__(
+            Tally("events", "events"),
+            lambda events: file.append(b"".join(map(event_line, events))),
+            file.close,
+            batch=_BATCH,
+            retry=True,
+        )
+
+    def write(self, result: FrameResult) -> None:
+        for event in result.events:
+            self.offer(event, _EVENTS)
+
+
+class LiveTubes(Worker[bytes]):
+    def __init__(self, path: Path) -> None:
+        file = ListStream(path) if is_piped(path) else ListFile(path)
+        with suppress(OSError):  # A full disk: the first tube tries again, and reports it.
+            file.extend([])
+        super().__init__(Tally("tubes", "tubes"), file.extend, file.close, batch=_BATCH, retry=True)
+
+    def write(self, result: FrameResult) -> None:
+        for tube in result.tubes:
+            self.offer(tube_json(tube, result), _TUBES)
+
+
+class _Recording(NamedTuple):
+    encoder: Encoder
+    size_hw: tuple[int, int]
+    start_s: float
+
+
+class LiveVideo(Worker[FrameResult]):
+    """`paths` are the files being written. One is set aside when its hour or its size ends."""
+
+    def __init__(self, path: Path, sources: Sequence[str]) -> None:
+        check_video_path(path)
+        check_writable(path, path.resolve().parent)
+        super().__init__(Tally("video", "frames"), lambda one: self._record(*one), self._end_all)
+        self.paths = video_paths(path, {source: slug(source) for source in sources})
+        self._room = picture_room(len(sources))
+        self._recordings: dict[str, _Recording] = {}
+        self._failed: dict[str, tuple[float, str]] = {}
+
+    def write(self, result: FrameResult) -> None:
+        if result.is_frame:
+            self.offer(result, Lane("frames", self._room, result.source))
+
+    def _record(self, result: FrameResult) -> None:
+        retry_s, reason = self._failed.get(result.source, (result.time_s, ""))
+        if result.time_s < retry_s:
+            raise OSError(reason)
+        image = annotate(result)
+        try:
+            recording = self._recording(result)
+            recording.encoder.write(image, result.time_s - recording.start_s)
+        except Exception as error:
+            self._failed[result.source] = result.time_s + _VIDEO_RETRY_S, str(error)
+            with suppress(Exception):
+                self._recordings.pop(result.source).encoder.close()
+            raise
+
+    def _recording(self, result: FrameResult) -> _Recording:
+        if recording := self._recordings.get(result.source):
+            length_s = result.time_s - recording.start_s
+            if recording.size_hw == result.size_hw and length_s < _VIDEO_FILE_S:
+                return recording
+            recording.encoder.close()
+        path = self.paths[result.source].resolve()
+        set_aside(path)
+        recording = _Recording(Encoder(path, live=True), result.size_hw, result.time_s)
+        self._recordings[result.source] = recording
+        return recording
+
+    def _end_all(self) -> None:
+        with ExitStack() as every:
+            for recording in self._recordings.values():
+                every.callback(recording.encoder.close)
