@@ -9,6 +9,8 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
 
 from . import doctor
 
@@ -22,8 +24,13 @@ _EXTRAS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(_without_passwords(message))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="actedge", description="Export action models to TensorRT, check them, and run them."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -72,5 +79,15 @@ def _execute(arguments: argparse.Namespace) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"actedge: {message}", file=sys.stderr)
+    print(f"actedge: {_without_passwords(message)}", file=sys.stderr)
     return status
+
+
+def _without_passwords(message: str) -> str:
+    """An address that was typed in the wrong place is quoted as it is, or as a path."""
+    for address in (typed for typed in sys.argv if "://" in typed):
+        for form in filter(message.__contains__, (address, str(Path(address)))):
+            from ..runtime.secrets import redact
+
+            message = message.replace(form, redact(form))
+    return message

@@ -1,64 +1,87 @@
-"""Find who is doing what, and when, in videos or keypoint files."""
+"""Find who is doing what, and when, in videos, cameras or keypoint files."""
 
 from __future__ import annotations
 
 import logging
-import os
+import sys
 from argparse import ArgumentParser, Namespace
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .display import frame_bar, stage_times
 from .options import add_bundle, add_decoder, open_pipeline
+
+if TYPE_CHECKING:
+    from ..runtime import FrameResult
+    from ..runtime.outputs.settings import OutputSettings
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_bundle(parser)
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help="a file or a folder")
+    parser.add_argument(
+        "sources",
+        nargs="*",
+        metavar="SOURCE",
+        help="a file, a folder, rtsp://..., http://..., /dev/video0 or gst:PIPELINE",
+    )
+    parser.add_argument("--config", type=Path, metavar="F.toml", help="sources, rules and outputs")
     parser.add_argument("--frames", metavar="F.jsonl", help="everyone in every frame")
     parser.add_argument("--tubes", metavar="F.json", help="each action from start to end")
-    parser.add_argument("--events", metavar="F.jsonl", help="starts and ends")
+    parser.add_argument("--events", metavar="F.jsonl", help="starts, ends and outages")
     parser.add_argument("--video", metavar="F.mp4", help="the annotated video")
+    parser.add_argument("--mqtt", metavar="URL", help="publish events, as to mqtt://HOST")
+    parser.add_argument("--http", metavar="[HOST:]PORT", help="serve the preview and metrics")
+    parser.add_argument("--evidence", metavar="FOLDER", help="keep a short clip of each event")
     add_decoder(parser)
-    parser.epilog = "`-` is standard output. With no output named, tubes are listed there."
+    parser.epilog = (
+        "`-` is standard output. With no output named, tubes are listed there, or events if there "
+        "are cameras or rules. Sources and outputs named here take the place of the config's."
+    )
 
 
-def execute(arguments: Namespace) -> None:
-    from ..runtime import ActedgeError, Bundle, outputs
+def execute(arguments: Namespace) -> int:
+    from ..runtime import ActedgeError, Bundle, Config, load_config
+    from ..runtime.live import LiveSource
     from ..runtime.opening import open_sources
-    from ..runtime.outputs.sink import refuse_to_overwrite
+    from ..runtime.outputs import open_outputs
+    from ..runtime.outputs.settings import OutputSettings
+    from ..runtime.service import Watchdog, stopping_on_signals
 
     bundle = Bundle(arguments.bundle)
-    hardware = arguments.decoder == "hardware"
-    sources = open_sources(bundle.manifest, *arguments.sources, hardware=hardware)
-    named = (
-        (outputs.FramesWriter, arguments.frames),
-        (outputs.TubesWriter, arguments.tubes),
-        (outputs.EventsWriter, arguments.events),
-        (outputs.AnnotatedVideo, arguments.video),
+    config = load_config(arguments.config) if arguments.config else Config()
+    given = arguments.sources or [config.addresses]
+    sources = open_sources(bundle.manifest, *given, hardware=arguments.decoder == "hardware")
+    if not sources:
+        raise ActedgeError("There is no source. Name one, or a --config file with [sources.NAME].")
+    live = any(isinstance(source, LiveSource) for source in sources)
+    settings = _output_settings(arguments, config.outputs)
+    opening_outputs = open_outputs(
+        settings,
+        live=live,
+        sources=[source.name for source in sources],
+        inputs=[*bundle.files, *config.addresses.values(), *filter(None, [arguments.config])],
+        event_delay_s=config.start_delay_s(config.apply(bundle.manifest)),
     )
-    places = [os.path.realpath(path) for _, path in named if path]
-    if len(set(places)) < len(places):
-        raise ActedgeError("Two outputs have the same file name. Give each its own.")
-    read = [*(source.name for source in sources), *map(str, bundle.files)]
-    refuse_to_overwrite([Path(path) for _, path in named if path], read)
-    tubes = 0
+    describe = _events if live or config.rules else _tubes
+    watchdog, tubes, listing = Watchdog(), 0, settings == OutputSettings()
     with ExitStack() as stack:
-        sinks = [stack.enter_context(sink(path)) for sink, path in named if path]
-        pipeline = stack.enter_context(open_pipeline(arguments, bundle))
+        outputs = stack.enter_context(opening_outputs)
+        pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config))
         bar = stack.enter_context(frame_bar(sources))
-        for result in pipeline.run(*sources):
-            for sink in sinks:
-                sink.write(result)
-            for tube in () if sinks else result.tubes:
-                bar.write(
-                    f"{tube.source}  {tube.start_s:7.2f} to {tube.end_s:7.2f} s  "
-                    f"person {tube.track}  {tube.label}  {tube.score:.2f}"
-                )
+        results = pipeline.run(*sources)
+        signals = stack.enter_context(stopping_on_signals(pipeline.stop))
+        watchdog.ready()
+        for result in results:
+            outputs.write(result)
+            for line in describe(result) if listing else ():
+                bar.write(line)
+                sys.stdout.flush()
             tubes += len(result.tubes)
-            bar.update()
+            bar.update(result.is_frame)
+            watchdog.beat()
     timings = pipeline.timings
     logger.info(
         "%d frames in %.1f s: %.1f FPS, %d tubes\nms a frame: %s",
@@ -68,3 +91,49 @@ def execute(arguments: Namespace) -> None:
         tubes,
         stage_times(timings.stages_ms),
     )
+    if signals and not live:  # A signal is how a live run ends, but it cuts a file short.
+        logger.warning("Stopped early. The outputs hold the results up to there.")
+        return 128 + signals[0]
+    return 0
+
+
+def _output_settings(arguments: Namespace, configured: OutputSettings) -> OutputSettings:
+    from msgspec.structs import asdict
+
+    from ..runtime.outputs.settings import (
+        EvidenceSettings,
+        HttpSettings,
+        MqttSettings,
+        OutputSettings,
+    )
+
+    tables = {
+        "mqtt": (MqttSettings, "url"),
+        "http": (HttpSettings, "listen"),
+        "evidence": (EvidenceSettings, "folder"),
+    }
+    settings = asdict(configured)
+    for name, before in settings.items():
+        if value := getattr(arguments, name):
+            if name in tables:  # The table's other keys stay as the config has them.
+                kind, key = tables[name]
+                value = kind(**{**(asdict(before) if before else {}), key: value})
+            settings[name] = value
+    return OutputSettings(**settings)
+
+
+def _tubes(result: FrameResult) -> list[str]:
+    return [
+        f"{tube.source}  {tube.start_s:7.2f} to {tube.end_s:7.2f} s  "
+        f"person {tube.track}  {tube.label}  {tube.score:.2f}"
+        for tube in result.tubes
+    ]
+
+
+def _events(result: FrameResult) -> list[str]:
+    return [
+        f"{event.source}  {event.time_s:7.2f} s  {event.type:5}  person {event.track}  "
+        f"{event.label}  {event.score:.2f}  {event.zone or ''}".rstrip()
+        for event in result.events
+        if event.label is not None
+    ]

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from actedge.engines.gpu import has_nvidia_gpu
 from actedge.scenes import Scene
+from support.cameras import has_rtsp_server
 from support.scenes import write_scene
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -26,6 +27,13 @@ def test_data():
             pytest.fail("ACTEDGE_TEST_DATA is not set")
         pytest.skip("ACTEDGE_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def rtsp_server():
+    if not has_rtsp_server():
+        missing = pytest.fail if os.environ.get("ACTEDGE_NO_SKIPS") else pytest.skip
+        missing("GStreamer's RTSP server is missing")
 
 
 @pytest.fixture(scope="session", autouse=True)

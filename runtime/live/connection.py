@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import av
 
 from ..errors import ActedgeError
-from .feed import Feed, LiveSource
+from .feed import ENDED, Feed, LiveSource
 from .queues import PacketQueue
 from .settings import LiveSettings
 
@@ -38,7 +38,7 @@ class Connection:
     def __init__(self, source: LiveSource, settings: LiveSettings) -> None:
         self._source, self._settings = source, settings
         self._packets = PacketQueue()
-        self._failure: Exception = ActedgeError("the stream ended")
+        self._failure: Exception = ActedgeError(ENDED)
         self.receiver = threading.Thread(target=self._receive, name="actedge-receive", daemon=True)
         self.receiver.start()
 

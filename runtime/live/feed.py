@@ -16,6 +16,8 @@ from ..errors import ActedgeError
 from ..video.frame import MAX_SIDE, check_size
 from .settings import LiveSettings
 
+ENDED = "the stream ended"
+
 
 @dataclass(frozen=True)
 class Feed:

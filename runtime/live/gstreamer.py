@@ -35,6 +35,7 @@ _TAIL = (
 # FFmpeg looks at its timeout only between reads, so each must return.
 _READ_TIMEOUT = struct.pack("ll", 0, 200_000)
 _GRACE_S = 0.5
+_BT709, _UNSPECIFIED = 1, 2  # Of FFmpeg's AVColorSpace.
 
 
 class GStreamerPipeline(LiveSource):
@@ -82,7 +83,11 @@ class GStreamerPipeline(LiveSource):
                 timeout=timeouts_s(settings),
             ) as container,
         ):
-            yield feed_of(container)
+            feed = feed_of(container)
+            # Where caps name no colours, GStreamer means BT.709 above this height (video-info.c).
+            if feed.codec.colorspace == _UNSPECIFIED and feed.codec.height > 576:
+                feed.codec.colorspace = _BT709
+            yield feed
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import re
 import ssl
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from av.codec.hwaccel import HWAccel
 
 from ..errors import ActedgeError
 from ..secrets import redact
-from .feed import Feed, LiveSource, feed_of, timeouts_s
+from .feed import ENDED, Feed, LiveSource, feed_of, timeouts_s
 from .settings import LiveSettings
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
@@ -52,16 +53,26 @@ class NetworkStream(LiveSource):
         # The FFmpeg in PyAV's wheels looks for certificates where its build machine kept them.
         if ca_file := ssl.get_default_verify_paths().cafile:
             options["ca_file"] = ca_file
-        with av.open(
-            self._url,
-            container_options=options,
-            metadata_errors="replace",
-            timeout=timeouts_s(settings),
-            hwaccel=HWAccel("cuda") if self._hardware else None,
-        ) as container:
-            if not rtsp and container.duration and container.size:
-                raise ActedgeError("it is a recording, not a live stream; download it first")
-            yield feed_of(container)
+        # FFmpeg has one error for all of these, and tells them apart only in its log.
+        cause = "its host is unknown, or hung up"
+        if settings.verify_tls and self._url.partition(":")[0].endswith("s"):
+            cause += ", or has an untrusted certificate (see live.verify_tls)"
+        try:
+            with av.open(
+                self._url,
+                container_options=options,
+                metadata_errors="replace",
+                timeout=timeouts_s(settings),
+                hwaccel=HWAccel("cuda") if self._hardware else None,
+            ) as container:
+                if not rtsp and container.duration and container.size:
+                    raise ActedgeError("it is a recording, not a live stream; download it first")
+                cause = ENDED
+                yield feed_of(container)
+        except av.FFmpegError as error:
+            if error.errno == errno.EIO:
+                raise ActedgeError(cause) from None
+            raise
 
 
 def escaped_url(url: str) -> str:
