@@ -14,11 +14,23 @@ from typing import NoReturn
 
 from . import doctor
 
-_COMMANDS = ("export", "build", "run", "verify", "bench", "archive", "doctor", "eval", "scene")
+_COMMANDS = (
+    "train",
+    "export",
+    "build",
+    "run",
+    "verify",
+    "bench",
+    "archive",
+    "doctor",
+    "eval",
+    "scene",
+)
 
 # What to install when a module that only some commands need is missing.
 _EXTRAS = {
     **dict.fromkeys(("torch", "onnx", "onnxsim", "safetensors", "pooch", "jinja2"), "export"),
+    **dict.fromkeys(("accelerate", "tensorboard"), "train"),
     "cv2": "cpu",
     "ray": "ray",
 }

@@ -17,6 +17,12 @@ from .weights import is_url
 
 BUILT_IN = Path(str(files("actedge.recipes")))
 _STAGES = ("detector", "pose", "skeleton")
+# Training from scratch needs no files.
+_UNTRAINED = {
+    "detector": {"weights": ""},
+    "pose": {"weights": ""},
+    "skeleton": {"weights": {"joint": "", "bone": ""}},
+}
 
 
 def built_in_recipes() -> list[str]:
@@ -30,6 +36,10 @@ def load_recipe(name: str | Path, settings: Sequence[str] = ()) -> Recipe:
     for setting in settings:
         table = _merged(table, _with_full_paths(_parse_setting(setting), Path()))
     table = {key: value for key, value in table.items() if key not in _STAGES or value is not False}
+    if isinstance(table.get("train"), dict) and table["train"].get("from_scratch") is True:
+        table = _merged(
+            {key: _UNTRAINED[key] for key in _STAGES if _lacks_weights(table, key)}, table
+        )
     try:
         return msgspec.convert({"name": path.stem, **table}, Recipe)
     except msgspec.ValidationError as error:
@@ -51,6 +61,10 @@ def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
     if repeated := [label for label in labels if labels.count(label) > 1]:
         raise ActedgeError(f"{stage}.labels has {repeated[0]!r} more than once.")
     return labels
+
+
+def _lacks_weights(table: Table, stage: str) -> bool:
+    return isinstance(table.get(stage), dict) and "weights" not in table[stage]
 
 
 def _locate(name: str, folder: Path) -> Path:

@@ -41,6 +41,8 @@ class DetectorTraining(StageTraining, frozen=True, kw_only=True):
 
 
 class PoseTraining(StageTraining, frozen=True, kw_only=True):
+    # From scratch only.
+    size: Literal["t", "s", "m", "l"] = "t"
     # The largest turn of a crop, either way.
     rotation_degrees: Annotated[float, msgspec.Meta(ge=0, le=180)] = 60
 

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from ..runtime.errors import ActedgeError
 from .batches import load_batches
 from .optimiser import Optimiser
-from .processes import on_first, shared_batch_norm, start_accelerator
+from .processes import on_first, start_accelerator, whole_batch
 from .snapshot import History, Snapshot, Tensors
 from .task import Batch, Schedule, Scores, Task
 
@@ -88,9 +88,10 @@ class _Loss(nn.Module):
     def __init__(self, task: Task) -> None:
         super().__init__()
         self.network, self._loss = task.network, task.loss
+        self._whole_batch = whole_batch(task.network)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        with shared_batch_norm():
+        with self._whole_batch:
             return self._loss(batch)
 
 
@@ -118,7 +119,7 @@ class _Run:
         """Take one step. Returns the whole batch's loss terms, and whether to stop."""
         accelerator, device = self.accelerator, self.accelerator.device
         # Dropout then needs no state of its own to resume.
-        torch.manual_seed(hash((self._seed, step, accelerator.process_index)))
+        torch.manual_seed(hash((self._seed, step)))
         terms = self._loss(
             {key: value.to(device, non_blocking=True) for key, value in batch.items()}
         )

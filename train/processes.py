@@ -12,12 +12,13 @@ import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast_object_list, check_cuda_p2p_ib_support
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 # The other processes wait while the first labels footage or validates.
 _PATIENCE = timedelta(hours=24)
+_DROPOUTS = (functional.dropout, functional.dropout2d, functional.dropout3d)
 
 _Value = TypeVar("_Value")
 
@@ -61,18 +62,26 @@ def divisor(count: Tensor) -> Tensor:
     return total.clamp(min=1) / distributed.get_world_size()
 
 
-def shared_batch_norm() -> AbstractContextManager[Any]:
-    """Within it, batch norms take their statistics from all processes' samples.
+def whole_batch(network: nn.Module) -> AbstractContextManager[Any]:
+    """Within it, batch norm and dropout act as they would on all processes' samples together.
 
     PyTorch's SyncBatchNorm runs only on a GPU, and replaces the network's modules.
     """
-    return _SharedBatchNorm() if distributed.is_initialized() else nullcontext()
+    drops = any(isinstance(module, nn.modules.dropout._DropoutNd) for module in network.modules())
+    return _WholeBatch() if drops or distributed.is_initialized() else nullcontext()
 
 
-class _SharedBatchNorm(TorchFunctionMode):
+class _WholeBatch(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is functional.batch_norm and kwargs["training"]:
+        several = distributed.is_initialized()
+        if func is functional.batch_norm and kwargs["training"] and several:
             return _batch_norm(*args, **kwargs)
+        if func in _DROPOUTS and kwargs["training"]:
+            rank, count = (
+                (distributed.get_rank(), distributed.get_world_size()) if several else (0, 1)
+            )
+            (x,) = args
+            return x * func(x.new_ones(count * len(x), *x.shape[1:]), **kwargs)[rank::count]
         return func(*args, **(kwargs or {}))
 
 

@@ -1,0 +1,81 @@
+"""Teach a recipe's networks your own classes, and write a recipe for `export`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from .display import table
+from .options import add_settings
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("recipe", help="starter, ava, ucf24, paper, or a TOML file")
+    paths = {"action": "extend", "nargs": "+", "default": [], "metavar": "PATH"}
+    parser.add_argument(
+        "--data",
+        required=True,
+        help="a folder with a folder of clips for each class, a CSV of segments, or a data set",
+        **paths,
+    )
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FOLDER")
+    parser.add_argument("--validation", help="by default, a part of --data is held out", **paths)
+    parser.add_argument(
+        "--stage",
+        action="append",
+        default=[],
+        choices=("detector", "pose", "skeleton"),
+        help="by default, every stage that the data can teach",
+    )
+    parser.add_argument(
+        "--from-scratch", action="store_true", help="start from random weights, not the recipe's"
+    )
+    parser.add_argument(
+        "--labeller",
+        type=Path,
+        metavar="BUNDLE",
+        help="finds the people where the data has only labels (default: the recipe itself)",
+    )
+    add_settings(parser)
+
+
+def execute(arguments: Namespace) -> None:
+    import torch
+
+    from ..export import load_recipe
+    from ..train.trainer import train_recipe
+
+    # Denormal gradients are very slow on a CPU. The setting is the whole process's.
+    torch.set_flush_denormal(True)
+    speaks = os.environ.get("RANK", "0") == "0"
+    if not speaks:
+        logging.getLogger("actedge").setLevel(logging.ERROR)
+    settings = arguments.settings + ["train.from_scratch=true"] * arguments.from_scratch
+    try:
+        trained = train_recipe(
+            load_recipe(arguments.recipe, settings),
+            arguments.data,
+            arguments.output,
+            validation=arguments.validation,
+            stages=arguments.stage,
+            labeller=arguments.labeller,
+        )
+    except KeyboardInterrupt:
+        logging.getLogger("actedge").info("The same command resumes the run.")
+        raise
+    rows = [
+        [
+            name,
+            f"{history.best_step or len(history.losses)} of {len(history.losses)}",
+            ", ".join(f"{key} {value:.3f}" for key, value in history.scores.items()) or "-",
+            f"{history.samples_per_s:.0f}",
+            f"{history.waiting_share:.0%}",
+        ]
+        for name, history in trained.histories.items()
+    ]
+    if speaks:
+        print(table(["network", "step kept", "validation", "samples/s", "waiting for data"], rows))
+        print(f"Next: actedge export {shlex.quote(str(trained.recipe))} -o BUNDLE")

@@ -1,0 +1,167 @@
+"""The folder that a run writes: whose it is, and the recipe that leads from it to `export`."""
+
+from __future__ import annotations
+
+import hashlib
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors.torch
+from filelock import FileLock, Timeout
+from torch import nn
+
+from ..export.recipe import Recipe
+from ..export.weights import is_url
+from ..runtime.errors import ActedgeError
+from ..runtime.files import replacing
+from .data.material import Material
+from .lesson import Lesson
+from .loop import SNAPSHOT
+from .stages import STAGES, Stage
+
+RECIPE_NAME = "recipe.toml"
+_MODEL_LABELLED = "Trained on model-labelled data."
+# These change how fast a run goes, and may differ when it resumes.
+_FREE_TO_CHANGE = ("train.workers", "train.mixed_precision")
+
+
+class Output:
+    """A run owns a folder that it found empty. Until it is done, `unfinished/` says so."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.cache = folder / "unfinished"
+        self.logs = folder / "logs"
+        self._identity = self.cache / "run.json"
+
+    def check(self) -> None:
+        if not self.folder.exists() or self.cache.is_dir():
+            return
+        if not self.folder.is_dir() or any(self.folder.iterdir()):
+            what = "a finished run" if (self.folder / RECIPE_NAME).exists() else "something else"
+            raise ActedgeError(f"{self.folder} already holds {what}. Name a new or empty folder.")
+
+    @contextmanager
+    def claimed(self, recipe: Recipe, stages: Sequence[Stage], *data: Material) -> Iterator[None]:
+        """Start a run, or resume the same one."""
+        self.check()
+        self.cache.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.cache / "run.lock", timeout=0)
+        try:
+            lock.acquire()
+        except Timeout as error:
+            raise ActedgeError(f"Another run is training into {self.folder}.") from error
+        try:
+            identity = _flat(msgspec.json.decode(msgspec.json.encode(recipe)))
+            identity |= {"choice of stages": list(stages), "data": _digest(data)}
+            self._continue_or_clear({k: v for k, v in identity.items() if k not in _FREE_TO_CHANGE})
+            yield
+        finally:
+            lock.release()
+        shutil.rmtree(self.cache)
+        for snapshot in self.logs.glob(f"*/{SNAPSHOT}"):
+            snapshot.unlink()
+
+    def _continue_or_clear(self, identity: dict[str, Any]) -> None:
+        if self._identity.exists():
+            earlier = msgspec.json.decode(self._identity.read_bytes())
+            differing = [k for k in identity | earlier if identity.get(k) != earlier.get(k)]
+            if differing and any(self.logs.glob(f"*/{SNAPSHOT}")):
+                raise ActedgeError(
+                    f"{self.folder} holds an unfinished run with another {differing[0]}. "
+                    "Resume it with the command that started it, or name another folder."
+                )
+            if differing:  # It stopped before it had learned anything.
+                for folder in (self.logs, self.cache / "data"):
+                    shutil.rmtree(folder, ignore_errors=True)
+        with replacing(self._identity) as scratch:
+            scratch.write_bytes(msgspec.json.encode(identity))
+
+    def write_weights(self, name: str, network: nn.Module) -> None:
+        tensors = {key: tensor.contiguous() for key, tensor in network.state_dict().items()}
+        with replacing(self.folder / f"{name}.safetensors") as scratch:
+            scratch.write_bytes(safetensors.torch.save(tensors))
+
+    def write_recipe(self, recipe: Recipe, trained: Mapping[Stage, dict[str, Any]]) -> Path:
+        """`trained` has the changes to each stage. The others' files are copied beside it."""
+        table = msgspec.to_builtins(recipe) | {"name": self.folder.resolve().name}
+        del table["train"]
+        for stage in (stage for stage in STAGES if table[stage]):
+            table[stage] |= trained.get(stage) or self._copied(stage, table[stage])
+        if "detector" in trained and table["skeleton"]:
+            # A skeleton label can be fused only with a label that the detector still has.
+            pairs, known = table["skeleton"]["label_map"].items(), table["detector"]["labels"]
+            table["skeleton"]["label_map"] = {label: to for label, to in pairs if to in known}
+        with replacing(self.folder / RECIPE_NAME) as scratch:
+            scratch.write_bytes(msgspec.toml.encode(_without_none(table)))
+        return self.folder / RECIPE_NAME
+
+    def _copied(self, stage: Stage, table: Mapping[str, Any]) -> dict[str, Any]:
+        """The folder then moves as a whole, and outlives the files that it was trained beside."""
+
+        def copy(location: str, name: str) -> str:
+            if is_url(location):
+                return location
+            name += Path(location).suffix
+            shutil.copyfile(location, self.folder / name)
+            return name
+
+        weights, labels = table["weights"], table.get("labels")
+        changes: dict[str, Any] = {
+            "weights": {stream: copy(path, stream) for stream, path in weights.items()}
+            if stage == "skeleton"
+            else copy(weights, stage)
+        }
+        if isinstance(labels, str) and Path(labels).is_file():
+            changes["labels"] = copy(labels, f"{stage}-labels")
+        return changes
+
+
+def stage_changes(
+    stage: Stage, recipe: Recipe, lessons: Sequence[Lesson], model_labelled: bool
+) -> dict[str, Any]:
+    """The keys of a trained stage's table that differ from the recipe's."""
+    files = {lesson.name: f"{lesson.name}.safetensors" for lesson in lessons}
+    # The licence goes on into the bundle's manifest, and so carries where the weights came from.
+    licence = "" if recipe.train.from_scratch else getattr(recipe, stage).licence or ""
+    if model_labelled and _MODEL_LABELLED not in licence:
+        licence = f"{licence} {_MODEL_LABELLED}".strip()
+    weights = files if stage == "skeleton" else files[stage]
+    return {
+        "convention": None,
+        **lessons[0].changes,
+        "weights": weights,
+        "licence": licence or None,
+    }
+
+
+def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in table.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat
+
+
+def _without_none(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    return {key: _without_none(value) for key, value in table.items() if value is not None}
+
+
+def _digest(data: Sequence[Material]) -> str:
+    digest = hashlib.sha256()
+    for part in data:
+        digest.update(repr((part.labels, len(part.videos), len(part.clips))).encode())
+        for video in part.videos:
+            for key in video.keyframes:
+                for array in (key.boxes_xyxy, key.actions, key.keypoints):
+                    digest.update(array.tobytes())
+        for clip in part.clips:
+            digest.update(f"{clip.label} {clip.rate_hz}".encode() + clip.keypoints.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,142 @@
+"""Training RTMPose."""
+
+from __future__ import annotations
+
+import logging
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...evaluate.keypoints import COCO_SIGMAS, oks
+from ...export.heads import Normalise
+from ...export.pose_heads import SimccHead
+from ...export.recipe import Recipe
+from ...export.stages import IMAGENET, load_checkpoint
+from ...export.weights import fetch_weights
+from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
+from ...runtime.errors import ActedgeError
+from ..data.material import Material
+from ..lesson import Lesson
+from ..losses import simcc_loss
+from ..processes import divisor
+from ..task import Batch, Schedule, Scores
+from .pose_crops import Cropping, People, PoseExamples
+
+logger = logging.getLogger(__name__)
+
+_BATCH = 32
+_PUBLISHED_SHARPNESS = 10
+_JOINT_LAYER = "head.final_layer."
+
+
+@dataclass(frozen=True)
+class PoseTask:
+    network: RtmPose
+    examples: PoseExamples
+    normalise: Normalise
+    held_out: People
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        # A joint's score is its raw logit, so a network must keep the loss that scaled its logits.
+        is_published = self.network.config.hidden == RtmPoseConfig.hidden
+        axis_loss = published_simcc_loss if is_published else simcc_loss
+        *places, known = batch["joints"].unbind(-1)
+        return {
+            axis: axis_loss(logits.float(), place * BINS_PER_PIXEL, known) / 2
+            for axis, logits, place in zip("xy", self._simcc(batch["crop"]), places, strict=True)
+        }
+
+    def validate(self) -> Scores:
+        """The mean keypoint similarity, with each box's area standing for the person's."""
+        people, config = self.held_out, self.network.config
+        if not len(people):
+            return {}
+        device, found, truth = next(self.network.parameters()).device, [], []
+        for start in range(0, len(people), _BATCH):
+            rows = range(start, min(start + _BATCH, len(people)))
+            crops, joints = zip(*map(people.crop, rows), strict=True)
+            simcc = self._simcc(torch.from_numpy(np.stack(crops)).to(device))
+            found.append(SimccHead()(*simcc)[-1][..., :2].cpu().numpy() * config.size_hw[::-1])
+            truth += joints
+        sigmas = COCO_SIGMAS if config.joints == len(COCO_SIGMAS) else float(COCO_SIGMAS.mean())
+        similarity = oks(np.concatenate(found), np.stack(truth), people.areas, sigmas=sigmas)
+        return {"oks": float(similarity.mean())}
+
+    def _simcc(self, crops: Tensor) -> tuple[Tensor, Tensor]:
+        simcc: tuple[Tensor, Tensor] = self.network(self.normalise.to(crops.device)(crops))
+        return simcc
+
+
+def published_simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:
+    """MMPose's KLDiscretLoss as RTMPose uses it, which draws the logits to a Gaussian of height 1.
+
+    Its configurations' widths, such as 4.9 bins for 192 pixels, are the root of an eighth of those.
+    """
+    count = logits.shape[-1]
+    distance = torch.arange(count, device=logits.device) - bins[..., None]
+    # The floor keeps the far bins out of the denormal range, where a CPU is very slow.
+    gaussian = (-distance.square() / (2 * count / BINS_PER_PIXEL / 8)).clamp(min=-30).exp()
+    wanted, found = ((_PUBLISHED_SHARPNESS * each).log_softmax(-1) for each in (gaussian, logits))
+    divergence = (wanted.exp() * (wanted - found)).sum(-1)
+    return (divergence * known).sum() / divisor(known.sum())
+
+
+def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache: Path) -> Lesson:
+    stage, from_scratch = recipe.pose, recipe.train.from_scratch
+    assert stage
+    counts = {
+        keyframe.keypoints.shape[1]
+        for video in (*training.videos, *validation.videos)
+        for keyframe in video.keyframes
+        if keyframe.keypoints[..., 2].any()
+    }
+    if len(counts) != 1:
+        found = " and ".join(map(str, sorted(counts))) or "none"
+        raise ActedgeError(f"The pose stage needs one set of joints, and the data has {found}.")
+    joints = counts.pop()
+    if recipe.skeleton and joints not in (17, 18):
+        raise ActedgeError(
+            f"The data has {joints} joints, and the skeleton stage needs COCO's 17. "
+            "Pass --set skeleton=false."
+        )
+    if from_scratch:
+        size = recipe.train.pose.size
+        network = RtmPose(RtmPoseConfig.preset(size, joints, stage.size_hw or (256, 192)))
+    else:
+        old = load_checkpoint(fetch_weights(stage.weights, stage.licence), "pose", RtmPose)
+        network = _with_joints(old, joints)
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+        if isinstance(module, nn.BatchNorm2d):
+            module.requires_grad_(from_scratch)
+
+    cropping = Cropping(network.config.size_hw, stage.padding, recipe.rate_hz)
+    people = People(training.videos, cropping, cache / "training.people")
+    if not len(people):
+        raise ActedgeError("The training part of the data has nobody with labelled joints.")
+    task = PoseTask(
+        network,
+        PoseExamples(people, recipe.train.pose.rotation_degrees),
+        Normalise(stage.input or IMAGENET),
+        People(validation.videos, cropping, cache / "validation.people"),
+    )
+    passes, least, rate = (60, 3000, 4e-3) if from_scratch else (10, 200, 5e-4)
+    return Lesson(
+        "pose", task, Schedule(max(math.ceil(passes * len(people) / _BATCH), least), _BATCH, rate)
+    )
+
+
+def _with_joints(old: RtmPose, joints: int) -> RtmPose:
+    if joints == old.config.joints:
+        logger.info("pose: fine-tuning the checkpoint. Every layer is kept.")
+        return old
+    logger.info("pose: fine-tuning the checkpoint. The layer for the %d joints is new.", joints)
+    network = RtmPose(replace(old.config, joints=joints))
+    kept = {key: t for key, t in old.state_dict().items() if not key.startswith(_JOINT_LAYER)}
+    network.load_state_dict(network.state_dict() | kept)
+    return network
