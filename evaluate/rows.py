@@ -89,7 +89,7 @@ def spaced_rows(path: Path) -> Iterator[Row]:
 
 def csv_rows(path: Path) -> Iterator[Row]:
     """The rows of a file without a header, whose separator is the one that splits it most."""
-    text = read_text(path)
+    text = re.sub(r"^sep=.", "", read_text(path))  # A hint to Excel.
     start = text[:4096]
     # Where semicolons or tabs separate, commas are decimal marks, and fewer.
     return _split(path, text, max(reversed(_DELIMITERS), key=start.count))
@@ -119,8 +119,16 @@ def table_rows(
                 for word in words
             ]
             if set(required) <= set(names):
+                _refuse_lookalikes(header, words, headings.keys() - names)
                 return _under(header, names, list(headings), rows, mistakes)
     return None
+
+
+def _refuse_lookalikes(header: Row, words: list[str], absent: Collection[str]) -> None:
+    """To pass over `start_frame` as a stranger would be to read the file without its starts."""
+    for cell, word in zip(header.cells, words, strict=True):
+        for column in filter(word.startswith, absent):
+            raise header.error(f"the column {cell!r} is not known; is it `{column}`?")
 
 
 def _under(

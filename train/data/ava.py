@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from ...evaluate import ava
 from ...evaluate.mistakes import Mistakes
 from ...evaluate.rows import Row
-from ...export.recipe_files import read_labels
 from ...runtime.errors import ActedgeError
 from .draft import Draft
 from .footage import find_video, fps_of, open_video
@@ -66,17 +66,13 @@ def read_ava(path: Path) -> Draft:
 
 def _label_map(path: Path) -> dict[int, str]:
     maps = [ava.read_label_map(each) for each in sorted(path.parent.glob("*.pbtxt"))]
-    if not maps:
-        raise ActedgeError(
-            f"{path} has no header with `file` and `label`, so it is taken for AVA's format, "
-            "but there is no label map (.pbtxt) beside it."
-        )
     names = max(maps, key=len)
     if any(each.items() - names.items() for each in maps) and len(names) != ava.CLASS_COUNT:
         raise ActedgeError(f"The label maps (.pbtxt) beside {path} disagree. Keep one.")
     if names.keys() == ava.EVALUATED_IDS:
         # The challenge's map leaves out 20 rare classes that the annotations do use.
-        return dict(enumerate(read_labels("ava", ava.CLASS_COUNT, "detector"), 1))
+        listed = files("actedge.recipes") / "labels" / "ava.txt"
+        return dict(enumerate(listed.read_text("utf-8").splitlines(), 1))
     return names
 
 

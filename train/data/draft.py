@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,7 +42,7 @@ class Draft:
         """The place of `label`, which is added if it is new. Case makes no difference."""
         if _key(label) not in self._columns:
             self._columns[_key(label)] = len(self.labels)
-            self.labels.append(" ".join(label.split()))
+            self.labels.append(_tidy(label))
         return self._columns[_key(label)]
 
     def knows(self, label: str) -> bool:
@@ -65,5 +66,10 @@ class Draft:
         return replace(video, keyframes=keyframes)
 
 
+def _tidy(label: str) -> str:
+    # macOS spells the accents in a folder's name as characters of their own.
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
 def _key(label: str) -> str:
-    return " ".join(label.split()).casefold()
+    return _tidy(label).casefold()

@@ -50,6 +50,11 @@ def read_path(path: Path, labels: Sequence[str] | None) -> Draft:
     if suffix == ".txt":
         for root in filter(is_ucf_layout, (path.parent, path.resolve().parent.parent)):
             return read_ucf(root, path)
+    if not any(path.parent.glob("*.pbtxt")):
+        raise ActedgeError(
+            f"{path} needs a header row with the columns `file` and `label`, or, if it is in "
+            "AVA's format, a label map (.pbtxt) beside it."
+        )
     return read_ava(path)
 
 

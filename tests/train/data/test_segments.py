@@ -9,6 +9,7 @@ from PIL import Image
 from actedge.evaluate.rows import Row
 from actedge.runtime.errors import ActedgeError
 from actedge.train.data import read_material
+from actedge.train.data.draft import Draft
 from actedge.train.data.formats import read_path
 
 
@@ -92,3 +93,20 @@ def test_paths_are_joined_by_label_and_keypoint_files_need_no_bundle(tmp_path):
     assert [c.label for c in read_material(paths, labels=["x", "fall", "sit"]).clips] == [2, 1, 2]
     with pytest.raises(ActedgeError, match="two has the label 'Fall', which is none of sit"):
         read_material(paths, labels=["sit"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("file,start_frame,end_frame,label\na.mp4,1,2,x", "line 1: the column '(start|end)_frame'"),
+        ("a.mp4,1,2,x", "needs a header row"),
+    ],
+)
+def test_a_header_that_cannot_be_trusted_is_refused(tmp_path, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(ActedgeError, match=message):
+        read_material([tmp_path / "t.csv"])
+
+
+def test_accents_match_however_they_are_encoded():
+    assert Draft(["caf\u00e9"]).column("Cafe\u0301") == 0
