@@ -20,6 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_bundle(parser)
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="a folder, or one video")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT")
+    parser.add_argument("--config", type=Path, metavar="F.toml", help="rules and thresholds")
     parser.add_argument(
         "--ray",
         metavar="ADDRESS",
@@ -50,6 +51,7 @@ def execute(arguments: Namespace) -> int:
             arguments.bundle,
             *arguments.folders,
             output=arguments.output,
+            config=arguments.config,
             ray=arguments.ray,
             workers=arguments.workers,
             frames=not arguments.no_frames,

@@ -54,6 +54,7 @@ class JetPack:
         if any(self.root.glob(f"usr/lib/python3*/dist-packages/{module}*")):
             return (
                 "/usr/bin/python3 -m venv --system-site-packages env && "
+                "env/bin/pip install --upgrade pip && "
                 f'env/bin/pip install ".[{self.extra}]"'
             )
         return f"sudo apt install {package}"

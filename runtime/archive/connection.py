@@ -57,18 +57,21 @@ def _kept_to_loopback() -> Iterator[None]:
 
 
 def _start(cpus: int | None) -> None:
-    ray.init(
-        "local",
-        num_cpus=cpus,
-        # Ray counts GPUs through NVML, which not every JetPack has.
-        num_gpus=1 if is_jetson() and has_nvidia_gpu() else None,
-        # Where it finds /dev/accel* or /dev/vfio, it would ask Google's metadata server about TPUs.
-        resources={"TPU": 0},
-        object_store_memory=_OBJECT_STORE_BYTES,
-        include_dashboard=False,
-        log_to_driver=False,
-        logging_level=logging.ERROR,
-    )
+    try:
+        ray.init(
+            "local",
+            num_cpus=cpus,
+            # Ray counts GPUs through NVML, which not every JetPack has.
+            num_gpus=1 if is_jetson() and has_nvidia_gpu() else None,
+            # Or, where it finds /dev/accel* or /dev/vfio, it asks Google's metadata server.
+            resources={"TPU": 0},
+            object_store_memory=_OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+        )
+    except Exception as error:  # A start that times out raises the base class.
+        raise ActedgeError(f"Ray did not start: {error} Run again, or without --ray.") from error
 
 
 def _join(address: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -9,8 +10,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from ...engines import BackendName
 from ..bundle import MANIFEST_NAME, Bundle, sha256_of
+from ..config import Config, load_config
 from ..errors import ActedgeError
 from ..live import is_live_address
 from ..video.find import expand_folder
@@ -40,6 +44,7 @@ def process_archive(
     bundle: str | os.PathLike[str],
     *folders: str | os.PathLike[str],
     output: str | os.PathLike[str],
+    config: str | os.PathLike[str] | Config | None = None,
     ray: str | None = None,
     workers: int | None = None,
     frames: bool = True,
@@ -51,21 +56,27 @@ def process_archive(
     """Run a bundle on each video in `folders` whose results in `output` are missing or outdated.
 
     `ray` is a cluster's address, or "local" for a private one on this machine; without it, the
-    work is done in this process. `progress` gets each outcome, and the number of videos.
+    work is done in this process. `config` gives rules and thresholds; its sources and outputs
+    are not used. `progress` gets each outcome, and the number of videos.
     """
     if workers is not None and (not ray or workers < 1):
         raise ActedgeError("A number of workers must be at least 1, and needs Ray: --ray local.")
     opened = Bundle(bundle)
     if not (opened.manifest.detector or opened.manifest.pose):
         raise ActedgeError(f"The bundle {bundle} is a skeleton stage alone, and takes no video.")
+    given = load_config(config) if isinstance(config, str | os.PathLike) else config or Config()
+    # Sources and outputs may hold passwords, which have no business on a cluster.
+    used = Config(rules=given.rules, linking=given.linking, detector=given.detector)
     setup = Setup(
         opened.folder.absolute(),
         sha256_of(opened.folder / MANIFEST_NAME),
+        used,
         (FRAMES, TUBES, EVENTS) if frames else (TUBES, EVENTS),
         backend,
         threads,
         hardware_decoding,
     )
+    config_sha256 = _digest(used)
     videos = _find_videos(folders)
     store = Store(Path(output))
     outcomes: dict[str, Outcome] = {}
@@ -77,7 +88,7 @@ def process_archive(
     with store.locked():
         jobs = []
         for video in videos:
-            planned = _plan(video, setup, store)
+            planned = _plan(video, setup, config_sha256, store)
             if isinstance(planned, Job):
                 jobs.append(planned)
             else:
@@ -114,13 +125,18 @@ def _find_videos(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(videos.values())
 
 
-def _plan(video: Path, setup: Setup, store: Store) -> Job | Outcome:
+def _digest(config: Config) -> str:
+    tables = [config.rules, config.linking, config.detector]
+    return hashlib.sha256(msgspec.json.encode(tables)).hexdigest()
+
+
+def _plan(video: Path, setup: Setup, config_sha256: str, store: Store) -> Job | Outcome:
     source, place = os.fspath(video), store.place_of(video)
     try:
         status = video.stat()
     except OSError as error:
         return Outcome(source, place, f"Cannot read {source}: {error.strerror}.")
-    inputs = Inputs(setup.manifest_sha256, status.st_size, status.st_mtime_ns)
+    inputs = Inputs(setup.manifest_sha256, config_sha256, status.st_size, status.st_mtime_ns)
     job = Job(source, video.absolute(), place, inputs)
     receipt = store.current(place, inputs, setup.files)
     return _outcome(job, receipt, reused=True) if receipt else job

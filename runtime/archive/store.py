@@ -26,6 +26,7 @@ class Inputs(msgspec.Struct, frozen=True):
     """What results were made from. A change to any of it outdates them."""
 
     manifest_sha256: str
+    config_sha256: str
     video_bytes: int
     video_mtime_ns: int
 

@@ -14,11 +14,13 @@ from msgspec.structs import replace
 
 from ...engines import BackendName, Dialect, EngineError, Precision
 from ..bundle import MANIFEST_NAME, Bundle, sha256_of
+from ..config import Config
 from ..errors import ActedgeError
 from ..manifest import Manifest, Role
 from ..outputs import EventsWriter, FramesWriter, TubesWriter
 from ..pipeline import Pipeline
 from ..results import FrameResult
+from ..rules import EventRules
 from ..video import VideoFile
 from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt
 
@@ -33,6 +35,7 @@ class Setup:
 
     bundle: Path
     manifest_sha256: str
+    config: Config
     files: tuple[str, ...]
     backend: BackendName
     threads: int | None
@@ -78,7 +81,12 @@ class Worker:
                 "started with. Give every machine the same bundle, and run again."
             )
         bundle.manifest = _held_to(bundle.manifest, setup.choices)
-        self._pipeline = Pipeline(bundle, setup.backend, threads=setup.threads)
+        self._pipeline = Pipeline(bundle, setup.backend, config=setup.config, threads=setup.threads)
+        try:  # Or a mistake in a rule would be blamed on each video in turn.
+            EventRules(setup.config, self._pipeline.labels, self._pipeline.chain.manifest)
+        except ActedgeError:
+            self.close()
+            raise
 
     @property
     def choices(self) -> Choices:

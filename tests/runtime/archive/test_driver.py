@@ -95,6 +95,24 @@ def test_a_killed_run_leaves_only_whole_results_and_resumes(
     assert not Path("out/.partial").exists()
 
 
+@pytest.mark.slow
+def test_a_config_applies_as_in_run_and_outdates_results(archive, starter_bundle, written):
+    site = Path("site.toml")
+    site.write_text('[rules.anyone]\nlabels = ["persn"]\n')
+    with pytest.raises(ActedgeError, match="persn"):
+        archive("north", config=site)
+
+    archive("north")
+    site.write_text('[rules.anyone]\nlabels = ["person"]\n[detector]\nmax_people = 1\n')
+    assert redone(archive("north", config=site)) == [NORTH]
+    options = f"{NORTH} --config site.toml --events e.jsonl --backend onnxruntime --threads 1"
+    assert main(["run", str(starter_bundle), *options.split()]) == 0
+    assert b'"rule":"anyone"' in written()[NORTH]["events.jsonl"] == Path("e.jsonl").read_bytes()
+
+    site.write_text(site.read_text() + '[outputs]\nevents = "elsewhere.jsonl"\n')
+    assert redone(archive("north", config=site)) == []
+
+
 def test_a_video_that_is_cut_short_gives_results_and_keeps_its_warning(archive):
     name = os.fsdecode(b"cut \xe9.mp4")
     whole = Path(NORTH).read_bytes()
