@@ -9,11 +9,11 @@ BACKEND ?= onnxruntime
 DEVICE_PYTHON ?= $(VENV)/bin/python
 
 BIN := $(VENV)/bin
-SOURCES := calib cli engines evaluate export models recipes runtime scenes train
+SOURCES := calib cli doctor engines evaluate export models recipes runtime scenes train
 BUNDLE := build/$(basename $(notdir $(RECIPE)))
-TESTING := $(VENV)/.export $(VENV)/.eval $(VENV)/.test
+TESTING := $(VENV)/.export $(VENV)/.train $(VENV)/.eval $(VENV)/.test
 
-.PHONY: demo export test test-slow lint test-bundles gpu-check benchmark
+.PHONY: demo export test test-slow test-live lint test-bundles gpu-check benchmark
 
 demo: $(VENV)/.export
 	$(BIN)/actedge export starter -o build/starter
@@ -27,12 +27,16 @@ export: $(VENV)/.export
 		$(if $(PRECISION),--precision $(PRECISION)) $(if $(CALIB),--calib "$(CALIB)")
 
 test: $(TESTING)
-	$(BIN)/pytest -m "not slow and not gpu"
+	$(BIN)/pytest -m "not slow and not service and not gpu"
 
-test-slow: $(TESTING)
-	$(BIN)/pytest -m "slow and not gpu"
+test-slow: $(TESTING) $(VENV)/.ray
+	$(BIN)/pytest -m "slow and not service and not gpu"
 
-lint: $(TESTING) $(VENV)/.lint build/mypy/actedge
+# These start Mosquitto, an RTSP server and Chromium, which .ci/run installs.
+test-live: $(TESTING)
+	$(BIN)/pytest -m "service and not gpu"
+
+lint: $(TESTING) $(VENV)/.ray $(VENV)/.lint build/mypy/actedge
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p actedge -p benchmarks
