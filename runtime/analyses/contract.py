@@ -1,0 +1,79 @@
+"""What a manifest says of an analysis, and what the runtime asks of its module.
+
+The module has a function `follow(analysis, models, live) -> Follower`. `models` holds its networks
+by role: its own name, and `NAME.PART` for any others.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import cv2
+import numpy as np
+
+from ..results import Image
+from ..settings import Rate, Seconds, Settings, Side
+
+_FILTERS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "nearest": cv2.INTER_NEAREST}
+
+
+class Framing(Settings, frozen=True, kw_only=True):
+    """A frame is scaled, and its middle is cut to `size_hw`."""
+
+    size_hw: tuple[Side, Side]
+    # A size, or the length of the shorter side. By default, the whole frame is stretched to fit.
+    scale_to: tuple[Side, Side] | Side | None = None
+    filter: Literal["area", "bilinear", "nearest"] = "bilinear"
+
+    def scaled(self, image: Image) -> Image:
+        """The frame before the cut, which training makes at random."""
+        scaled_hw = self.scale_to or self.size_hw
+        if isinstance(scaled_hw, int):
+            scaled_hw = np.multiply(image.shape[:2], scaled_hw / min(image.shape[:2])).round()
+        height, width = np.maximum(scaled_hw, self.size_hw).astype(int).tolist()
+        return np.asarray(cv2.resize(image, (width, height), interpolation=_FILTERS[self.filter]))
+
+    def __call__(self, image: Image) -> Image:
+        scaled, (height, width) = self.scaled(image), self.size_hw
+        top, left = (scaled.shape[0] - height) // 2, (scaled.shape[1] - width) // 2
+        return np.ascontiguousarray(scaled[top : top + height, left : left + width])
+
+
+class Analysis(Settings, frozen=True, kw_only=True):
+    # It has its own grid of ticks, whatever the rest of the bundle's is.
+    rate_hz: Rate
+    framing: Framing
+    labels: list[str] = []
+    # The least footage that gives each of its networks a typical input.
+    context_s: Seconds
+    # The rest, which its module reads into a struct of its own.
+    settings: dict[str, Any] = {}
+
+
+@dataclass(frozen=True)
+class Span:
+    """From the moment of one tick to that of another; fractions of a tick are allowed.
+
+    A boundary ends where it starts. A span with no end only announces that one has begun, and the
+    same label and start must come again with the end.
+    """
+
+    label: str
+    score: float
+    start_tick: float
+    end_tick: float | None
+
+
+class Follower(Protocol):
+    """One analysis of one unbroken stretch of one source. Its memory is bounded."""
+
+    def add(self, frame: Image) -> list[Span]:
+        """Take the next tick's frame, already framed, and return what became final with it."""
+
+    def finish(self) -> list[Span]:
+        """The stretch has ended, after at least one tick. Return all that is left."""
+
+    @property
+    def oldest_tick(self) -> float:
+        """No later span starts before this, but for those that have been announced."""
