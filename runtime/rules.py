@@ -109,7 +109,8 @@ class _Watch:
         # Presence comes after the bundle's own labels, unless it is one of them.
         self._label_columns = [(*labels, PRESENCE).index(label) for label in wanted]
         self._zone_columns = [zones.index(zone) for zone in places]
-        pairs = product(wanted, places or [None])
+        whole_picture: list[str | None] = [None]
+        pairs = product(wanted, places or whole_picture)
         self._pairs = {str(column): pair for column, pair in enumerate(pairs)}
         self._columns = tuple(self._pairs)
 

@@ -8,11 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actedge.runtime import Pipeline
 from actedge.runtime.config import Config, Rule, SourceConfig
 from actedge.runtime.results import Event, FrameResult, People
 from actedge.runtime.rules import EventRules
 from actedge.runtime.ticks import TickClock
 from actedge.runtime.timeline import Timeline
+from support.crowds import crowd
 from support.manifests import manifest
 
 LABELS = ("fall", "wave")
@@ -52,18 +54,6 @@ def times(delivered):
 
 def falling(*runs):
     return [[(7, 100, score, 0)] for score, ticks in runs for _ in range(ticks)]
-
-
-def crowd(seed, length):
-    rng = np.random.default_rng(seed)
-    tracks, xs, levels = np.arange(3), rng.uniform(400, 600, 3), rng.random((3, 2))
-    present = np.ones(3, bool)
-    for _ in range(length):
-        present ^= rng.random(3) < 0.05
-        tracks = tracks + 3 * (rng.random(3) < 0.03)
-        xs = xs + rng.normal(0, 12, 3)
-        levels = np.where(rng.random(levels.shape) < 0.08, rng.random(levels.shape), levels)
-        yield np.c_[tracks, xs, levels][present]
 
 
 @given(st.floats(0.05, 0.95), st.sampled_from([-0.02, 0.02]))
@@ -155,7 +145,7 @@ def test_without_rules_the_linker_s_events_pass():
 
 @given(seeds, st.sampled_from([4, 10, 25]))
 def test_an_empty_rule_gives_the_linker_s_events(seed, fps):
-    ticks = list(crowd(seed, 25))
+    ticks = list(crowd(seed, 25, 2))
     timeline, clock = Timeline("hall", LABELS, manifest().linking, 10), TickClock(10, 2)
     for index, rows in enumerate(ticks):
         ticked = clock.advance(index / fps, (500, 1000)).ticks
@@ -168,7 +158,7 @@ def test_an_empty_rule_gives_the_linker_s_events(seed, fps):
 def test_every_start_has_one_end_whatever_interrupts_it(seed, threshold, min_duration_s):
     rule = Rule(threshold=threshold, min_duration_s=min_duration_s, zones=list(ZONES))
     rules, rng, running, index = event_rules(only=rule), np.random.default_rng(seed), Counter(), 0
-    for step, rows in enumerate(crowd(seed, 40)):
+    for step, rows in enumerate(crowd(seed, 40, 2, left=425)):
         index += rng.choice([1, 3, 50], p=[0.9, 0.08, 0.02])
         result = replace(frame(index, rows), is_frame=rng.random() > 0.03, is_last=step == 39)
         for event in rules.apply(result).events:
@@ -176,6 +166,25 @@ def test_every_start_has_one_end_whatever_interrupts_it(seed, threshold, min_dur
             assert min(running.values()) >= 0 and event.time_s <= result.time_s
         if result.is_last or not result.is_frame:
             assert not running.total()
+
+
+def test_a_config_file_through_the_pipeline(starter_bundle, scene_clip, tmp_path):
+    (tmp_path / "site.toml").write_text(
+        f"""
+        [sources.hall]
+        url = '{scene_clip}'
+        zones.floor = [[0, 0.6], [1, 0.6], [1, 1], [0, 1]]
+        zones.ceiling = [[0, 0], [1, 0], [1, 0.1], [0, 0.1]]
+        [rules.staying]
+        labels = ["person"]
+        zones = ["floor", "ceiling"]
+        min_duration_s = 2
+        """
+    )
+    with Pipeline(starter_bundle, threads=1, config=tmp_path / "site.toml") as pipeline:
+        events = [event for result in pipeline.run() for event in result.events]
+    assert [event.type for event in events] == ["start", "start", "end", "end"]
+    assert {(e.source, e.rule, e.zone) for e in events} == {("hall", "staying", "floor")}
 
 
 @pytest.mark.slow

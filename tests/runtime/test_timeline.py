@@ -1,8 +1,12 @@
+from unittest.mock import patch
+
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from actedge.runtime import People
-from actedge.runtime.linking import LinkSettings
+from actedge.runtime.linking import LinkSettings, linker
 from actedge.runtime.ticks import TickClock
 from actedge.runtime.timeline import Timeline
 
@@ -33,3 +37,44 @@ def test_old_frames_are_forgotten_unless_a_tube_needs_them():
     (tube,), _ = timeline.take()
     assert (tube.start_frame, len(tube.boxes_xyxy)) == (300, 2700)
     assert len(timeline._frames) < 1100
+
+
+def play_live(live, steps, seed):
+    """Someone who waves throughout and is often missed, on a camera whose frames get dropped."""
+    rng, frame, tubes, events = np.random.default_rng(seed), 0, [], []
+    timeline = Timeline("camera", ("wave",), LinkSettings(), 10, live=live)
+    clock = TickClock(10, 2)
+    for step in range(steps):
+        frame += int(rng.choice([1, 2, 5]))
+        count = int(step % 7 != 3)
+        score = np.full((count, 1), 0.9, np.float32)
+        box = np.tile(np.float32([frame % 9, 0, 50, 90]), (count, 1))
+        people = People(np.full(count, 4), box, score[:, 0], np.empty((count, 0, 3)), score, ("a",))
+        timeline.add(frame, frame / 25, people, clock.advance(frame / 25, (1, 1)).ticks)
+        if step == steps - 1:
+            timeline.close_tubes()
+        for kept, new in zip((tubes, events), timeline.take(), strict=True):
+            kept += new
+    return timeline, tubes, events
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 2**32 - 1))
+def test_the_pieces_of_a_live_tube_join_up_to_the_whole(seed):
+    with patch.object(linker, "PIECE_S", 2):
+        _, pieces, live_events = play_live(True, 100, seed)
+    _, (whole,), events = play_live(False, 100, seed)
+    assert live_events == events and [event.type for event in events] == ["start", "end"]
+    assert len(pieces) > 2
+    assert [piece.continues for piece in pieces] == [True] * (len(pieces) - 1) + [False]
+    frames = [frame for p in pieces for frame in range(p.start_frame, p.end_frame + 1)]
+    assert frames == list(range(whole.start_frame, whole.end_frame + 1))
+    assert all(len(p.boxes_xyxy) == p.end_frame + 1 - p.start_frame for p in pieces)
+    np.testing.assert_allclose(np.concatenate([p.boxes_xyxy for p in pieces]), whole.boxes_xyxy)
+
+
+def test_a_live_tube_that_never_ends_keeps_only_its_latest_piece():
+    timeline, pieces, _ = play_live(True, 3000, 0)
+    assert all(60 <= piece.end_s - piece.start_s + 0.3 < 63 for piece in pieces[:-1])
+    assert len(timeline._frames) < 1700
+    assert max(map(len, timeline._linker._trails._earlier)) <= 4

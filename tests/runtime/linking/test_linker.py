@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from actedge.runtime.geometry import iou
 from actedge.runtime.linking import Linker, LinkSettings
 from actedge.runtime.results import People
+from support.crowds import crowd
 
 RATE_HZ = 10
 seeds = st.integers(0, 2**32 - 1)
@@ -49,20 +50,6 @@ def spans(tubes):
 def alone(*runs):
     """One still person, from runs of (score, ticks); a score of None is a missed detection."""
     return [[] if score is None else [(7, 0, score)] for score, n in runs for _ in range(n)]
-
-
-def crowd(seed, length, label_count):
-    """People who come, go, get missed, change their ids and change what they do."""
-    rng = np.random.default_rng(seed)
-    tracks, xs, levels = np.arange(4), rng.uniform(0, 150, 4), rng.random((4, label_count))
-    present = np.ones(4, bool)
-    for _ in range(length):
-        present ^= rng.random(4) < 0.08
-        tracks = tracks + 4 * (rng.random(4) < 0.05)
-        xs = xs + rng.normal(0, 8, 4)
-        levels = np.where(rng.random(levels.shape) < 0.1, rng.random(levels.shape), levels)
-        scores = (levels + rng.normal(0, 0.1, levels.shape)).clip(0, 1)
-        yield rng.permutation(np.c_[tracks, xs, scores][present])
 
 
 @pytest.mark.parametrize(
@@ -193,6 +180,13 @@ def test_promises_of_the_online_linker(seed, max_delay_s, min_duration_s):
         oldest = linker.oldest_tick
     assert used
     assert not running
+
+
+@given(seeds)
+def test_a_delay_that_is_never_reached_gives_the_offline_tubes(seed):
+    ticks = list(crowd(seed, 20, 2))
+    online, offline = (link(ticks, 2, max_delay_s=delay_s) for delay_s in (2.1, None))
+    np.testing.assert_equal([vars(tube) for tube in online], [vars(tube) for tube in offline])
 
 
 @given(seeds)
