@@ -22,8 +22,9 @@ from .tally import Tally
 from .worker import Lane, Worker, picture_room
 
 _SIDE = 640
-_FPS = 10
-_GAP_S = 0.85 / _FPS  # Short of a period, since cameras' stamps jitter.
+# One thread keeps every camera's stills, so many cameras get fewer each.
+_FPS, _CROWDED_FPS, _CROWD = 10, 5, 8
+_JITTER = 0.15  # The share of a period by which a camera's stamp may be early.
 # Events this late get every frame. Beyond it, the history is thinned to a fixed count.
 _PROMPT_S, _THINNED_STILLS = 4, 200
 _NOTICES, _CLIPS = Lane("clips", 1000), Lane("clips", 64)
@@ -53,6 +54,7 @@ class Evidence(ExitStack):
         self.folder = ClipFolder(Path(settings.folder), round(settings.quota_mib * 2**20))
         self._settings, self._delay_s = settings, delay_s
         self._live, self._room = live, picture_room(sources)
+        self._fps = _CROWDED_FPS if live and sources > _CROWD else _FPS
         # For each source: the time of its last still, and the people of its last frame.
         self._taken: dict[str, tuple[float, People]] = {}
         self._histories: dict[str, _History] = {}
@@ -88,7 +90,8 @@ class Evidence(ExitStack):
     def _is_due(self, result: FrameResult) -> bool:
         """Frames with new people have been through the networks, and so are RGB already."""
         last_s, people = self._taken.get(result.source, (-math.inf, None))
-        due = result.time_s - last_s >= (2 / _FPS if result.people is people else _GAP_S)
+        periods = (result.time_s - last_s) * self._fps
+        due = periods >= (2 if result.people is people else 1 - _JITTER)
         self._taken[result.source] = result.time_s if due else last_s, result.people
         return due
 
@@ -132,7 +135,7 @@ class Evidence(ExitStack):
         colour = track_colour(event.track or 0)
         about = [f"#{event.track}", event.rule or event.label or "", as_utf8(event.source)]
         path = self.folder.path_for(event)
-        with self.folder.adding(path) as scratch, Encoder(scratch, _FPS) as encoder:
+        with self.folder.adding(path) as scratch, Encoder(scratch, self._fps) as encoder:
             for still in stills:
                 image = draw_people(from_jpeg(still.jpeg), still.people)
                 draw_footer(image, [f"{still.time_s - event.time_s:+.1f} s", *about], colour)

@@ -18,8 +18,10 @@ from .live_files import LiveEvents, LiveFrames, LiveTubes, LiveVideo
 from .names import digest
 from .records import EventsWriter, FramesWriter, TracedEvent, TubesWriter, event_line
 from .settings import HttpSettings, OutputSettings
-from .sink import refuse_to_overwrite
+from .sink import Sink, refuse_to_overwrite
 from .status import Status
+
+_SINKS: list[Callable[[str], Sink]] = [FramesWriter, TubesWriter, EventsWriter, AnnotatedVideo]
 
 
 class Outputs:
@@ -41,7 +43,7 @@ class Outputs:
     def _trace(self, event: Event) -> TracedEvent:
         # A file gives the same results every time, ids included.
         event_id = token_hex(8) if self._live else digest(event_line(event))
-        traced = TracedEvent(**vars(event) | {"id": event_id})
+        traced = replace(TracedEvent(**vars(event)), id=event_id)
         if self._clips and event.type == "start":
             return replace(traced, clip=str(self._clips.path_for(traced)))
         return traced
@@ -65,7 +67,7 @@ def open_outputs(
     that a `start` event can come after its time, which evidence clips must reach back.
     """
     paths = [settings.frames, settings.tubes, settings.events, settings.video]
-    read = [*sources, *map(os.fspath, inputs)]
+    read = [*sources, *(os.fspath(path) for path in inputs)]
     _check_names([Path(path) for path in paths if path], read)
     status = Status(sources if live else (), (settings.http or HttpSettings()).stuck_s)
     outputs = Outputs(status, live=live, traced=bool(live or settings.mqtt or settings.evidence))
@@ -98,8 +100,7 @@ def open_outputs(
                 stack.callback(output.finish)
         else:
             # These close first, so that a broker that is away does not cost a run its files.
-            sinks = FramesWriter, TubesWriter, EventsWriter, AnnotatedVideo
-            for sink, path in zip(sinks, paths, strict=True):
+            for sink, path in zip(_SINKS, paths, strict=True):
                 if path:
                     outputs._writers.append(stack.enter_context(sink(path)).write)
         yield outputs

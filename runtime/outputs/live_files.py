@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ..results import Event, FrameResult
 from ..video.writer import Encoder
@@ -16,6 +16,8 @@ from .names import slug, video_paths
 from .records import FrameLines, event_line, tube_json
 from .tally import Tally
 from .worker import Lane, Worker, picture_room
+
+_Item = TypeVar("_Item")
 
 _EVENTS = Lane("events", 10_000)
 _TUBES = Lane("tubes", 2_000)  # One holds up to a minute of boxes.
@@ -27,16 +29,20 @@ _VIDEO_FILE_S = 3600
 _VIDEO_RETRY_S = 30
 
 
-class LiveFrames(Worker[FrameResult]):
-    def __init__(self, path: Path) -> None:
-        file, line = Appender(path, durable=False), FrameLines()
+class _LiveLines(Worker[_Item]):
+    def __init__(self, name: str, file: Appender, line: Callable[[_Item], bytes]) -> None:
         super().__init__(
-            Tally("frames", "frames"),
-            lambda results: file.append(b"".join(map(line, results))),
+            Tally(name, name),
+            lambda items: file.append(b"".join(map(line, items))),
             file.close,
             batch=_BATCH,
             retry=True,
         )
+
+
+class LiveFrames(_LiveLines[FrameResult]):
+    def __init__(self, path: Path) -> None:
+        super().__init__("frames", Appender(path, durable=False), FrameLines())
 
     def write(self, result: FrameResult) -> None:
         if result.is_frame:
@@ -44,16 +50,9 @@ class LiveFrames(Worker[FrameResult]):
             self.offer(light, Lane("frames", _FRAMES_A_SOURCE, result.source))
 
 
-class LiveEvents(Worker[Event]):
+class LiveEvents(_LiveLines[Event]):
     def __init__(self, path: Path) -> None:
-        file = Appender(path, durable=True)
-        super().__init__(
-            Tally("events", "events"),
-            lambda events: file.append(b"".join(map(event_line, events))),
-            file.close,
-            batch=_BATCH,
-            retry=True,
-        )
+        super().__init__("events", Appender(path, durable=True), event_line)
 
     def write(self, result: FrameResult) -> None:
         for event in result.events:

@@ -22,15 +22,15 @@ def shrink(result: FrameResult, side: int) -> tuple[Image, People]:
     if (scale := side / max(height, width)) >= 1:
         return image, result.people
     size_wh = max(round(width * scale), 1), max(round(height * scale), 1)
-    # Bilinear steps of a half or less miss no pixel, at a fraction of INTER_AREA's cost.
-    while image.shape[1] > 2 * size_wh[0] and len(image) > 1:
-        image = cv2.resize(image, (image.shape[1] // 2, len(image) // 2))
+    # Bilinear costs a quarter of INTER_AREA. Much smaller pictures shimmer without two steps.
+    if 3 * side < max(height, width):
+        image = cv2.resize(image, (2 * size_wh[0], 2 * size_wh[1]))
     people = replace(
         result.people,
         boxes_xyxy=result.people.boxes_xyxy * np.float32(scale),
         keypoints=result.people.keypoints * np.array([scale, scale, 1], np.float32),
     )
-    return cv2.resize(image, size_wh), people
+    return np.asarray(cv2.resize(image, size_wh), np.uint8), people
 
 
 def to_jpeg(image: Image) -> bytes:
