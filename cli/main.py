@@ -80,7 +80,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _execute(arguments: argparse.Namespace) -> int:
     if arguments.execute is doctor.execute:  # It must work where the runtime cannot be imported.
-        return doctor.execute(arguments)
+        return int(doctor.execute(arguments))
     from ..engines import EngineError
     from ..runtime import ActedgeError
 

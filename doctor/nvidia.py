@@ -9,6 +9,7 @@ from .jetpack import JetPack
 from .probes import Answer, ask
 
 _CONTAINER_SIGNS = (".dockerenv", "run/.containerenv")
+_NEW_DRIVER = "sudo ubuntu-drivers install && sudo reboot, or your system's way to a new driver"
 
 
 def gpu_checks(root: Path, jetpack: JetPack | None) -> list[Check]:
@@ -21,7 +22,7 @@ def driver_fix(root: Path, jetpack: JetPack | None) -> str:
         return f"docker run {'--runtime nvidia' if jetpack else '--gpus all'} ..."
     if jetpack:
         return 'sudo usermod -aG video,render "$USER", then log in again'
-    return "sudo ubuntu-drivers install && sudo reboot, or as your system installs NVIDIA's driver"
+    return _NEW_DRIVER
 
 
 def _driver(cuda: Answer, root: Path, jetpack: JetPack | None) -> Check:
@@ -50,6 +51,8 @@ def _bindings(cuda: Answer, jetpack: JetPack | None) -> Check:
     own = int(version.partition(".")[0])
     if major in (None, own):
         return Check(name, "ok", version)
+    if own > major and not jetpack:
+        fix = _NEW_DRIVER  # The `rtx` extra's TensorRT needs the same CUDA as its bindings.
     # A driver serves older bindings than itself, but not newer ones.
     return Check(name, "fail" if own > major else "warn", f"{version}, on CUDA {major}", fix)
 

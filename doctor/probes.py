@@ -40,8 +40,8 @@ def ask(probe: str, *arguments: str) -> Answer:
         ended = subprocess.run(command, capture_output=True, timeout=TIMEOUT_S, check=False)
     except subprocess.TimeoutExpired:
         return Answer({}, f"it gave no answer in {TIMEOUT_S} s")
-    if ended.stdout:
-        return Answer(**json.loads(ended.stdout))
+    if (answer := ended.stdout.rpartition(b"\n")[2]).startswith(b'{"facts"'):
+        return Answer(**json.loads(answer))
     code = ended.returncode
     cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
     return Answer({}, f"it crashes Python ({cause})")
@@ -131,7 +131,7 @@ def _reason(error: Exception) -> str:
 
 
 def _answer(probe: str, *arguments: str) -> None:
-    # Libraries print as they load, so the answer has standard output to itself.
+    # Libraries print as they load, so from here on the answer has standard output to itself.
     output = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -141,7 +141,7 @@ def _answer(probe: str, *arguments: str) -> None:
     except Exception as error:  # A package that loads native libraries can raise anything.
         answer |= {"error": _reason(error), "missing": isinstance(error, _Missing)}
     with output:
-        json.dump(answer, output)
+        output.write("\n" + json.dumps(answer))
 
 
 if __name__ == "__main__":

@@ -48,7 +48,8 @@ def on_cluster(
 ) -> Generator[tuple[Job, Receipt | BadVideo]]:
     cpus = setup.threads or 1
     with connected(address, workers and workers * cpus):
-        plan = plan_workers([n["Resources"] for n in ray.nodes() if n["Alive"]], setup, workers)
+        nodes = ray.nodes()  # type: ignore[no-untyped-call]
+        plan = plan_workers([node["Resources"] for node in nodes if node["Alive"]], setup, workers)
         logger.info("Workers: %d, on %s.", min(plan.count, len(jobs)), plan.setup.backend)
         pool = _Pool(jobs, plan, store)
         try:

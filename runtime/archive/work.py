@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import platform
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,14 +17,18 @@ from ..bundle import MANIFEST_NAME, Bundle, sha256_of
 from ..config import Config
 from ..errors import ActedgeError
 from ..manifest import Manifest, Role
-from ..outputs import EventsWriter, FramesWriter, TubesWriter
+from ..outputs import EventsWriter, FramesWriter, Sink, TubesWriter
 from ..pipeline import Pipeline
 from ..results import FrameResult
 from ..rules import EventRules
 from ..video import VideoFile
 from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt
 
-_WRITERS = {FRAMES: FramesWriter, TUBES: TubesWriter, EVENTS: EventsWriter}
+_WRITERS: dict[str, Callable[[Path], Sink]] = {
+    FRAMES: FramesWriter,
+    TUBES: TubesWriter,
+    EVENTS: EventsWriter,
+}
 
 Choices = Mapping[Role, tuple[Dialect, Precision]]
 

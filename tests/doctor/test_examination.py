@@ -155,6 +155,7 @@ def test_a_desktop_with_an_old_driver_and_no_display_libraries(desktop):
     report = desktop.examine()
     assert faults(report) == {"OpenCV": "fail", "cuda-bindings": "fail", "TensorRT": "fail"}
     assert report["cuda-bindings"].found == "13.5.1, on CUDA 12"
+    assert "driver" in report["cuda-bindings"].fix
     assert "uninstall -y opencv-python && " in report["OpenCV"].fix
     assert report["TensorRT"].fix.endswith('install ".[rtx]"')
     assert "apt install gstreamer1.0-tools" in report["GStreamer"].fix
