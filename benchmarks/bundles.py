@@ -36,10 +36,13 @@ def export(path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: P
     count = 1 if precision == "fp32" else 1 + _CALIBRATION_SAMPLES
     with writing_bundle(Path(path)) as writer:
         models = {}
+        traced = {
+            r: each.graphs(target if rewrite else None) for r, each in stages.networks.items()
+        }
         for role, network in stages.networks.items():
-            samples = generated_samples(manifest, network.clip_frames, {role: count}, 0)[role]
+            samples = generated_samples(manifest, traced, {role: count}, 0)[role]
             checked, expected = samples[:1], network.reference(samples[:1])
-            graphs = network.graphs(target if rewrite else None)
+            graphs = traced[role]
             variants = VariantWriter(writer, role, checked, expected)
             lowered, outputs = variants.check([Lowered(graphs)])
             if precision != "fp32":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 _SPLIT_COST = 1.5e11
 _FOOTAGE_COST = 1.5e12
 _MOST_SAMPLES, _FEWEST_SAMPLES = 256, 4
-_MOST_CLIP_BYTES = 160 << 20
+_MOST_SAMPLE_BYTES = 160 << 20
 _MOST_TICKS, _FEWEST_TICKS = 3000, 150
 # FP16 needs only each tensor's order of magnitude.
 _MOST_GENERATED, _FEWEST_GENERATED = 16, 2
@@ -53,9 +54,7 @@ def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> 
         role: int(np.clip(_sample_count(manifest, each) // 8, _FEWEST_GENERATED, _MOST_GENERATED))
         for role, each in graphs.items()
     }
-    splits = [
-        generated_samples(manifest, _clip_frames(graphs), counts, split) for split in range(3)
-    ]
+    splits = [generated_samples(manifest, graphs, counts, split) for split in range(3)]
     samples = {role: Splits(*(split[role] for split in splits)) for role in graphs}
     return Material(samples, frozenset(graphs))
 
@@ -67,7 +66,11 @@ def gather_footage(
     progress: Progress,
 ) -> Material:
     """Run the FP32 chain on stretches of `sources`, recording what each network is given."""
-    tick_cost = sum(each.multiply_adds for role, each in graphs.items() if role != "pair")
+    tick_cost = sum(
+        each.multiply_adds / (each.clip_frames if role == "bank" else 1)
+        for role, each in graphs.items()
+        if role != "pair"
+    )
     ticks = int(np.clip(_FOOTAGE_COST / tick_cost, _FEWEST_TICKS, _MOST_TICKS))
     footage = split_footage(sources, manifest.rate_hz, _clip_frames(graphs), ticks)
     models = {role: each.model() for role, each in graphs.items()}
@@ -108,11 +111,14 @@ def _require_people(splits: list[list[Stretch]]) -> None:
 
 
 def _sample_count(manifest: Manifest, graphs: StageGraphs) -> int:
-    count = min(_SPLIT_COST / max(graphs.multiply_adds, 1), _MOST_SAMPLES)
-    if manifest.detector and "boxes" in (item.name for item in graphs.network.graph.output):
-        height, width = manifest.detector.size_hw
-        count = min(count, _MOST_CLIP_BYTES / (graphs.clip_frames * height * width * 3))
-    return max(int(count), _FEWEST_SAMPLES)
+    if graphs.history and manifest.detector:
+        sample_bytes = graphs.clip_frames * prod(manifest.detector.size_hw) * 3
+    else:
+        sample_bytes = sum(
+            prod(s.shape[1:]) * s.dtype.itemsize for s in graphs.input_specs.values()
+        )
+    affordable = _SPLIT_COST / max(graphs.multiply_adds, 1), _MOST_SAMPLE_BYTES / sample_bytes
+    return max(int(min(*affordable, _MOST_SAMPLES)), _FEWEST_SAMPLES)
 
 
 def _clip_frames(graphs: Mapping[Role, StageGraphs]) -> int:

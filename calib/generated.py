@@ -5,16 +5,21 @@ Boxes and joints are the scenes' own, since a network trained on film may not se
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..evaluate.recording import Samples
+from ..runtime.clip_features import FEATURES, frame_names
 from ..runtime.imaging import crop_people, crop_regions, resize_frame
 from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage
+from ..runtime.model import INPUT, samples_of
 from ..runtime.results import Floats, Image
 from ..runtime.skeleton.features import skeleton_batch
 from ..scenes import Scene
+from .stage import StageGraphs
 
 # Apart from the seeds of the starter's training and of its tests.
 _FIRST_SEED = 200_000
@@ -52,19 +57,17 @@ _KINECT_FROM_COCO = [
 
 
 def generated_samples(
-    manifest: Manifest, clip_frames: int, counts: Mapping[Role, int], split: int
+    manifest: Manifest, graphs: Mapping[Role, StageGraphs], counts: Mapping[Role, int], split: int
 ) -> Samples:
     first = _FIRST_SEED + split * _SEEDS_PER_SPLIT
     scenes = [
         Scene(first + i, size_hw=_SIZE_HW, people=2 + i % 2) for i in range(max(counts.values()))
     ]
     samples: Samples = {}
-    made: list[Image] | list[Floats]
+    made: list[Image] | list[Floats] | list[NDArray[Any]]
     for role, count in counts.items():
-        if role == "detector" and manifest.detector:
-            made = [
-                _clip(s, manifest.detector, clip_frames, manifest.rate_hz) for s in scenes[:count]
-            ]
+        if role in ("detector", "bank"):
+            made = list(_detector_samples(manifest, graphs, role, scenes[:count]))
         elif role == "pose" and manifest.pose:
             made = [_crop(scene, manifest.pose) for scene in scenes[:count]]
         elif manifest.skeleton:
@@ -78,10 +81,26 @@ def _moment_s(scene: Scene) -> float:
     return scene.duration_s * (0.5 + scene.seed % 10 / 20)
 
 
+def _detector_samples(
+    manifest: Manifest, graphs: Mapping[Role, StageGraphs], role: Role, scenes: Sequence[Scene]
+) -> NDArray[Any]:
+    assert manifest.detector
+    reader = graphs.get("bank", graphs["detector"])
+    frames = reader.clip_frames
+    clips = np.stack([_clip(s, manifest.detector, frames, manifest.rate_hz) for s in scenes])
+    if "bank" not in graphs:
+        return clips if reader.history else clips[:, -1]
+    by_frame = samples_of(dict(zip(frame_names(frames), clips.swapaxes(0, 1), strict=True)))
+    if role == "bank":
+        return by_frame
+    # A bank of one clip has the widest range.
+    features = reader.model().evaluate(by_frame)[FEATURES]
+    return samples_of({INPUT: clips[:, -1], FEATURES: features})
+
+
 def _clip(scene: Scene, stage: DetectorStage, frames: int, rate_hz: float) -> Image:
     times = np.maximum(_moment_s(scene) - np.arange(frames)[::-1] / rate_hz, 0)
-    clip = np.stack([resize_frame(scene.render(t), stage.size_hw, stage.resize) for t in times])
-    return clip if stage.labels else clip[0]
+    return np.stack([resize_frame(scene.render(t), stage.size_hw, stage.resize) for t in times])
 
 
 def _crop(scene: Scene, stage: PoseStage) -> Image:

@@ -30,9 +30,9 @@ _PATIENT_ROUNDS = 3
 _SAFER: dict[Precision, Precision] = {"int8": "fp16", "fp16": "fp32"}
 # The stages that can be behind each kind of disagreement.
 _SUSPECTS: dict[str, tuple[Role, ...]] = {
-    "people_matched": ("detector",),
-    "keypoint_oks": ("pose", "detector"),
-    "labels_unchanged": ("skeleton", "pair", "detector", "pose"),
+    "people_matched": ("detector", "bank"),
+    "keypoint_oks": ("pose", "detector", "bank"),
+    "labels_unchanged": ("skeleton", "pair", "detector", "bank", "pose"),
 }
 
 

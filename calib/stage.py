@@ -13,7 +13,7 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from ..engines import TensorSpec, open_backend
 from ..runtime.function_engine import FunctionEngine
-from ..runtime.model import INPUT, Model, Outputs
+from ..runtime.model import INPUT, Model, Outputs, feeds_of
 from .cost import multiply_adds
 from .runner import Runner
 
@@ -41,7 +41,7 @@ class StageGraphs:
     def network_feeds(self, samples: NDArray[Any]) -> list[Outputs]:
         """The network's inputs for each sample. For a clip, they are what the history made."""
         if self.history is None:
-            return [{INPUT: sample[None]} for sample in samples]
+            return [feeds_of(samples[row : row + 1]) for row in range(len(samples))]
         names = self.input_specs
         return [{name: state[name] for name in names} for state in self._states(samples)]
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from .display import table
-from .options import add_bundle, open_pipeline, positive
+from .options import add_bundle, add_past_only, open_pipeline, positive
 
 # For each protocol: what its annotations are, and the options that apply to it.
 _PROTOCOLS = {
@@ -23,6 +23,7 @@ _PROTOCOLS = {
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_bundle(parser)
+    add_past_only(parser)
     parser.add_argument("protocol", choices=_PROTOCOLS)
     parser.add_argument("data", type=Path, help="the folder of videos, images or keypoint files")
     parser.add_argument(

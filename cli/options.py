@@ -36,6 +36,14 @@ def add_decoder(parser: ArgumentParser) -> None:
     )
 
 
+def add_past_only(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--past-only",
+        action="store_true",
+        help="keep a feature bank from looking ahead in files, as with cameras",
+    )
+
+
 def add_settings(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",
@@ -53,5 +61,10 @@ def open_pipeline(
     from ..runtime import Pipeline
 
     return Pipeline(
-        bundle, arguments.backend, config=config, threads=arguments.threads, recheck=recheck
+        bundle,
+        arguments.backend,
+        config=config,
+        threads=arguments.threads,
+        recheck=recheck,
+        past_only=getattr(arguments, "past_only", False),
     )

@@ -45,7 +45,7 @@ def stage_agreement(
         agreement.add_keypoints(
             reference["keypoints"] * in_pixels, other["keypoints"] * in_pixels, areas
         )
-    else:
+    elif role != "bank":  # Features mean nothing until the detector has read them.
         agreement.add_labels(reference["scores"], other["scores"])
     return agreement
 

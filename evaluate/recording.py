@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..engines import Resident
 from ..runtime.chain import Chain
 from ..runtime.manifest import Manifest, Role
-from ..runtime.model import INPUT, Inputs, Model, Outputs
+from ..runtime.model import Inputs, Model, Outputs, samples_of
 from ..runtime.pixels import HostPixels
 from ..runtime.reading import AnySource
 from ..runtime.results import FrameResult
@@ -52,8 +52,13 @@ class RecordingModel(Model):
         self._reservoir = Reservoir(size)
         self._clip: deque[NDArray[Any]] = deque(maxlen=model.clip_frames)
 
+    @property
+    def kept(self) -> list[Any]:
+        """A clip is a tuple of frames, which it shares with its neighbours."""
+        return self._reservoir.items
+
     def samples(self) -> NDArray[Any]:
-        return np.array(self._reservoir.items)
+        return np.array(self.kept)
 
     def advance(self, state: Inputs | None, frame: Resident, ticks: int = 1) -> Inputs:
         if self.history:
@@ -65,6 +70,6 @@ class RecordingModel(Model):
         given: Sequence[Inputs] = list(parts)
         if not self.history:
             for part in given:
-                for row in np.asarray(part[INPUT]):
+                for row in samples_of({n: np.asarray(part[n]) for n in self.network.inputs}):
                     self._reservoir.offer(row.copy())
         return super().run(given, fetch)

@@ -7,13 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..calib.stage import StageGraphs
-from ..runtime.model import INPUT, NEXT, Outputs
+from ..runtime.model import INPUT, NEXT, Outputs, feeds_of
 from .heads import Head, Normalise
 from .rewrites import Target
 from .rewrites.detector import rewrite_detector
@@ -23,6 +22,7 @@ from .tracing import batch_axes, trace
 class Exportable(ABC):
     architecture: str
     clip_frames = 1
+    input_names: Sequence[str] = (INPUT,)
 
     @abstractmethod
     def reference(self, samples: NDArray[Any]) -> Outputs:
@@ -59,7 +59,7 @@ class TorchExportable(Exportable):
 
 
 class SingleStep(TorchExportable):
-    """A network with one input and no memory: pose and skeleton networks."""
+    """A network with no memory. `before` prepares the first of its inputs."""
 
     def __init__(
         self,
@@ -67,17 +67,17 @@ class SingleStep(TorchExportable):
         rewrite: Callable[[Target | None], nn.Module],
         before: nn.Module,
         head: Head,
-        example: Tensor,
+        inputs: dict[str, Tensor],
     ) -> None:
-        self.architecture = architecture
-        self._rewrite, self._before, self._head, self._example = rewrite, before, head, example
+        self.architecture, self.input_names = architecture, list(inputs)
+        self._rewrite, self._before, self._head, self._inputs = rewrite, before, head, inputs
 
     def reference(self, samples: NDArray[Any]) -> Outputs:
         return run_one_by_one(self.modules(None)[0].module, samples, self._head.names)
 
     def modules(self, target: Target | None) -> tuple[Traceable, None]:
         module = Wrapped(self._before, self._rewrite(target), self._head)
-        return Traceable(module, {INPUT: self._example}, self._head.names), None
+        return Traceable(module, self._inputs, self._head.names), None
 
 
 class ClipDetector(TorchExportable):
@@ -131,10 +131,11 @@ class Wrapped(nn.Module):
 
 
 def run_one_by_one(
-    module: Callable[[Tensor], Sequence[Tensor]], samples: NDArray[Any], names: Sequence[str]
+    module: Callable[..., Sequence[Tensor]], samples: NDArray[Any], names: Sequence[str]
 ) -> Outputs:
     with torch.inference_mode():
-        results = [module(torch.from_numpy(np.array(sample[None]))) for sample in samples]
+        feeds = (feeds_of(samples[row : row + 1]) for row in range(len(samples)))
+        results = [module(*map(torch.tensor, each.values())) for each in feeds]
     return {
         name: torch.cat([result[i] for result in results]).numpy() for i, name in enumerate(names)
     }

@@ -22,7 +22,7 @@ from ..evaluate.agreement_stages import raw_error, stage_agreement
 from ..runtime.building import build_model, time_network_ms
 from ..runtime.bundle import Bundle
 from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Manifest, Role, StoredModel
+from ..runtime.manifest import Manifest, Role, StoredModel, stage_of
 from ..runtime.model import INPUT
 from ..runtime.opening import open_footage
 from ..runtime.reading import AnySource
@@ -116,7 +116,7 @@ def export_bundle(
 def _choice(
     recipe: Recipe, role: Role, override: PrecisionChoice | None, has_footage: bool
 ) -> PrecisionChoice:
-    stage = getattr(recipe, "skeleton" if role == "pair" else role)
+    stage = getattr(recipe, stage_of(role))
     choice: PrecisionChoice = override or stage.precision or recipe.precision
     if choice == "int8" and not has_footage:
         raise ActedgeError(

@@ -9,6 +9,7 @@ import msgspec
 from ..calib.ranges import Method
 from ..models.yowo_variants import Branches
 from ..runtime.linking import LinkSettings
+from ..runtime.manifest import BankClips
 from ..runtime.settings import (
     Budget,
     DetectorSettings,
@@ -55,6 +56,9 @@ class DetectorRecipe(DetectorSettings, frozen=True, kw_only=True):
     branches: Branches | None = None
     attention: bool = True
     backbone_3d: str | None = None
+    # The long-term feature bank, and how many clips it averages.
+    feature_bank: bool = False
+    bank_clips: BankClips = 8
 
 
 class PoseRecipe(PoseSettings, frozen=True, kw_only=True):

@@ -7,8 +7,8 @@ import numpy as np
 from ..engines import TensorSpec, open_backend
 from ..runtime.errors import ActedgeError
 from ..runtime.function_engine import FunctionEngine
-from ..runtime.manifest import Manifest, Role
-from ..runtime.model import INPUT, NEXT, Model, Outputs
+from ..runtime.manifest import Manifest, Role, stage_of
+from ..runtime.model import INPUT, NEXT, Model, Outputs, samples_of
 from .exportable import ClipDetector, Exportable
 from .stages import Stages
 
@@ -32,12 +32,16 @@ def reference_models(stages: Stages, manifest: Manifest) -> dict[Role, Model]:
 
 def _model(network: Exportable, manifest: Manifest) -> Model:
     backend = open_backend("onnxruntime")  # It only holds arrays.
-    name = _CLIP if isinstance(network, ClipDetector) else INPUT
-    size_hw = manifest.detector.size_hw if manifest.detector else ()
-    inputs = {name: TensorSpec((1, network.clip_frames, *size_hw, 3), np.dtype(np.uint8))}
-    checkpoint = FunctionEngine(lambda feeds: network.reference(feeds[name]), inputs)
-    history = FunctionEngine(_shift_clip, inputs) if name == _CLIP else None
-    return Model(backend, checkpoint, history, network.clip_frames)
+    if not isinstance(network, ClipDetector):
+        # Only the names and their order are read.
+        inputs = dict.fromkeys(network.input_names, TensorSpec((), np.dtype(np.uint8)))
+        checkpoint = FunctionEngine(lambda feeds: network.reference(samples_of(feeds)), inputs)
+        return Model(backend, checkpoint, None, network.clip_frames)
+    assert manifest.detector
+    shape = (1, network.clip_frames, *manifest.detector.size_hw, 3)
+    inputs = {_CLIP: TensorSpec(shape, np.dtype(np.uint8))}
+    checkpoint = FunctionEngine(lambda feeds: network.reference(feeds[_CLIP]), inputs)
+    return Model(backend, checkpoint, FunctionEngine(_shift_clip, inputs), network.clip_frames)
 
 
 def _shift_clip(feeds: Outputs) -> Outputs:
@@ -45,5 +49,6 @@ def _shift_clip(feeds: Outputs) -> Outputs:
 
 
 def _interface(manifest: Manifest, role: Role) -> object:
-    stage = getattr(manifest, "skeleton" if role == "pair" else role)
-    return [getattr(stage, key, None) for key in ("size_hw", "labels", "joints", "frames", "input")]
+    stage = getattr(manifest, stage_of(role))
+    keys = "size_hw", "labels", "bank_clips", "joints", "frames", "input"
+    return [getattr(stage, key, None) for key in keys]

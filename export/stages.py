@@ -19,10 +19,12 @@ from ..models.yowo import Yowo
 from ..models.yowov2 import YowoV2
 from ..runtime.errors import ActedgeError
 from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage
+from ..runtime.model import INPUT
 from ..runtime.settings import DetectorSettings, PoseSettings, SkeletonInput, SkeletonSettings
 from ..runtime.toml_files import suggestion
 from .conventions import pose_head, yolox_head
-from .exportable import ClipDetector, Exportable, SingleStep
+from .detectors import DetectorEnds, detector_networks
+from .exportable import Exportable, SingleStep
 from .heads import Head, Normalise, StreamFusionHead, YowoHead, YowoV2Head
 from .onnx_file import OnnxExportable, OnnxFile
 from .pose_heads import SimccHead
@@ -45,20 +47,11 @@ class Stages:
     networks: dict[Role, Exportable]
 
 
-@dataclass(frozen=True)
-class DetectorEnds:
-    """What comes before and after a clip detector."""
-
-    size_hw: tuple[int, int]
-    normalise: Normalise
-    head: Head
-
-
 def load_stages(recipe: Recipe) -> Stages:
     networks: dict[Role, Exportable] = {}
     detector = pose = skeleton = None
     if recipe.detector:
-        detector, networks["detector"] = _detector(recipe.detector)
+        detector, networks = _detector(recipe.detector)
     if recipe.pose:
         pose, networks["pose"] = _pose(recipe.pose)
     if recipe.skeleton:
@@ -67,6 +60,7 @@ def load_stages(recipe: Recipe) -> Stages:
         _check_skeleton(skeleton, detector, pose)
     parts = {"detector": recipe.detector, "pose": recipe.pose, "skeleton": recipe.skeleton}
     manifest = Manifest(
+        format_version=2 if "bank" in networks else 1,
         name=recipe.name,
         rate_hz=recipe.rate_hz,
         detector=detector,
@@ -83,23 +77,28 @@ def load_stages(recipe: Recipe) -> Stages:
     return Stages(manifest, networks)
 
 
-def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, Exportable]:
+def _detector(recipe: DetectorRecipe) -> tuple[DetectorStage, dict[Role, Exportable]]:
     path = fetch_weights(recipe.weights, recipe.licence)
     settings = _shared(recipe, DetectorSettings)
     if _is_onnx(path, recipe.convention, "detector", '"yolox"'):
+        if recipe.feature_bank or recipe.branches or recipe.backbone_3d or not recipe.attention:
+            raise ActedgeError(
+                f"{path} is an ONNX file, and detector.feature_bank, branches, attention and "
+                "backbone_3d are for YOWO checkpoints."
+            )
         file = OnnxFile(path, recipe.size_hw, "detector")
         settings["resize"] = "letterbox"
         stage = DetectorStage(**settings, size_hw=file.size_hw, labels=[])
         normalisation = recipe.input or Normalisation(channels="bgr")
-        return stage, OnnxExportable(file, normalisation, partial(yolox_head, file))
+        return stage, {"detector": OnnxExportable(file, normalisation, partial(yolox_head, file))}
 
     network = detector_to_export(_load_detector(path), recipe)
     ends = detector_ends(recipe, network)
     labels = read_labels(recipe.labels, network.config.classes, "detector")
-    exportable = ClipDetector(
-        _NAMES[type(network)], network, ends.normalise, ends.head, recipe.clip_frames, ends.size_hw
-    )
-    return DetectorStage(**settings, size_hw=ends.size_hw, labels=labels), exportable
+    if recipe.feature_bank:
+        settings["bank_clips"] = recipe.bank_clips
+    stage = DetectorStage(**settings, size_hw=ends.size_hw, labels=labels)
+    return stage, detector_networks(_NAMES[type(network)], network, ends, recipe)
 
 
 def load_detector(recipe: DetectorRecipe) -> Yowo | YowoV2:
@@ -156,7 +155,7 @@ def _pose(recipe: PoseRecipe) -> tuple[PoseStage, Exportable]:
             partial(rewrite_pose, network),
             Normalise(recipe.input or IMAGENET),
             SimccHead(),
-            torch.zeros(2, *size_hw, 3, dtype=torch.uint8),
+            {INPUT: torch.zeros(2, *size_hw, 3, dtype=torch.uint8)},
         )
     blank = torch.zeros(1, *size_hw, 3, dtype=torch.uint8).numpy()
     stage = PoseStage(
@@ -197,7 +196,7 @@ def _skeleton(recipe: SkeletonRecipe) -> tuple[SkeletonStage, dict[Role, Exporta
             partial(rewrite_skeleton, streams, recipe.frames, people),
             nn.Identity(),
             StreamFusionHead(form.streams, add_logits=config.flavour == "paper"),
-            torch.zeros(2, len(streams), people, recipe.frames, config.joints, 3),
+            {INPUT: torch.zeros(2, len(streams), people, recipe.frames, config.joints, 3)},
         )
 
     networks: dict[Role, Exportable] = {"skeleton": for_people(1)}

@@ -25,12 +25,14 @@ STORED_SAMPLES = 2
 # The usual and the largest batch. A CPU is fastest while a batch's activations fit in its cache.
 _GPU_BATCHES: dict[Role, tuple[int, int]] = {
     "detector": (1, 8),
+    "bank": (1, 8),
     "pose": (4, 32),
     "skeleton": (4, 16),
     "pair": (2, 8),
 }
 _CPU_BATCHES: dict[Role, tuple[int, int]] = {
     "detector": (1, 1),
+    "bank": (1, 1),
     "pose": (1, 4),
     "skeleton": (1, 1),
     "pair": (1, 1),

@@ -59,6 +59,8 @@ def _varied(
         return trained, ()
     backbone = None
     if recipe.backbone_3d is not None:
+        if recipe.branches == "2d":
+            raise ActedgeError('detector.branches = "2d" has no 3D backbone. Remove backbone_3d.')
         if recipe.backbone_3d not in CLIP_BACKBONES:
             raise ActedgeError(
                 f"detector.backbone_3d is `{recipe.backbone_3d}`, "

@@ -61,7 +61,8 @@ def stem_3d(width: int) -> nn.Sequential:
 
 def shuffle(x: Tensor, groups: int) -> Tensor:
     """Deal out the channels of `groups` equal runs in turn."""
-    width, *extent = x.shape[1:]
+    # As constants: onnxsim folds the traced size of a strided 3D map to a wrong number.
+    width, *extent = map(int, x.shape[1:])
     runs = x.reshape(-1, groups, width // groups, *extent)
     return runs.transpose(1, 2).reshape(-1, width, *extent)
 

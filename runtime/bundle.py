@@ -86,6 +86,10 @@ class Bundle:
         for role in ("detector", "pose", "skeleton"):
             if (getattr(manifest, role) is None) == (role in manifest.models):
                 raise self._damaged(f"{MANIFEST_NAME} describes only half of the {role} stage")
+        if isinstance(getattr(manifest.detector, "bank_clips", None), int) != (
+            "bank" in manifest.models
+        ):
+            raise self._damaged(f"{MANIFEST_NAME} describes only half of the feature bank")
         return manifest
 
     def _damaged(self, cause: str) -> ActedgeError:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from .clip_features import Following
 from .detection import Detections, detector_outputs, select_people
+from .feature_bank import BankMemory, FeatureBank, KeyFrame
 from .imaging import crop_regions
 from .manifest import Manifest, Role
 from .model import INPUT, Inputs, Model
@@ -29,6 +31,7 @@ class SourceMemory:
     tracker: Tracker
     windows: SkeletonWindows | None
     clip: Inputs | None = None
+    bank: BankMemory = field(default_factory=BankMemory)
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,30 @@ class Step:
     content: View | KeypointFrame
     frame_hw: tuple[int, int]
     ticks: int
+    # The chain's `look_ahead_ticks`, or as many as there are. None if the source cannot wait.
+    following: Following | None = None
 
 
 class Chain:
-    def __init__(self, manifest: Manifest, models: Mapping[Role, Model], pixels: Pixels) -> None:
+    """With `past_only`, no result depends on later frames, in a file as in a live source."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        models: Mapping[Role, Model],
+        pixels: Pixels,
+        past_only: bool = False,
+    ) -> None:
         self.manifest = manifest
         self.models = models
         self.pixels = pixels
         self.timings = Timings()
         self._detector_labels = tuple(manifest.detector.labels if manifest.detector else ())
         self.labels = self._detector_labels
+        self._bank: FeatureBank | None = None
+        if manifest.detector and isinstance(manifest.detector.bank_clips, int):
+            self._bank = FeatureBank(models["bank"], manifest.detector.bank_clips)
+        self.look_ahead_ticks = self._bank.look_ahead_ticks if self._bank and not past_only else 0
         self.classifier: SkeletonClassifier | None = None
         if manifest.skeleton:
             self.classifier = SkeletonClassifier(
@@ -99,15 +116,9 @@ class Chain:
         stage = self.manifest.detector
         if stage is None:
             return [_whole_frame(step.frame_hw) for step in steps]
-        model = self.models["detector"]
         with self.timings.measure("detector"):
-            clips = []
-            for step in steps:
-                step.memory.clip = model.advance(
-                    step.memory.clip, _view(step).resized(), step.ticks
-                )
-                clips.append(step.memory.clip)
-            outputs = model.run(clips, detector_outputs(stage))
+            inputs = self._detector_inputs(steps)
+            outputs = self.models["detector"].run(inputs, detector_outputs(stage))
         self.timings.rows["detector"] += len(steps)
         with self.timings.measure("tracking"):
             return [select_people(stage, outputs, i, step.frame_hw) for i, step in enumerate(steps)]
@@ -135,6 +146,18 @@ class Chain:
             keypoints[..., :2] = keypoints[..., :2] * regions[:, None, 2:] + regions[:, None, :2]
         self.timings.rows["pose"] += len(regions)
         return np.split(keypoints, splits)
+
+    def _detector_inputs(self, steps: Sequence[Step]) -> list[Inputs]:
+        if self._bank:
+            keys = [
+                KeyFrame(s.memory.bank, _view(s).resized(), s.ticks, s.following) for s in steps
+            ]
+            return self._bank.detector_inputs(keys, self.timings)
+        model, clips = self.models["detector"], []
+        for step in steps:
+            step.memory.clip = model.advance(step.memory.clip, _view(step).resized(), step.ticks)
+            clips.append(step.memory.clip)
+        return clips
 
     def _observe(self, steps: Sequence[Step]) -> list[People]:
         detections = self.detect(steps)

@@ -15,6 +15,7 @@ from .live import LiveSettings, LiveSource
 from .live.capture import Capture
 from .live.queues import Outage
 from .live.reader import LiveReader
+from .look_ahead import LookAhead
 from .reading import AnySource, Arrival, Reader
 from .results import Event, FrameResult, People
 from .skeleton.keypoint_files import KeypointFrame
@@ -51,7 +52,8 @@ class Lane(ABC):
         if arrival.advance.fresh:
             self._timeline.close_tubes()
             self._memory = self._chain.new_memory(self._memory.tracker.next_id)
-        return Step(self._memory, arrival.content, arrival.frame.size_hw, arrival.advance.ticks)
+        size_hw, ticks = arrival.frame.size_hw, arrival.advance.ticks
+        return Step(self._memory, arrival.content, size_hw, ticks, arrival.following)
 
     def result(self, arrival: Arrival, people: People | None, busy_s: float) -> FrameResult:
         """Link a frame. Without `people`, it carries those of the last tick."""
@@ -102,7 +104,8 @@ class FileLane(Lane):
     def __init__(self, chain: Chain, source: AnySource, wake: Callable[[], None] | None) -> None:
         super().__init__(chain, source.name, live=False)
         self._waits = wake is None
-        self._reader = Reader(source, self._clock, chain.pixels, wake)
+        reader, ahead = Reader(source, self._clock, chain.pixels, wake), chain.look_ahead_ticks
+        self._reader = LookAhead(reader, ahead, source.name) if ahead else reader
 
     def advance(self) -> Advancing:
         while not self.finished and (self._waits or self._reader.ready()):

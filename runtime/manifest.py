@@ -20,10 +20,18 @@ from .settings import (
     TrackingSettings,
 )
 
-FORMAT_VERSION = 1
+# The newest that can be read. A bundle states the oldest that has all its keys: 2 brought the bank.
+FORMAT_VERSION = 2
 
+# "bank" is the detector's 3D backbone, where a feature bank runs it apart from the rest.
 # "pair" is the skeleton network with two people in it.
-Role: TypeAlias = Literal["detector", "pose", "skeleton", "pair"]
+Role: TypeAlias = Literal["detector", "bank", "pose", "skeleton", "pair"]
+BankClips: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=16)]
+
+
+def stage_of(role: Role) -> str:
+    """The table of a recipe or a manifest that describes a role."""
+    return {"bank": "detector", "pair": "skeleton"}.get(role, role)
 
 
 class StoredFile(Settings, frozen=True, kw_only=True):
@@ -64,6 +72,8 @@ class StoredModel(Settings, frozen=True, kw_only=True):
 class DetectorStage(DetectorSettings, frozen=True, kw_only=True):
     size_hw: tuple[Side, Side]
     labels: list[str]
+    # Unset, and so not written, without a feature bank: a reader of format 1 refuses unknown keys.
+    bank_clips: BankClips | msgspec.UnsetType = msgspec.UNSET
 
 
 class PoseStage(PoseSettings, frozen=True, kw_only=True):
@@ -79,7 +89,7 @@ class SkeletonStage(SkeletonSettings, frozen=True, kw_only=True):
 
 
 class Manifest(Settings, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     name: str
     rate_hz: Rate
     detector: DetectorStage | None = None

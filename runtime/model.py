@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,6 +19,24 @@ Outputs: TypeAlias = dict[str, NDArray[Any]]
 
 INPUT = "input"
 NEXT = "_next"  # The history graph reads the state `x` and writes `x_next`.
+
+
+def feeds_of(samples: NDArray[Any]) -> Outputs:
+    """The samples of a network with several inputs are records, with a field for each."""
+    if samples.dtype.names is None:
+        return {INPUT: samples}
+    return {name: np.ascontiguousarray(samples[name]) for name in samples.dtype.names}
+
+
+def samples_of(feeds: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    """The inverse of `feeds_of`."""
+    if feeds.keys() == {INPUT}:
+        return feeds[INPUT]
+    fields = [(name, rows.dtype, rows.shape[1:]) for name, rows in feeds.items()]
+    samples = np.empty(len(next(iter(feeds.values()))), fields)
+    for name, rows in feeds.items():
+        samples[name] = rows
+    return samples
 
 
 @dataclass
@@ -71,7 +89,7 @@ class Model:
         """Inputs for stand-alone samples, which for a model with history are whole clips."""
         if self.history is None:
             for start in range(0, len(samples), self.max_batch):
-                yield {INPUT: samples[start : start + self.max_batch]}
+                yield dict(feeds_of(samples[start : start + self.max_batch]))
             return
         for clip in samples:
             state = self.advance(None, clip[:1])

@@ -16,6 +16,7 @@ from .bundle import Bundle
 from .chain import Chain
 from .config import Config, load_config
 from .errors import ActedgeError
+from .live import LiveSource
 from .manifest import Role
 from .opening import Given, Opened, check_joints, open_sources
 from .results import Floats, FrameResult, Image
@@ -27,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 # A GPU is kept busy by batches. A CPU gains nothing from them, and each open source holds memory.
 _SOURCES_AT_ONCE = {"tensorrt": 8, "onnxruntime": 2}
+# Looking ahead, a file holds dozens of decoded frames.
+_LOOKING_AHEAD_AT_ONCE = 2
 
 
 class Pipeline:
@@ -38,6 +41,7 @@ class Pipeline:
 
     Engines are built and self-checked when they are not in the cache; `recheck` repeats the check.
     `config` is a site's config file, of which all but `[outputs]` applies here.
+    With `past_only`, a feature bank does not look ahead in files, just as in live sources.
     """
 
     def __init__(
@@ -49,6 +53,7 @@ class Pipeline:
         threads: int | None = None,
         hardware_decoding: bool = False,
         recheck: bool = False,
+        past_only: bool = False,
     ) -> None:
         self._hardware_decoding = hardware_decoding
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
@@ -68,7 +73,8 @@ class Pipeline:
             self.backend.close()
             raise
         self.variants = {role: each.variant for role, each in built.items()}
-        self.chain = Chain(manifest, {role: each.model for role, each in built.items()}, pixels)
+        models = {role: each.model for role, each in built.items()}
+        self.chain = Chain(manifest, models, pixels, past_only)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -103,7 +109,10 @@ class Pipeline:
         opened = self.open(*sources)
         rules = EventRules(self.config, self.labels, self.chain.manifest)
         self._stopping = False
-        at_once = at_once or _SOURCES_AT_ONCE[self.backend.name]
+        usual = _SOURCES_AT_ONCE[self.backend.name]
+        if self.chain.look_ahead_ticks and not all(isinstance(s, LiveSource) for s in opened):
+            usual = _LOOKING_AHEAD_AT_ONCE
+        at_once = at_once or usual
         results = run_sources(self.chain, opened, at_once, self.config.live, lambda: self._stopping)
         return (rules.apply(result) for result in results)
 

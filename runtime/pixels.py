@@ -93,6 +93,10 @@ class _DeviceView:
         return self._pixels.backend.upload(self._image)
 
     def resized(self) -> Resident:
+        return self._resized
+
+    @cached_property
+    def _resized(self) -> Resident:
         feeds = {"frame": self._frame, **self._pixels.matrices(self._image.shape[:2])}
         return self._pixels.engines["resize"].run_resident(feeds)["resized"]
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import TypeAlias
 
+from .clip_features import Following
 from .pixels import Pixels, View
 from .skeleton.keypoint_files import KeypointFile, KeypointFrame
 from .ticks import Advance, TickClock
@@ -28,6 +29,7 @@ class Arrival:
     content: View | KeypointFrame | None
     decode_s: float
     resize_s: float
+    following: Following | None = None
 
 
 def prepare(

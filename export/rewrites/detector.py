@@ -16,7 +16,13 @@ from .folded_shuffle import FoldedShuffleNet2d, Order
 from .fused_heads import FusedHeads
 from .history import ClipHistory, History
 
-__all__ = ["History", "rewrite_clip_branch", "rewrite_detector", "rewrite_key_frame_part"]
+__all__ = [
+    "History",
+    "clip_backbone",
+    "rewrite_clip_branch",
+    "rewrite_detector",
+    "rewrite_key_frame_part",
+]
 
 
 @torch.no_grad()
@@ -27,7 +33,7 @@ def rewrite_detector(
 
     With no target, or a clip too short to stream, they are the clip and the network.
     """
-    streamed = target and streamed_branch(_clip_backbone(network), frames, size_hw, target)
+    streamed = target and streamed_branch(clip_backbone(network), frames, size_hw, target)
     if not target or not streamed:
         return ClipHistory(frames, size_hw), network
     history, clip = streamed
@@ -42,7 +48,7 @@ def rewrite_detector(
 @torch.no_grad()
 def rewrite_clip_branch(network: Yowo | YowoV2, frames: int, target: Target | None) -> nn.Module:
     """The 3D backbone alone, from a list of frames to its features."""
-    backbone = _clip_backbone(network)
+    backbone = clip_backbone(network)
     if target is None:
         return _StackedFrames(backbone)
     return whole_branch(backbone, frames, target).in_original_order().eval()
@@ -55,11 +61,11 @@ def rewrite_key_frame_part(network: Yowo | YowoV2, target: Target | None) -> nn.
         return _KeyFramePart(network)
     if isinstance(network, Yowo):
         return _YowoTrunk(network, nn.Identity()).eval()
-    order: Order = list(range(_clip_backbone(network).width))
+    order: Order = list(range(clip_backbone(network).width))
     return _YowoV2Trunk(network, nn.Identity(), order, target).eval()
 
 
-def _clip_backbone(network: Yowo | YowoV2) -> ClipBackbone:
+def clip_backbone(network: Yowo | YowoV2) -> ClipBackbone:
     return next(module for module in network.modules() if isinstance(module, ClipBackbone))
 
 
