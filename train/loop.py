@@ -6,7 +6,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -200,28 +200,3 @@ def _deferred_interrupt() -> Iterator[threading.Event]:
         for number in (signal.SIGINT, signal.SIGTERM) if in_main else ():
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: stopping.set()))
         yield stopping
-
-
-def fit(
-    network: nn.Module,
-    next_loss: Callable[[], Tensor],
-    steps: int,
-    learning_rate: float,
-    final_share: float = 0.0,
-) -> list[float]:
-    """Train in place and return every step's loss. `next_loss` runs `network` on a new batch."""
-    optimiser = Optimiser(network, Schedule(steps, 1, learning_rate, final_share=final_share))
-    network.train()
-    losses: list[float] = []
-    for step in range(1, steps + 1):
-        loss = next_loss()
-        losses.append(loss.item())
-        if not math.isfinite(losses[-1]):
-            raise FloatingPointError(f"The loss is {losses[-1]} at step {step}; lower the rate.")
-        optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        nn.utils.clip_grad_norm_(network.parameters(), _LARGEST_GRADIENT, foreach=True)
-        optimiser.set_rate(step)
-        optimiser.step()
-    network.eval()
-    return losses

@@ -39,7 +39,7 @@ class Output:
         self._identity = self.cache / "run.json"
 
     def check(self) -> None:
-        if not self.folder.exists() or self.cache.is_dir():
+        if not self.folder.exists() or self._identity.exists():
             return
         if not self.folder.is_dir() or any(self.folder.iterdir()):
             what = "a finished run" if (self.folder / RECIPE_NAME).exists() else "something else"
@@ -50,6 +50,7 @@ class Output:
         """Start a run, or resume the same one."""
         self.check()
         self.cache.mkdir(parents=True, exist_ok=True)
+        self._identity.touch()
         lock = FileLock(self.cache / "run.lock", timeout=0)
         try:
             lock.acquire()
@@ -57,7 +58,7 @@ class Output:
             raise ActedgeError(f"Another run is training into {self.folder}.") from error
         try:
             identity = _flat(msgspec.json.decode(msgspec.json.encode(recipe)))
-            identity |= {"choice of stages": list(stages), "data": _digest(data)}
+            identity |= {"choice of stages": list(stages), "set of data": _digest(data)}
             self._continue_or_clear({k: v for k, v in identity.items() if k not in _FREE_TO_CHANGE})
             yield
         finally:
@@ -67,8 +68,8 @@ class Output:
             snapshot.unlink()
 
     def _continue_or_clear(self, identity: dict[str, Any]) -> None:
-        if self._identity.exists():
-            earlier = msgspec.json.decode(self._identity.read_bytes())
+        if recorded := self._identity.read_bytes():
+            earlier = msgspec.json.decode(recorded)
             differing = [k for k in identity | earlier if identity.get(k) != earlier.get(k)]
             if differing and any(self.logs.glob(f"*/{SNAPSHOT}")):
                 raise ActedgeError(

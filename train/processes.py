@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -42,6 +43,12 @@ def start_accelerator(mixed_precision: str = "no") -> Accelerator:
             DistributedDataParallelKwargs(find_unused_parameters=True),
         ],
     )
+
+
+@atexit.register
+def _leave_group() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 def on_first(accelerator: Accelerator, work: Callable[[], _Value]) -> _Value:

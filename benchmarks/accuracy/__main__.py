@@ -8,12 +8,13 @@ from pathlib import Path
 
 from actedge.cli.display import table
 
-from . import penn, starter, trained_models
+from . import penn, skeletons, starter, trained_models
 
 CASES = {
     "starter": starter.on_scenes,
     "real": starter.on_real_video,
     "penn": penn.measure,
+    "skeletons": skeletons.measure,
     "movenet": trained_models.movenet,
     "yolox": trained_models.yolox,
 }

@@ -4,10 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from actedge.train.loop import fit
 from actedge.train.losses import (
     NO_LABEL,
-    action_loss,
     assign_cells,
     decode_boxes,
     detection_loss,
@@ -15,6 +13,8 @@ from actedge.train.losses import (
     simcc_loss,
     single_actions,
 )
+from actedge.train.optimiser import Optimiser
+from actedge.train.task import Schedule
 
 CELLS = grid_cells((64, 96), (8, 16, 32))
 LEFT, RIGHT, PADDING = [6.0, 10, 30, 58], [52.0, 34, 92, 54], [0.0, 0, 0, 0]
@@ -42,7 +42,13 @@ def total(raw, boxes, actions):
 def minimise(start, loss_of):
     """Fit the raw outputs themselves."""
     holder = nn.ParameterList([start.flatten()])
-    losses = fit(holder, lambda: loss_of(holder[0].view_as(start)), 150, learning_rate=0.1)
+    optimiser, losses = Optimiser(holder, Schedule(150, 1, 0.1)), []
+    for step in range(1, 151):
+        optimiser.zero_grad()
+        losses.append(loss_of(holder[0].view_as(start)))
+        losses[-1].backward()
+        optimiser.set_rate(step)
+        optimiser.step()
     assert losses[-1] < losses[0]
     return holder[0].detach().view_as(start)
 
@@ -122,20 +128,3 @@ def test_simcc_peaks_at_the_joint_and_scores_doubt_below_the_visibility_threshol
     assert logits[0].argmax() == 50
     assert 0.5 < logits[0].max() < 1
     assert logits[1].max() < 0.3
-
-
-def test_the_loop_solves_xor_and_leaves_frozen_parameters_alone():
-    torch.manual_seed(0)
-    points = torch.randn(128, 4)
-    labels = (points[:, 0] * points[:, 1] > 0).long()
-    network = nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 2))
-    frozen = network[0].bias.requires_grad_(False).clone()
-    fit(network, lambda: action_loss(network(points), labels), 150, learning_rate=0.03)
-    assert (network(points).argmax(1) == labels).float().mean() > 0.95
-    assert torch.equal(network[0].bias, frozen)
-
-
-def test_a_diverged_run_stops():
-    network = nn.Linear(1, 1)
-    with pytest.raises(FloatingPointError, match="step 1"):
-        fit(network, lambda: network.bias.sum() * torch.nan, 5, learning_rate=0.1)

@@ -99,7 +99,8 @@ def _people(video: LabelledVideo, cropping: Cropping) -> Iterator[tuple[Image, F
         return
     sampling = Sampling(cropping.rate_hz, 1.0, 1, video.size_hw, "nearest")
     times_s = [keyframe.time_s for keyframe in keyframes]
-    for index, (frame,) in clips_on_ticks(open_video(video.path, video.fps), times_s, sampling):
+    source = open_video(video.path, video.fps)
+    for index, (frame,) in clips_on_ticks(source.name, source, times_s, sampling):
         keyframe = keyframes[index]
         for box, joints in zip(keyframe.boxes_xyxy, keyframe.keypoints, strict=True):
             if joints[:, 2].any():

@@ -27,6 +27,7 @@ from ..data.material import Material, SkeletonClip
 from ..lesson import Lesson, may_mirror, shared_classes
 from ..losses import action_loss
 from ..task import Batch, Schedule, Scores
+from .skeleton_forward import skeleton_logits
 from .skeleton_windows import SkeletonExamples, Windowing
 
 logger = logging.getLogger(__name__)
@@ -45,7 +46,8 @@ class SkeletonTask:
     held_out: Sequence[SkeletonClip] = ()
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
-        return {"action": action_loss(self._logits(batch["skeletons"]).float(), batch["label"])}
+        logits = skeleton_logits(self.network, batch["skeletons"])
+        return {"action": action_loss(logits.float(), batch["label"])}
 
     def validate(self) -> Scores:
         """`accuracy` is over windows, and gives each class the same weight."""
@@ -58,24 +60,11 @@ class SkeletonTask:
                 self.windowing.features(window, clip.frame_hw, self.stream)
                 for clip, window in windows[start : start + _BATCH]
             ]
-            logits = self._logits(torch.from_numpy(np.stack(features)).to(device))
+            logits = skeleton_logits(self.network, torch.from_numpy(np.stack(features)).to(device))
             found += logits.argmax(dim=1).tolist()
         labels = np.array([clip.label for clip, _ in windows])
         recalls = [np.mean(np.equal(found, label)[labels == label]) for label in np.unique(labels)]
         return {"accuracy": float(np.mean(recalls))}
-
-    def _logits(self, skeletons: Tensor) -> Tensor:
-        network, slots = self.network, self.network.config.slots
-        if slots == 1 or network.input_norm.training:
-            return torch.as_tensor(network(skeletons))
-        # With frozen statistics an empty slot gives the same features in every sample, so it is
-        # computed once. That halves the work of the official checkpoints.
-        occupied = skeletons.flatten(2).any(dim=2)
-        rows = torch.arange(occupied.numel(), device=occupied.device).view(-1, slots)
-        first_empty = rows.gather(0, occupied.byte().argmin(dim=0, keepdim=True))
-        distinct, sources = rows.where(occupied, first_empty).unique(return_inverse=True)
-        features = network.person_features(network.normalised(skeletons)[distinct])
-        return torch.as_tensor(network.classifier(features[sources].mean(dim=1)))
 
 
 def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -> list[Lesson]:
@@ -133,7 +122,7 @@ def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -
 def _schedule(network: Agcn, examples: int, from_scratch: bool) -> Schedule:
     steps = max(math.ceil(15 * examples / _BATCH), 400 if from_scratch else 200)
     if from_scratch:
-        return Schedule(steps, _BATCH, 6e-3)
+        return Schedule(steps, _BATCH, 2e-2)
     head = next(name for name, module in network.named_modules() if module is network.classifier)
     return Schedule(steps, _BATCH, 3e-3, rate_factors={head: 10})
 

@@ -49,7 +49,7 @@ class Windowing:
         for start in np.linspace(0, ticks - length, -(-ticks // length)).round():
             yield self._at(clip, start + np.arange(length))
 
-    def random(self, clip: SkeletonClip, rng: np.random.Generator) -> Floats:
+    def random(self, clip: SkeletonClip, stream: Stream, rng: np.random.Generator) -> Floats:
         ticks = self.ticks(clip)
         if clip.rate_hz:
             shortest, length = self.settings.window_ticks(self.rate_hz)
@@ -60,6 +60,9 @@ class Windowing:
             span = length * speed
         else:
             length, span = ticks, ticks * rng.uniform(_LEAST_OF_A_CLIP, 1)
+        if self.convention != "paper" and not stream.endswith("motion"):
+            # The rest would be prepared only to be dropped.
+            length = min(length, self.settings.frames)
         start = rng.random() * (ticks - span)
         return self._at(clip, start + (np.arange(length) + rng.random()) * span / length)
 
@@ -97,11 +100,11 @@ class SkeletonExamples:
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         clip, windowing = self._clips[self._owners[index]], self._windowing
-        window = windowing.random(clip, rng)
+        window = windowing.random(clip, self._stream, rng)
         # The runtime asks about any two people who are close, so being two must prove nothing.
         if windowing.pairs and clip.label not in windowing.pairs and rng.random() < _COMPANY_SHARE:
             other = self._loners[rng.integers(len(self._loners))]
-            window = _side_by_side(rng, window, windowing.random(other, rng))
+            window = _side_by_side(rng, window, windowing.random(other, self._stream, rng))
         if len(window) == 2 and rng.random() < 0.5:
             window = window[::-1]
         mirrored = self._mirror and rng.random() < 0.5
