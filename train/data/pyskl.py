@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...evaluate.mistakes import Mistakes
+from ...evaluate.pickles import read_pickle
 from ...evaluate.rows import read_text
 from ...runtime.errors import ActedgeError
 from ...runtime.skeleton.keypoint_frame import is_3d
 from .draft import Draft
 from .material import SkeletonClip
-from .pickles import read_pickle
 
 _NTU_HW = (1080, 1920)
 _MOST_PEOPLE = 2

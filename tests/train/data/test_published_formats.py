@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
+from actedge.evaluate.pickles import read_pickle
 from actedge.runtime.errors import ActedgeError
 from actedge.train.data import read_material
-from actedge.train.data.pickles import read_pickle
 
 
 def write(path, text):

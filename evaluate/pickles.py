@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.errors import ActedgeError
+from ..runtime.errors import ActedgeError
 
 
 class _Number:
