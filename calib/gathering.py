@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from ..evaluate.recording import RecordingModel, Samples, run_chain
 from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Manifest, Role
+from ..runtime.manifest import Manifest, Role, stage_of
 from ..runtime.reading import AnySource
 from ..runtime.results import FrameResult
 from .footage import Splits, split_footage
@@ -67,12 +67,12 @@ def gather_footage(
 ) -> Material:
     """Run the FP32 chain on stretches of `sources`, recording what each network is given."""
     tick_cost = sum(
-        each.multiply_adds / (each.clip_frames if role == "bank" else 1)
+        each.multiply_adds / (1 if each.history else each.clip_frames)
         for role, each in graphs.items()
         if role != "pair"
     )
     ticks = int(np.clip(_FOOTAGE_COST / tick_cost, _FEWEST_TICKS, _MOST_TICKS))
-    footage = split_footage(sources, manifest.rate_hz, _clip_frames(graphs), ticks)
+    footage = split_footage(sources, manifest.rate_hz, _context_ticks(manifest, graphs), ticks)
     models = {role: each.model() for role, each in graphs.items()}
     total = sum(map(len, footage))
     recorded: list[Samples] = []
@@ -88,7 +88,8 @@ def gather_footage(
             results = [replace(r, picture=None) for r in run_chain(manifest, recorders, source)]
             stretches[-1].append(Stretch(source, results))
         recorded.append({role: recorder.samples() for role, recorder in recorders.items()})
-    _require_people(stretches)
+    if manifest.follows_people:
+        _require_people(stretches)
     samples = {role: Splits(*(split[role] for split in recorded)) for role in graphs}
     if unused := {role: graphs[role] for role in graphs if not all(map(len, samples[role]))}:
         logger.warning(
@@ -121,5 +122,7 @@ def _sample_count(manifest: Manifest, graphs: StageGraphs) -> int:
     return max(int(min(*affordable, _MOST_SAMPLES)), _FEWEST_SAMPLES)
 
 
-def _clip_frames(graphs: Mapping[Role, StageGraphs]) -> int:
-    return max(each.clip_frames for each in graphs.values())
+def _context_ticks(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> int:
+    clips = (g.clip_frames for role, g in graphs.items() if stage_of(role) not in manifest.analyses)
+    analyses = (round(each.context_s * manifest.rate_hz) for each in manifest.analyses.values())
+    return max((*clips, *analyses))

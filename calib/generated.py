@@ -5,19 +5,22 @@ Boxes and joints are the scenes' own, since a network trained on film may not se
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from ..evaluate.recording import Samples
+from ..evaluate.recording import RecordingModel, Samples, run_chain
 from ..runtime.clip_features import FEATURES, frame_names
 from ..runtime.imaging import crop_people, crop_regions, resize_frame
-from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage
+from ..runtime.manifest import DetectorStage, Manifest, PoseStage, Role, SkeletonStage, stage_of
 from ..runtime.model import INPUT, samples_of
 from ..runtime.results import Floats, Image
 from ..runtime.skeleton.features import skeleton_batch
+from ..runtime.video import ArraySource
 from ..scenes import Scene
 from .stage import StageGraphs
 
@@ -26,6 +29,7 @@ _FIRST_SEED = 200_000
 _SEEDS_PER_SPLIT = 10_000
 _SIZE_HW = (288, 512)
 _TRUTH_RATE_HZ = 10
+_ANALYSED_SCENES = 2
 # The COCO joint nearest to each of the Kinect's 25.
 _KINECT_FROM_COCO = [
     11,
@@ -64,8 +68,14 @@ def generated_samples(
         Scene(first + i, size_hw=_SIZE_HW, people=2 + i % 2) for i in range(max(counts.values()))
     ]
     samples: Samples = {}
+    for name in dict.fromkeys(s for s in map(stage_of, counts) if s in manifest.analyses):
+        own = {role: count for role, count in counts.items() if stage_of(role) == name}
+        recorders = {role: RecordingModel(graphs[role].model(), n) for role, n in own.items()}
+        samples |= _analysis_samples(manifest, name, recorders, first)
     made: list[Image] | list[Floats] | list[NDArray[Any]]
     for role, count in counts.items():
+        if role in samples:
+            continue
         if role in ("detector", "bank"):
             made = list(_detector_samples(manifest, graphs, role, scenes[:count]))
         elif role == "pose" and manifest.pose:
@@ -75,6 +85,21 @@ def generated_samples(
             made = [_window(s, manifest.skeleton, people, manifest.rate_hz) for s in scenes[:count]]
         samples[role] = np.stack(made)
     return samples
+
+
+def _analysis_samples(
+    manifest: Manifest, name: str, recorders: Mapping[Role, RecordingModel], first_seed: int
+) -> Samples:
+    analysis = manifest.analyses[name]
+    alone = replace(manifest, detector=None, pose=None, skeleton=None, analyses={name: analysis})
+    for seed in range(first_seed, first_seed + _ANALYSED_SCENES):
+        scene = Scene(seed, duration_s=max(analysis.context_s, 0.5), size_hw=_SIZE_HW)
+        deque(run_chain(alone, recorders, _filmed(scene, analysis.rate_hz)), maxlen=0)
+    return {role: recorder.samples() for role, recorder in recorders.items()}
+
+
+def _filmed(scene: Scene, fps: float) -> ArraySource:
+    return ArraySource("scene", lambda: ((t, scene.render(t)) for t in scene.times(fps)))
 
 
 def _moment_s(scene: Scene) -> float:

@@ -12,7 +12,7 @@ from ..evaluate.agreement import Agreement
 from ..evaluate.recording import run_chain
 from ..evaluate.worst_frames import WorstFrames
 from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Manifest, Role
+from ..runtime.manifest import Manifest, Role, stage_of
 from .gathering import Material, Stretch
 from .lowering import Lowered, StageCalibration
 from .progress import Progress
@@ -122,7 +122,9 @@ class Planner:
 
     def _culprits(self, agreement: Agreement, stages: Mapping[Role, Lowered]) -> list[Role]:
         harms = agreement.harm(self._manifest.budget)
-        blamed = {role for name, harm in harms.items() if harm > 1 for role in _SUSPECTS[name]}
+        analysing = tuple(role for role in stages if stage_of(role) in self._manifest.analyses)
+        behind = _SUSPECTS | {"segments_unchanged": analysing}
+        blamed = {role for name, harm in harms.items() if harm > 1 for role in behind[name]}
         for suspects in (blamed, set(stages)):
             for precision in _SAFER:
                 if found := [

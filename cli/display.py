@@ -39,7 +39,8 @@ def agreement_cells(agreement: Agreement) -> list[str]:
 
 def stage_times(stages_ms: Mapping[str, float]) -> str:
     order = ("decode", "resize", "detector", "tracking", "pose", "skeleton", "linking")
-    return ", ".join(f"{name} {stages_ms[name]:.2f}" for name in order if stages_ms.get(name))
+    names = dict.fromkeys([*order, *stages_ms])
+    return ", ".join(f"{name} {stages_ms[name]:.2f}" for name in names if stages_ms.get(name))
 
 
 @contextmanager

@@ -79,7 +79,7 @@ def execute(arguments: Namespace) -> int:
             for line in describe(result) if listing else ():
                 bar.write(line)
                 sys.stdout.flush()
-            tubes += len(result.tubes)
+            tubes += len(result.tubes) + len(result.segments)
             bar.update(result.is_frame)
             watchdog.beat()
     timings = pipeline.timings
@@ -127,13 +127,18 @@ def _tubes(result: FrameResult) -> list[str]:
         f"{tube.source}  {tube.start_s:7.2f} to {tube.end_s:7.2f} s  "
         f"person {tube.track}  {tube.label}  {tube.score:.2f}"
         for tube in result.tubes
+    ] + [
+        f"{each.source}  {each.start_s:7.2f} to {each.end_s:7.2f} s  "
+        f"{each.stage}  {each.label}  {each.score:.2f}"
+        for each in result.segments
     ]
 
 
 def _events(result: FrameResult) -> list[str]:
     return [
-        f"{event.source}  {event.time_s:7.2f} s  {event.type:5}  person {event.track}  "
-        f"{event.label}  {event.score:.2f}  {event.zone or ''}".rstrip()
+        f"{event.source}  {event.time_s:7.2f} s  {event.type:5}  "
+        f"{event.stage or f'person {event.track}'}  {event.label}  {event.score:.2f}"
+        + (f"  {event.zone}" if event.zone else "")
         for event in result.events
         if event.label is not None
     ]

@@ -8,6 +8,8 @@ import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..runtime.analyses import NAMES
+from ..runtime.errors import ActedgeError
 from .display import table
 from .options import add_settings
 
@@ -27,11 +29,16 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--stage",
         action="append",
         default=[],
-        choices=("detector", "pose", "skeleton"),
+        choices=("detector", "pose", "skeleton", *NAMES),
         help="by default, every stage that the data can teach",
     )
     parser.add_argument(
         "--from-scratch", action="store_true", help="start from random weights, not the recipe's"
+    )
+    parser.add_argument(
+        "--int8",
+        action="store_true",
+        help="keep the classes, and make more of the networks fit INT8; --data is plain footage",
     )
     parser.add_argument(
         "--labeller",
@@ -46,6 +53,7 @@ def execute(arguments: Namespace) -> None:
     import torch
 
     from ..export import load_recipe
+    from ..train.int8.tuner import train_for_int8
     from ..train.trainer import train_recipe
 
     # Denormal gradients are very slow on a CPU. The setting is the whole process's.
@@ -54,15 +62,21 @@ def execute(arguments: Namespace) -> None:
     if not speaks:
         logging.getLogger("actedge").setLevel(logging.ERROR)
     settings = arguments.settings + ["train.from_scratch=true"] * arguments.from_scratch
+    recipe, data, output = load_recipe(arguments.recipe, settings), arguments.data, arguments.output
+    if arguments.int8 and (arguments.validation or arguments.labeller):
+        raise ActedgeError("--int8 uses no labels, so leave out --validation and --labeller.")
     try:
-        trained = train_recipe(
-            load_recipe(arguments.recipe, settings),
-            arguments.data,
-            arguments.output,
-            validation=arguments.validation,
-            stages=arguments.stage,
-            labeller=arguments.labeller,
-        )
+        if arguments.int8:
+            trained = train_for_int8(recipe, data, output, stages=arguments.stage)
+        else:
+            trained = train_recipe(
+                recipe,
+                data,
+                output,
+                validation=arguments.validation,
+                stages=arguments.stage,
+                labeller=arguments.labeller,
+            )
     except KeyboardInterrupt:
         logging.getLogger("actedge").info("The same command resumes the run.")
         raise
@@ -78,4 +92,5 @@ def execute(arguments: Namespace) -> None:
     ]
     if speaks:
         print(table(["network", "step kept", "validation", "samples/s", "waiting for data"], rows))
-        print(f"Next: actedge export {shlex.quote(str(trained.recipe))} -o BUNDLE")
+        options = " --precision int8 --calib OTHER_FOOTAGE" * arguments.int8
+        print(f"Next: actedge export {shlex.quote(str(trained.recipe))} -o BUNDLE{options}")

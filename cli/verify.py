@@ -72,9 +72,13 @@ def _print(verdict: Verdict, against: str) -> None:
     if verdict.chain:
         rows.append(["whole chain", "", "", *agreement_cells(verdict.chain)])
     print(table(["stage", "precision", "raw error", *AGREEMENT_COLUMNS], rows))
-    if verdict.chain and not verdict.chain.people_matched.count:
+    if verdict.chain and verdict.chain.segments_unchanged.count:
+        print(f"Segments unchanged: {share(verdict.chain.segments_unchanged)}.")
+    if verdict.chain and not (
+        verdict.chain.people_matched.count or verdict.chain.segments_unchanged.count
+    ):
         print("Nobody was found with confidence, so only the stages' raw outputs were compared.")
-    elif verdict.chain:
+    elif verdict.chain and verdict.chain.people_matched.count:
         shift = verdict.chain.keypoint_shift_px
         moved = f" Joints moved {shift.mean:.2f} pixels on average." if shift.count else ""
         print(f"Tubes unchanged: {share(verdict.chain.tubes_unchanged)}.{moved}")

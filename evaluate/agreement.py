@@ -10,10 +10,11 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from ..runtime.geometry import area, pairwise_iou
-from ..runtime.results import Floats, FrameResult, People, Tube
+from ..runtime.results import Floats, FrameResult, People, Segment, Tube
 from ..runtime.settings import Budget
 from ..runtime.skeleton.layouts import VISIBLE_SCORE
 from ..runtime.tracking import match_greedily
@@ -28,6 +29,9 @@ _SAME_TUBE_IOU = 0.5
 # OKS is defined on a person's segmented area; MMPose estimates that as this share of the box.
 _PERSON_SHARE_OF_BOX = 0.53
 _OTHER_JOINT_SIGMA = 0.05
+# A segment this sure is no matter of rounding. The slack lets a boundary move by a few frames.
+CONFIDENT_SEGMENT = 0.6
+_SEGMENT_SLACK_S = 0.25
 _START = attrgetter("start_frame")
 
 
@@ -60,6 +64,7 @@ class Agreement:
         self.keypoint_shift_px = Tally()
         self.labels_unchanged = Tally()
         self.tubes_unchanged = Tally()
+        self.segments_unchanged = Tally()
 
     def add_people(self, reference: People, other: People) -> float:
         """Count one frame. Returns how much differs in it, in people, for ranking frames."""
@@ -112,6 +117,20 @@ class Agreement:
                 same += 1
         self.tubes_unchanged.add(np.arange(len(reference) + len(other) - same) < same)
 
+    def add_segments(self, reference: Sequence[Segment], other: Sequence[Segment]) -> None:
+        """Count one source's confident segments. The other run must cover half of each."""
+        for ours, theirs in ((reference, other), (other, reference)):
+            spans = defaultdict(list)
+            for segment in theirs:
+                spans[segment.stage, segment.label].append((segment.start_s, segment.end_s))
+            bounds = {kind: np.array(each).T for kind, each in spans.items()}
+            for segment in (each for each in ours if each.score >= CONFIDENT_SEGMENT):
+                starts_s, ends_s = bounds.get((segment.stage, segment.label), np.empty((2, 0)))
+                moments_s = np.linspace(segment.start_s, segment.end_s, 9)[:, None]
+                apart_s = np.maximum(starts_s - moments_s, moments_s - ends_s)
+                covered = (apart_s <= _SEGMENT_SLACK_S).any(axis=1)
+                self.segments_unchanged.add([covered.mean() > 0.5])
+
     def add_run(
         self,
         reference: Iterable[FrameResult],
@@ -120,25 +139,29 @@ class Agreement:
     ) -> None:
         """Count one source. `on_frame` is told how much differs in each frame."""
         tubes: tuple[list[Tube], list[Tube]] = ([], [])
+        segments: tuple[list[Segment], list[Segment]] = ([], [])
         for a, b in zip(reference, other, strict=True):
             amount = self.add_people(a.people, b.people)
             if on_frame:
                 on_frame(amount, a, b)
             tubes[0].extend(a.tubes)
             tubes[1].extend(b.tubes)
+            segments[0].extend(a.segments)
+            segments[1].extend(b.segments)
         self.add_tubes(*tubes)
+        self.add_segments(*segments)
 
     def harm(self, budget: Budget) -> dict[str, float]:
         """The share of each allowance that is used up. Above 1 is beyond the budget."""
         return {
-            name: round((1 - getattr(self, name).mean) / max(1 - getattr(budget, name), 1e-9), 6)
-            for name in budget.__struct_fields__
+            name: round((1 - getattr(self, name).mean) / max(1 - least, 1e-9), 6)
+            for name, least in _least(budget).items()
         }
 
     def shortfalls(self, budget: Budget) -> list[str]:
         return [
             f"{name.replace('_', ' ')} {getattr(self, name).mean:.3f}, "
-            f"budget {getattr(budget, name):g}"
+            f"budget {_least(budget)[name]:g}"
             for name, harm in self.harm(budget).items()
             if harm > 1
         ]
@@ -146,6 +169,10 @@ class Agreement:
     def _losses(self) -> float:
         tallies = (self.people_matched, self.keypoint_oks, self.labels_unchanged)
         return sum(tally.count - tally.total for tally in tallies)
+
+
+def _least(budget: Budget) -> dict[str, float]:
+    return asdict(budget) | {"segments_unchanged": budget.labels_unchanged}
 
 
 def _tube_overlap(a: Tube, b: Tube) -> float:

@@ -45,8 +45,9 @@ def stage_agreement(
         agreement.add_keypoints(
             reference["keypoints"] * in_pixels, other["keypoints"] * in_pixels, areas
         )
-    elif role != "bank":  # Features mean nothing until the detector has read them.
-        agreement.add_labels(reference["scores"], other["scores"])
+    elif "scores" in reference:  # Features mean nothing until a later network has read them.
+        labels = reference["scores"].shape[-1]
+        agreement.add_labels(*(each["scores"].reshape(-1, labels) for each in (reference, other)))
     return agreement
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from numpy.typing import NDArray
@@ -18,10 +18,17 @@ from .rewrites import Target
 from .rewrites.detector import rewrite_detector
 from .tracing import batch_axes, trace
 
+# The usual and the largest batch, on a CPU and on a GPU. A CPU is fastest while a batch's
+# activations fit in its cache.
+Batches: TypeAlias = tuple[tuple[int, int], tuple[int, int]]
+POSE_BATCHES: Batches = ((1, 4), (4, 32))
+
 
 class Exportable(ABC):
     architecture: str
+    # The ticks in its history or, if it has none, between two of its runs.
     clip_frames = 1
+    batches: Batches = ((1, 1), (1, 8))
     input_names: Sequence[str] = (INPUT,)
 
     @abstractmethod

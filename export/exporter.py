@@ -116,7 +116,7 @@ def export_bundle(
 def _choice(
     recipe: Recipe, role: Role, override: PrecisionChoice | None, has_footage: bool
 ) -> PrecisionChoice:
-    stage = getattr(recipe, stage_of(role))
+    stage = recipe.table(stage_of(role))
     choice: PrecisionChoice = override or stage.precision or recipe.precision
     if choice == "int8" and not has_footage:
         raise ActedgeError(
@@ -145,7 +145,7 @@ def _store_model(
     expected = network.reference(samples)
     if not all(np.isfinite(output).all() for output in expected.values()):
         raise ActedgeError(f"The {role} stage's weights give NaN or infinity, even in FP32.")
-    variants = VariantWriter(writer, role, samples, expected)
+    variants = VariantWriter(writer, role, samples, expected, network.batches)
     (reference,) = variants.store(*variants.check([Lowered(for_cpu)]), ["onnxruntime"])
     checked = [variants.check(plans) for plans in offered]
     stored = []

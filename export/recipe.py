@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import msgspec
 
 from ..calib.ranges import Method
 from ..models.yowo_variants import Branches
+from ..runtime.analyses import NAMES
 from ..runtime.linking import LinkSettings
 from ..runtime.manifest import BankClips
 from ..runtime.settings import (
@@ -89,13 +90,23 @@ class Recipe(Settings, frozen=True, kw_only=True):
     detector: DetectorRecipe | None = None
     pose: PoseRecipe | None = None
     skeleton: SkeletonRecipe | None = None
+    # By name, each of its own module's `Table`. In a file they are tables like those above.
+    analyses: dict[str, Any] = msgspec.field(default_factory=dict)
     tracking: TrackingSettings = TrackingSettings()
     linking: LinkSettings = LinkSettings()
     budget: Budget = Budget()
     train: Training = Training()
 
     def __post_init__(self) -> None:
-        if not (self.detector or self.pose or self.skeleton):
-            raise ValueError("It needs a [detector], [pose] or [skeleton] table")
+        if not (self.detector or self.pose or self.skeleton or self.analyses):
+            tables = ", ".join(f"[{name}]" for name in NAMES)
+            raise ValueError(
+                f"It needs a [detector], [pose] or [skeleton] table, or one of {tables}"
+            )
+        if self.analyses and self.skeleton and not self.pose:
+            raise ValueError("It needs a [pose] table to give [skeleton] the joints in a video")
         if self.detector and self.skeleton and not self.pose:
             raise ValueError("It needs a [pose] table between [detector] and [skeleton]")
+
+    def table(self, stage: str) -> Any:
+        return self.analyses[stage] if stage in self.analyses else getattr(self, stage)

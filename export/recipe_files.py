@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from ..runtime.analyses import NAMES
 from ..runtime.errors import ActedgeError
 from ..runtime.toml_files import Table, explain, read_text, read_toml, under
 from .recipe import Labels, Recipe
 from .weights import is_url
 
 BUILT_IN = Path(str(files("actedge.recipes")))
-_STAGES = ("detector", "pose", "skeleton")
+_STAGES = ("detector", "pose", "skeleton", *NAMES)
+_PATH_KEY = re.compile(r"(.+_)?weights|.+_(file|folder)")
 # Training from scratch needs no files.
 _UNTRAINED = {
     "detector": {"weights": ""},
@@ -38,12 +41,25 @@ def load_recipe(name: str | Path, settings: Sequence[str] = ()) -> Recipe:
     table = {key: value for key, value in table.items() if key not in _STAGES or value is not False}
     if isinstance(table.get("train"), dict) and table["train"].get("from_scratch") is True:
         table = _merged(
-            {key: _UNTRAINED[key] for key in _STAGES if _lacks_weights(table, key)}, table
+            {key: _UNTRAINED[key] for key in _UNTRAINED if _lacks_weights(table, key)}, table
         )
-    try:
-        return msgspec.convert({"name": path.stem, **table}, Recipe)
-    except msgspec.ValidationError as error:
-        raise ActedgeError(f"The recipe {name} is not valid: {_explain(error)}") from error
+
+    def convert(value: Any, schema: Any, *keys: str) -> Any:
+        try:
+            return msgspec.convert(value, schema)
+        except msgspec.ValidationError as error:
+            fault = _explain(error, schema, keys)
+            raise ActedgeError(f"The recipe {name} is not valid: {fault}") from error
+
+    analyses = {
+        key: convert(table.pop(key), import_module(f".analyses.{key}", __package__).Table, key)
+        for key in NAMES
+        if key in table
+    }
+    if "analyses" in table:
+        raise ActedgeError(f"The recipe {name} is not valid: there is no key `analyses`.")
+    recipe: Recipe = convert({"name": path.stem, **table, "analyses": analyses}, Recipe)
+    return recipe
 
 
 def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
@@ -115,13 +131,14 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
     def full(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: full(item) for key, item in value.items()}
-        is_path = isinstance(value, str) and not is_url(value)
+        is_path = isinstance(value, str) and value and not is_url(value)
         return str(under(folder, value)) if is_path else value
 
     for stage in (table.get(name) for name in _STAGES):
         if isinstance(stage, dict):
-            if "weights" in stage:
-                stage["weights"] = full(stage["weights"])
+            for part in (stage, stage.get("train")):
+                for key in filter(_PATH_KEY.fullmatch, part if isinstance(part, dict) else ()):
+                    part[key] = full(part[key])
             if isinstance(stage.get("labels"), str) and not _is_built_in_list(stage["labels"]):
                 stage["labels"] = full(stage["labels"])
     training = table.get("train")
@@ -135,8 +152,9 @@ def _is_built_in_list(name: str) -> bool:
     return name in {path.stem for path in (BUILT_IN / "labels").glob("*.txt")}
 
 
-def _explain(error: msgspec.ValidationError) -> str:
-    text = explain(error, Recipe, more_keys=["extends"])
+def _explain(error: msgspec.ValidationError, schema: type, keys: Sequence[str]) -> str:
+    text = explain(error, schema, keys, more_keys=[] if keys else ["extends", *NAMES])
+    text = text.replace(" analyses,", "")  # It is no key of a file.
     if missing := re.fullmatch(r"`(.*)` is missing\.", text):
         example = f"{missing[1]}.joint" if missing[1] == "skeleton.weights" else missing[1]
         return f"{text} Add it, or pass --set {example}=..."

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import msgspec
 import numpy as np
 
 from ..engines import TensorSpec, open_backend
+from ..runtime.analyses import NAMES
 from ..runtime.errors import ActedgeError
 from ..runtime.function_engine import FunctionEngine
 from ..runtime.manifest import Manifest, Role, stage_of
@@ -49,6 +51,8 @@ def _shift_clip(feeds: Outputs) -> Outputs:
 
 
 def _interface(manifest: Manifest, role: Role) -> object:
+    if stage_of(role) in NAMES:
+        return msgspec.json.encode(manifest.analyses.get(stage_of(role)))
     stage = getattr(manifest, stage_of(role))
     keys = "size_hw", "labels", "bank_clips", "joints", "frames", "input"
     return [getattr(stage, key, None) for key in keys]

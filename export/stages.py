@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -24,7 +25,7 @@ from ..runtime.settings import DetectorSettings, PoseSettings, SkeletonInput, Sk
 from ..runtime.toml_files import suggestion
 from .conventions import pose_head, yolox_head
 from .detectors import DetectorEnds, detector_networks
-from .exportable import Exportable, SingleStep
+from .exportable import POSE_BATCHES, Exportable, SingleStep
 from .heads import Head, Normalise, StreamFusionHead, YowoHead, YowoV2Head
 from .onnx_file import OnnxExportable, OnnxFile
 from .pose_heads import SimccHead
@@ -58,14 +59,21 @@ def load_stages(recipe: Recipe) -> Stages:
         skeleton, by_role = _skeleton(recipe.skeleton)
         networks.update(by_role)
         _check_skeleton(skeleton, detector, pose)
-    parts = {"detector": recipe.detector, "pose": recipe.pose, "skeleton": recipe.skeleton}
+    analyses = {}
+    for name, table in recipe.analyses.items():
+        if not table.weights:
+            raise ActedgeError(f"The {name} stage has no weights. Set {name}.weights, or train it.")
+        analyses[name], by_role = import_module(f".analyses.{name}", __package__).load(table)
+        networks.update(by_role)
+    parts = {name: recipe.table(name) for name in ("detector", "pose", "skeleton", *analyses)}
     manifest = Manifest(
-        format_version=2 if "bank" in networks else 1,
+        format_version=2 if "bank" in networks or analyses else 1,
         name=recipe.name,
         rate_hz=recipe.rate_hz,
         detector=detector,
         pose=pose,
         skeleton=skeleton,
+        analyses=analyses,
         tracking=recipe.tracking,
         linking=recipe.linking,
         budget=recipe.budget,
@@ -157,6 +165,7 @@ def _pose(recipe: PoseRecipe) -> tuple[PoseStage, Exportable]:
             SimccHead(),
             {INPUT: torch.zeros(2, *size_hw, 3, dtype=torch.uint8)},
         )
+    exportable.batches = POSE_BATCHES
     blank = torch.zeros(1, *size_hw, 3, dtype=torch.uint8).numpy()
     stage = PoseStage(
         **_shared(recipe, PoseSettings),
@@ -191,13 +200,15 @@ def _skeleton(recipe: SkeletonRecipe) -> tuple[SkeletonStage, dict[Role, Exporta
     stage = SkeletonStage(**_shared(recipe, SkeletonSettings), input=form, labels=labels)
 
     def for_people(people: int) -> Exportable:
-        return SingleStep(
+        network = SingleStep(
             _NAMES[Agcn],
             partial(rewrite_skeleton, streams, recipe.frames, people),
             nn.Identity(),
             StreamFusionHead(form.streams, add_logits=config.flavour == "paper"),
             {INPUT: torch.zeros(2, len(streams), people, recipe.frames, config.joints, 3)},
         )
+        network.batches = (1, 1), (4 // people, 16 // people)
+        return network
 
     networks: dict[Role, Exportable] = {"skeleton": for_people(1)}
     if set(stage.pair_labels) & set(labels if stage.allow is None else stage.allow):

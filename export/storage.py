@@ -21,7 +21,7 @@ from ..runtime.manifest import Manifest, StoredFile
 
 REPORT_NAME = "report.html"
 
-_STORED_NAME = re.compile(r"[a-z.0-9]+-[0-9a-f]{8}\.(onnx|npz)")
+_STORED_NAME = re.compile(r"[a-z._0-9]+-[0-9a-f]{8}\.(onnx|npz)")
 _DESKTOP_LITTER = (".DS_Store", "Thumbs.db")
 
 
@@ -45,7 +45,10 @@ class BundleWriter:
         return self.add(stem, ".npz", buffer.getvalue())
 
     def add_manifest(self, manifest: Manifest) -> None:
-        text = msgspec.json.format(msgspec.json.encode(manifest), indent=1)
+        table = msgspec.to_builtins(manifest)
+        if not manifest.analyses:  # A reader of format 1 refuses the key.
+            del table["analyses"]
+        text = msgspec.json.format(msgspec.json.encode(table), indent=1)
         (self.folder / MANIFEST_NAME).write_bytes(text + b"\n")
 
 

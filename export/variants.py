@@ -17,26 +17,11 @@ from ..runtime.errors import ActedgeError
 from ..runtime.manifest import Manifest, Role, StoredGraph, Variant
 from ..runtime.model import Outputs
 from ..runtime.selfcheck import output_error
+from .exportable import POSE_BATCHES, Batches
 from .imaging import crop_graph, resize_graph
 from .storage import BundleWriter
 
 STORED_SAMPLES = 2
-
-# The usual and the largest batch. A CPU is fastest while a batch's activations fit in its cache.
-_GPU_BATCHES: dict[Role, tuple[int, int]] = {
-    "detector": (1, 8),
-    "bank": (1, 8),
-    "pose": (4, 32),
-    "skeleton": (4, 16),
-    "pair": (2, 8),
-}
-_CPU_BATCHES: dict[Role, tuple[int, int]] = {
-    "detector": (1, 1),
-    "bank": (1, 1),
-    "pose": (1, 4),
-    "skeleton": (1, 1),
-    "pair": (1, 1),
-}
 
 # A device rounds in other places than the simulation does, so its self-check allows this many
 # times the simulated error, and never less than the floor.
@@ -48,8 +33,14 @@ class VariantWriter:
     """`expected` is what the checkpoint gives for `samples`, which no plan was fitted to."""
 
     def __init__(
-        self, writer: BundleWriter, role: Role, samples: NDArray[Any], expected: Outputs
+        self,
+        writer: BundleWriter,
+        role: Role,
+        samples: NDArray[Any],
+        expected: Outputs,
+        batches: Batches,
     ) -> None:
+        self._batches = batches
         self._writer, self._role, self._samples, self._expected = writer, role, samples, expected
 
     def check(self, plans: Iterable[Lowered]) -> tuple[Lowered, Outputs]:
@@ -94,7 +85,7 @@ class VariantWriter:
         return variants
 
     def _shapes(self, graphs: StageGraphs, dialect: Dialect) -> dict[str, list[list[int]]]:
-        batches = (_CPU_BATCHES if dialect == "onnxruntime" else _GPU_BATCHES)[self._role]
+        batches = self._batches[dialect != "onnxruntime"]
         return {
             name: [[rows, *spec.shape[1:]] for rows in (1, *batches)]
             for name, spec in graphs.input_specs.items()
@@ -122,7 +113,7 @@ def store_imaging(writer: BundleWriter, manifest: Manifest) -> dict[str, StoredG
     if manifest.detector:
         graphs["resize"] = resize_graph(manifest.detector)
     if manifest.pose:
-        graphs["crop"] = crop_graph(manifest.pose, _GPU_BATCHES["pose"])
+        graphs["crop"] = crop_graph(manifest.pose, POSE_BATCHES[1])
     for name, (model, _) in graphs.items():
         _check_rules(model, "tensorrt8", f"{name} step")
     return {

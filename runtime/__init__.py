@@ -4,7 +4,7 @@ from .bundle import Bundle
 from .config import Config, load_config
 from .errors import ActedgeError
 from .pipeline import Pipeline
-from .results import Event, FrameResult, People, Tube
+from .results import Event, FrameResult, People, Segment, Tube
 
 __all__ = [
     "ActedgeError",
@@ -14,6 +14,7 @@ __all__ = [
     "FrameResult",
     "People",
     "Pipeline",
+    "Segment",
     "Tube",
     "load_config",
 ]

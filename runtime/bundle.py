@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..engines import Graph
+from .analyses import NAMES
 from .errors import ActedgeError
-from .manifest import FORMAT_VERSION, Manifest, StoredFile, StoredGraph
+from .manifest import FORMAT_VERSION, Manifest, StoredFile, StoredGraph, stage_of
 
 MANIFEST_NAME = "manifest.json"
 
@@ -86,6 +87,11 @@ class Bundle:
         for role in ("detector", "pose", "skeleton"):
             if (getattr(manifest, role) is None) == (role in manifest.models):
                 raise self._damaged(f"{MANIFEST_NAME} describes only half of the {role} stage")
+        for name in manifest.analyses:
+            if name not in NAMES:
+                raise ActedgeError(f"The bundle {self.folder} has a {name} stage. Upgrade actedge.")
+            if name not in map(stage_of, manifest.models):
+                raise self._damaged(f"{MANIFEST_NAME} describes only half of the {name} stage")
         if isinstance(getattr(manifest.detector, "bank_clips", None), int) != (
             "bank" in manifest.models
         ):

@@ -8,18 +8,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from time import perf_counter
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from .analyses.following import Following
 from .chain import Chain, Step
 from .live import LiveSettings, LiveSource
 from .live.capture import Capture
 from .live.queues import Outage
 from .live.reader import LiveReader
 from .look_ahead import LookAhead
-from .reading import AnySource, Arrival, Reader
+from .reading import AnySource, Arrival, Preparer, Reader
 from .results import Event, FrameResult, People
 from .skeleton.keypoint_files import KeypointFrame
-from .ticks import TickClock
 from .timeline import Timeline
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,8 @@ class Lane(ABC):
         manifest = chain.manifest
         self._chain = chain
         self._memory = chain.new_memory()
-        self._clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s)
+        self._preparer = Preparer(manifest, chain.pixels)
+        self._analyses = Following(name, manifest.analyses, chain.models, live)
         self._timeline = Timeline(name, chain.labels, manifest.linking, manifest.rate_hz, live=live)
         self._latest = FrameResult(name, 0, 0.0, (0, 0), People.nobody(chain.labels))
 
@@ -60,10 +61,15 @@ class Lane(ABC):
         frame, timings = arrival.frame, self._chain.timings
         people = self._latest.people if people is None else people
         start = perf_counter()
-        self._timeline.add(frame.index, frame.time_s, people, arrival.advance.ticks)
+        self._analyses.add(frame.index, frame.time_s, arrival.samples, timings)
+        if self.finished:
+            self._analyses.finish(timings)
+        analysed = perf_counter()
+        if self._chain.manifest.follows_people:
+            self._timeline.add(frame.index, frame.time_s, people, arrival.advance.ticks)
         if self.finished:
             self._timeline.close_tubes()
-        linking_s = perf_counter() - start
+        busy_s, linking_s = busy_s + analysed - start, perf_counter() - analysed
         timings.seconds["decode"] += arrival.decode_s
         timings.seconds["resize"] += arrival.resize_s
         timings.seconds["linking"] += linking_s
@@ -74,7 +80,7 @@ class Lane(ABC):
             frame.time_s,
             frame.size_hw,
             people,
-            *self._timeline.take(),
+            **self._take(),
             latency_ms=1000 * (arrival.decode_s + arrival.resize_s + busy_s + linking_s),
             picture=None if isinstance(frame, KeypointFrame) else frame,
             is_last=self.finished,
@@ -84,18 +90,21 @@ class Lane(ABC):
     def notice(self, *, is_last: bool = False) -> FrameResult:
         """Close the open tubes, with no frame to carry them."""
         self._timeline.close_tubes()
-        tubes, events = self._timeline.take()
+        self._analyses.finish(self._chain.timings)
         self._latest = replace(
             self._latest,
             people=People.nobody(self._chain.labels),
-            tubes=tubes,
-            events=events,
+            **self._take(),
             latency_ms=0.0,
             picture=None,
             is_frame=False,
             is_last=is_last,
         )
         return self._latest
+
+    def _take(self) -> dict[str, Any]:
+        (tubes, events), (segments, more) = self._timeline.take(), self._analyses.take()
+        return {"tubes": tubes, "segments": segments, "events": events + more}
 
 
 class FileLane(Lane):
@@ -104,7 +113,7 @@ class FileLane(Lane):
     def __init__(self, chain: Chain, source: AnySource, wake: Callable[[], None] | None) -> None:
         super().__init__(chain, source.name, live=False)
         self._waits = wake is None
-        reader, ahead = Reader(source, self._clock, chain.pixels, wake), chain.look_ahead_ticks
+        reader, ahead = Reader(source, self._preparer, wake), chain.look_ahead_ticks
         self._reader = LookAhead(reader, ahead, source.name) if ahead else reader
 
     def advance(self) -> Advancing:
@@ -112,7 +121,7 @@ class FileLane(Lane):
             arrival = self._reader.take()
             if arrival is None:
                 self.finished = True
-            elif arrival.advance.ticks:
+            elif arrival.needs_a_network:
                 return arrival
             else:
                 yield self.result(arrival, None, 0.0)
@@ -138,7 +147,7 @@ class LiveLane(Lane):
         self._reason: str | None = None
         self._frames = self._dropped = 0
         self._arrived_s = self._noticed_s = time.monotonic()
-        self.reader = LiveReader(Capture(source, settings), self._clock, chain.pixels, wake)
+        self.reader = LiveReader(Capture(source, settings), self._preparer, wake)
 
     def advance(self) -> Advancing:
         while item := self.reader.take():
@@ -146,7 +155,7 @@ class LiveLane(Lane):
                 yield from self._go_offline(item)
                 continue
             self._arrived_s = item.arrived_s
-            if item.arrival.advance.ticks:
+            if item.arrival.needs_a_network:
                 return item.arrival
             yield self.result(item.arrival, None, 0.0)
         # So that whoever takes the results can tell a run with no cameras from one that hangs.

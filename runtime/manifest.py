@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 import msgspec
 
 from ..engines import Dialect, Precision
+from .analyses.contract import Analysis
 from .linking import LinkSettings
 from .settings import (
     Budget,
@@ -20,18 +21,20 @@ from .settings import (
     TrackingSettings,
 )
 
-# The newest that can be read. A bundle states the oldest that has all its keys: 2 brought the bank.
+# The newest that can be read. A bundle states the oldest that has all its keys: 2 brought the bank
+# and the analyses.
 FORMAT_VERSION = 2
 
 # "bank" is the detector's 3D backbone, where a feature bank runs it apart from the rest.
 # "pair" is the skeleton network with two people in it.
-Role: TypeAlias = Literal["detector", "bank", "pose", "skeleton", "pair"]
+# The others are "detector", "pose", "skeleton", and an analysis's `NAME` and `NAME.PART`.
+Role: TypeAlias = str
 BankClips: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=16)]
 
 
 def stage_of(role: Role) -> str:
     """The table of a recipe or a manifest that describes a role."""
-    return {"bank": "detector", "pair": "skeleton"}.get(role, role)
+    return {"bank": "detector", "pair": "skeleton"}.get(role, role.partition(".")[0])
 
 
 class StoredFile(Settings, frozen=True, kw_only=True):
@@ -95,6 +98,7 @@ class Manifest(Settings, frozen=True, kw_only=True):
     detector: DetectorStage | None = None
     pose: PoseStage | None = None
     skeleton: SkeletonStage | None = None
+    analyses: dict[str, Analysis] = {}
     tracking: TrackingSettings
     linking: LinkSettings
     budget: Budget
@@ -103,3 +107,11 @@ class Manifest(Settings, frozen=True, kw_only=True):
     imaging: dict[str, StoredGraph] = {}
     licences: list[str] = []
     exported_with: dict[str, str] = {}
+
+    @property
+    def follows_people(self) -> bool:
+        return bool(self.detector or self.pose or self.skeleton)
+
+    @property
+    def takes_video(self) -> bool:
+        return bool(self.detector or self.pose or self.analyses)

@@ -35,7 +35,7 @@ def open_sources(manifest: Manifest, *given: Given, hardware: bool = False) -> l
     for source in sources:
         if isinstance(source, KeypointFile):
             check_joints(manifest, source.name, source.joint_count)
-        elif not (manifest.detector or manifest.pose):
+        elif not manifest.takes_video:
             raise ActedgeError(
                 f"{source.name} is video, but a skeleton stage alone takes keypoint files "
                 f"({', '.join(SUFFIXES)})."
@@ -58,7 +58,7 @@ def open_footage(manifest: Manifest, *given: Given) -> list[AnySource]:
     for source in open_sources(manifest, *given):
         if isinstance(source, LiveSource):
             raise ActedgeError(f"{source.name} is live, and this needs a recording of it.")
-        if isinstance(source, KeypointFile) and (manifest.detector or manifest.pose):
+        if isinstance(source, KeypointFile) and manifest.takes_video:
             raise ActedgeError(f"{source.name} holds keypoints, and the first stage needs video.")
         footage.append(source)
     return footage
@@ -77,7 +77,7 @@ def _open(manifest: Manifest, item: _Single, hardware: bool) -> list[Opened]:
         )
     if path.suffix.lower() in SUFFIXES:
         return [*keypoint_sources(item)]
-    if path.is_dir() and not (manifest.detector or manifest.pose):
+    if path.is_dir() and not manifest.takes_video:
         files = sorted(p for p in path.rglob("*") if p.suffix.lower() in SUFFIXES)
         if not files:
             raise ActedgeError(f"{item} holds no keypoint files ({', '.join(SUFFIXES)}).")

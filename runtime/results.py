@@ -67,8 +67,22 @@ class Tube:
 
 
 @dataclass(frozen=True)
+class Segment:
+    """What an analysis found in the whole picture. A boundary ends where it starts."""
+
+    source: str
+    stage: str
+    label: str
+    score: float
+    start_frame: int
+    end_frame: int
+    start_s: float
+    end_s: float
+
+
+@dataclass(frozen=True)
 class Event:
-    """The `start` or `end` of an action, or a live source going `offline` or `online`."""
+    """A `start`, an `end` or a `boundary`, or a live source going `offline` or `online`."""
 
     type: str
     source: str
@@ -83,6 +97,8 @@ class Event:
     reason: str | None = None
     # `time_s` by the clock, for a live source.
     unix_s: float | None = None
+    # The analysis that raised it. Such an event has no track.
+    stage: str | None = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +122,7 @@ class FrameResult:
     is_frame: bool = True
     # Nothing more will come from this source.
     is_last: bool = False
+    segments: list[Segment] = field(default_factory=list)
 
     @property
     def image(self) -> Image | None:

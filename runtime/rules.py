@@ -53,7 +53,7 @@ class EventRules:
 
     def _by_rules(self, result: FrameResult) -> list[Event]:
         name = result.source
-        events = [event for event in result.events if event.type == "online"]
+        events = [event for event in result.events if event.type == "online" or event.stage]
         if result.is_frame:
             if name not in self._sources:
                 self._sources[name] = _SourceRules(name, self._config, self._labels, self._manifest)

@@ -80,10 +80,14 @@ class _Schedule:
                 due.append((lane, arrival))
                 if len(due) == self._at_once:
                     break
+        ticking = [(lane, arrival) for lane, arrival in due if arrival.advance.ticks]
         for keypoints in (False, True):
             yield from self._step(
-                [pair for pair in due if isinstance(pair[1].frame, KeypointFrame) == keypoints]
+                [pair for pair in ticking if isinstance(pair[1].frame, KeypointFrame) == keypoints]
             )
+        for lane, arrival in due:
+            if not arrival.advance.ticks:  # Only an analysis wants it.
+                yield lane.result(arrival, None, 0.0)
         finished = [lane for lane in self.lanes if lane.finished]
         for lane in finished:
             lane.close()

@@ -29,10 +29,6 @@ class TickClock:
         self._frame_hw: tuple[int, int] | None = None
         self._ticks = 0
 
-    def restart(self) -> None:
-        """Make the next frame a fresh start, however soon it comes."""
-        self._frame_hw = None
-
     def advance(self, time_s: float, frame_hw: tuple[int, int]) -> Advance:
         """After a long gap, a step back in time or a change of size, the grid starts again."""
         previous_s, self._previous_s = self._previous_s, time_s

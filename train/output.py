@@ -46,7 +46,7 @@ class Output:
             raise ActedgeError(f"{self.folder} already holds {what}. Name a new or empty folder.")
 
     @contextmanager
-    def claimed(self, recipe: Recipe, stages: Sequence[Stage], *data: Material) -> Iterator[None]:
+    def claimed(self, recipe: Recipe, stages: Sequence[str], *data: Material) -> Iterator[None]:
         """Start a run, or resume the same one."""
         self.check()
         self.cache.mkdir(parents=True, exist_ok=True)
@@ -87,12 +87,15 @@ class Output:
         with replacing(self.folder / f"{name}.safetensors") as scratch:
             scratch.write_bytes(safetensors.torch.save(tensors))
 
-    def write_recipe(self, recipe: Recipe, trained: Mapping[Stage, dict[str, Any]]) -> Path:
+    def write_recipe(self, recipe: Recipe, trained: Mapping[Any, dict[str, Any]]) -> Path:
         """`trained` has the changes to each stage. The others' files are copied beside it."""
         table = msgspec.to_builtins(recipe) | {"name": self.folder.resolve().name}
         del table["train"]
-        for stage in (stage for stage in STAGES if table[stage]):
-            table[stage] |= trained.get(stage) or self._copied(stage, table[stage])
+        table |= table.pop("analyses")
+        for stage in (stage for stage in (*STAGES, *recipe.analyses) if table[stage]):
+            changes = trained.get(stage, {})
+            kept = {key: value for key, value in table[stage].items() if key not in changes}
+            table[stage] |= self._copied(stage, kept) | changes
         if "detector" in trained and table["skeleton"]:
             # A skeleton label can be fused only with a label that the detector still has.
             pairs, known = table["skeleton"]["label_map"].items(), table["detector"]["labels"]
@@ -101,7 +104,7 @@ class Output:
             scratch.write_bytes(msgspec.toml.encode(_without_none(table)))
         return self.folder / RECIPE_NAME
 
-    def _copied(self, stage: Stage, table: Mapping[str, Any]) -> dict[str, Any]:
+    def _copied(self, stage: str, table: Mapping[str, Any]) -> dict[str, Any]:
         """The folder then moves as a whole, and outlives the files that it was trained beside."""
 
         def copy(location: str, name: str) -> str:
@@ -111,12 +114,13 @@ class Output:
             shutil.copyfile(location, self.folder / name)
             return name
 
-        weights, labels = table["weights"], table.get("labels")
-        changes: dict[str, Any] = {
-            "weights": {stream: copy(path, stream) for stream, path in weights.items()}
-            if stage == "skeleton"
-            else copy(weights, stage)
-        }
+        changes: dict[str, Any] = {}
+        for key, value in table.items():
+            if isinstance(value, dict) and key == "weights":
+                changes[key] = {stream: copy(path, stream) for stream, path in value.items()}
+            elif value and key.endswith(("weights", "_file")):
+                changes[key] = copy(value, stage if key == "weights" else f"{stage}-{key}")
+        labels = table.get("labels")
         if isinstance(labels, str) and Path(labels).is_file():
             changes["labels"] = copy(labels, f"{stage}-labels")
         return changes

@@ -11,16 +11,28 @@ import msgspec
 import torch
 
 from ..export.recipe import Recipe
-from ..export.recipe_training import StageTraining
+from ..export.recipe_training import StageTraining, Training
 from ..runtime.errors import ActedgeError
 from .data.material import Material
 from .lesson import Lesson
+from .task import Schedule
 from .tasks.detector import detector_lesson
 from .tasks.pose import pose_lesson
 from .tasks.skeleton import skeleton_lessons
 
 Stage: TypeAlias = Literal["detector", "pose", "skeleton"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+def chosen_analysis(recipe: Recipe, wanted: Collection[str]) -> str | None:
+    """The analysis to train, if any. Each has its own kind of data, and so a run of its own."""
+    of_people = any(recipe.table(stage) for stage in STAGES)
+    names = set(wanted) or (set() if of_people else set(recipe.analyses))
+    if not names & recipe.analyses.keys():
+        return None
+    if len(names) > 1:
+        raise ActedgeError(f"Train one of {', '.join(sorted(names))} at a time, with --stage.")
+    return names.pop()
 
 
 def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
@@ -77,7 +89,16 @@ def lessons_for(
     else:
         make = detector_lesson if stage == "detector" else pose_lesson
         lessons = [make(recipe, training, validation, cache)]
-    table = msgspec.structs.asdict(getattr(settings, stage))
+    return [with_settings(lesson, stage, recipe) for lesson in lessons]
+
+
+def with_settings(lesson: Lesson, stage: Stage, recipe: Recipe) -> Lesson:
+    overrides = getattr(recipe.train, stage)
+    return replace(lesson, schedule=adjusted(lesson.schedule, overrides, recipe.train))
+
+
+def adjusted(schedule: Schedule, overrides: StageTraining, settings: Training) -> Schedule:
+    table = msgspec.structs.asdict(overrides)
     given = {key: table[key] for key in StageTraining.__struct_fields__ if table[key] is not None}
     given |= {key: getattr(settings, key) for key in ("seed", "mixed_precision", "workers")}
-    return [replace(lesson, schedule=replace(lesson.schedule, **given)) for lesson in lessons]
+    return replace(schedule, **given)

@@ -8,17 +8,20 @@ from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import cache
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import msgspec
+import torch
 
 from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
 from ..export.weights import fetch_weights, is_url
 from ..runtime.errors import ActedgeError
 from ..runtime.files import replacing
+from .analyses.course import Course
 from .data import read_material
 from .data.material import Material
 from .loop import train
@@ -26,7 +29,15 @@ from .output import RECIPE_NAME, Output, stage_changes
 from .processes import on_first, start_accelerator
 from .snapshot import History
 from .split import labels_by_origin, split_material
-from .stages import STAGES, Stage, is_model_labelled, lessons_for, taught_stages, trainable_stages
+from .stages import (
+    STAGES,
+    chosen_analysis,
+    is_model_labelled,
+    lessons_for,
+    taught_stages,
+    trainable_stages,
+)
+from .task import Schedule
 
 logger = logging.getLogger(__name__)
 
@@ -58,7 +69,10 @@ def train_recipe(
     network. The same call resumes a run that was interrupted.
     """
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    possible, out = trainable_stages(recipe, stages), Output(Path(output))
+    out = Output(Path(output))
+    if analysis := chosen_analysis(recipe, stages):
+        return _train_analysis(recipe, analysis, data, validation, out)
+    possible = trainable_stages(recipe, stages)
     accelerator = start_accelerator()
     first = accelerator.is_main_process
     on_first(accelerator, out.check)
@@ -82,11 +96,7 @@ def train_recipe(
                 histories[lesson.name] = history
                 report[lesson.name] = {
                     "model_labelled": is_model_labelled(stage, training),
-                    "schedule": asdict(lesson.schedule),
-                    "kept_step": history.best_step or lesson.schedule.steps,
-                    "validation": history.scores,
-                    "samples_per_s": history.samples_per_s,
-                    "waiting_share": history.waiting_share,
+                    **_outcome(lesson.schedule, history),
                 }
                 if first:
                     out.write_weights(lesson.name, lesson.task.network)
@@ -101,6 +111,40 @@ def train_recipe(
             out.write_recipe(recipe, changes)
     accelerator.wait_for_everyone()
     return Trained(out.folder / RECIPE_NAME, histories)
+
+
+def _train_analysis(
+    recipe: Recipe, name: str, data: Data, validation: Data, out: Output
+) -> Trained:
+    if isinstance(data, Material) or isinstance(validation, Material):
+        raise ActedgeError(f"The {name} stage learns from files, not from people's boxes.")
+    accelerator = start_accelerator()
+    first, table = accelerator.is_main_process, recipe.analyses[name]
+    on_first(accelerator, out.check)
+    _check_untrained(recipe, [name])
+    course = Course(table, recipe.train, [*map(Path, data)], [*map(Path, validation)], out)
+    identity = [name, *(str(path.resolve()) for path in (*course.data, *course.validation))]
+    with out.claimed(recipe, identity) if first else nullcontext():
+        accelerator.wait_for_everyone()
+        torch.manual_seed(recipe.train.seed)
+        changes = import_module(f".analyses.{name}", __package__).teach(course)
+        if first:
+            report = {key: _outcome(*run) for key, run in course.runs.items()}
+            _write_report(out.folder, recipe, report, Material([]), Material([]))
+            licence = None if recipe.train.from_scratch else table.licence
+            out.write_recipe(recipe, {name: {"licence": licence, **changes}})
+    accelerator.wait_for_everyone()
+    return Trained(out.folder / RECIPE_NAME, {key: run[1] for key, run in course.runs.items()})
+
+
+def _outcome(schedule: Schedule, history: History) -> dict[str, Any]:
+    return {
+        "schedule": asdict(schedule),
+        "kept_step": history.best_step or schedule.steps,
+        "validation": history.scores,
+        "samples_per_s": history.samples_per_s,
+        "waiting_share": history.waiting_share,
+    }
 
 
 def _read(
@@ -148,7 +192,7 @@ def _export_labeller(recipe: Recipe, folder: Path) -> Path:
             "trained networks to find them. Pass --labeller BUNDLE."
         )
     logger.info("Exporting the recipe %s, which will find the people in the data.", recipe.name)
-    finder = msgspec.structs.replace(recipe, skeleton=None)
+    finder = msgspec.structs.replace(recipe, skeleton=None, analyses={})
     return export_bundle(finder, folder, precision="fp32").bundle
 
 
@@ -160,10 +204,10 @@ def _check_apart(training: Material, validation: Material) -> None:
         raise ActedgeError(f"{both[0]} is in both the training and the validation data.")
 
 
-def _check_untrained(recipe: Recipe, chosen: Collection[Stage]) -> None:
+def _check_untrained(recipe: Recipe, chosen: Collection[str]) -> None:
     """The other stages go into the new recipe as they are."""
-    for stage in (stage for stage in STAGES if getattr(recipe, stage) and stage not in chosen):
-        weights = getattr(recipe, stage).weights
+    for stage in (s for s in (*STAGES, *recipe.analyses) if recipe.table(s) and s not in chosen):
+        weights = recipe.table(stage).weights
         for location in weights.values() if stage == "skeleton" else [weights]:
             if not location:
                 raise ActedgeError(

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 import cv2
+import msgspec
 import numpy as np
 
 from ..results import Image
@@ -23,8 +24,13 @@ class Framing(Settings, frozen=True, kw_only=True):
 
     size_hw: tuple[Side, Side]
     # A size, or the length of the shorter side. By default, the whole frame is stretched to fit.
-    scale_to: tuple[Side, Side] | Side | None = None
+    # (Not `| Side`: a bounded int beside a tuple makes msgspec 0.23 crash the garbage collector.)
+    scale_to: tuple[Side, Side] | int | None = None
     filter: Literal["area", "bilinear", "nearest"] = "bilinear"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.scale_to, int):
+            msgspec.convert(self.scale_to, Side)
 
     def scaled(self, image: Image) -> Image:
         """The frame before the cut, which training makes at random."""

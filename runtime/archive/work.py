@@ -113,7 +113,7 @@ class Worker:
                 for sink in sinks:
                     sink.write(result)
                 frames += result.is_frame
-                tubes += len(result.tubes)
+                tubes += len(result.tubes) + len(result.segments)
         return Receipt(
             source=job.source,
             inputs=job.inputs,

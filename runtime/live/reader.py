@@ -7,9 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..pixels import Pixels
-from ..reading import Arrival, prepare
-from ..ticks import TickClock
+from ..reading import Arrival, Preparer
 from .capture import Capture, explain
 from .queues import Captured, Outage
 
@@ -23,10 +21,8 @@ class LiveArrival:
 class LiveReader:
     """It stays one tick ahead, so that no frame is converted and resized only to be dropped."""
 
-    def __init__(
-        self, capture: Capture, clock: TickClock, pixels: Pixels, wake: Callable[[], None]
-    ) -> None:
-        self._capture, self._clock, self._pixels, self._wake = capture, clock, pixels, wake
+    def __init__(self, capture: Capture, preparer: Preparer, wake: Callable[[], None]) -> None:
+        self._capture, self._preparer, self._wake = capture, preparer, wake
         self._ready: deque[LiveArrival | Outage] = deque()
         self._taken = threading.Semaphore(0)
         self._thread = threading.Thread(target=self._run, name="actedge-prepare", daemon=True)
@@ -51,7 +47,7 @@ class LiveReader:
         while queued := self._capture.queue.get():
             item = queued if isinstance(queued, Outage) else self._prepare(queued)
             if isinstance(item, Outage):
-                self._clock.restart()
+                self._preparer.restart()
             self._ready.append(item)
             self._wake()
             if _holds_the_reader(item):
@@ -59,11 +55,11 @@ class LiveReader:
 
     def _prepare(self, captured: Captured) -> LiveArrival | Outage:
         try:
-            arrival = prepare(captured.frame, self._clock, self._pixels, captured.decode_s)
+            arrival = self._preparer(captured.frame, captured.decode_s)
         except Exception as error:  # Such as a pixel format that cannot be converted.
             return Outage(explain(error), captured.frame.time_s, captured.arrived_s)
         return LiveArrival(arrival, captured.arrived_s)
 
 
 def _holds_the_reader(item: LiveArrival | Outage) -> bool:
-    return isinstance(item, Outage) or item.arrival.advance.ticks > 0
+    return isinstance(item, Outage) or item.arrival.needs_a_network

@@ -12,11 +12,13 @@ from pathlib import Path
 
 from ..errors import ActedgeError
 from ..files import replacing, scratch_beside
-from ..results import FrameResult, Image
+from ..results import FrameResult, Image, Segment
+from ..video import VideoFile
 from ..video.writer import Encoder, join_videos
 from .drawing import draw_people, picture_of
 from .names import video_paths
 from .sink import Sink, refuse_to_overwrite
+from .timeline import TimelineStrip, window_around
 
 _QUEUED_FRAMES = 8
 # Nothing says when a source has ended, and an encoder holds many frames. So one is closed when
@@ -39,6 +41,8 @@ class AnnotatedVideo(Sink):
     def _open(self) -> Iterator[None]:
         check_video_path(self.path)
         self._queued: deque[Future[None]] = deque()
+        self._segments: dict[str, list[Segment]] = {}
+        self._lengths_s: dict[str, float] = {}
         with scratch_beside(self.path.resolve()) as folder:
             with _Recorder(folder) as self._recorder, ThreadPoolExecutor(1) as self._worker:
                 yield
@@ -47,8 +51,11 @@ class AnnotatedVideo(Sink):
             self._publish(self._recorder.parts)
 
     def _write(self, result: FrameResult) -> None:
+        if result.segments:
+            self._segments.setdefault(result.source, []).extend(result.segments)
         if not result.is_frame:
             return
+        self._lengths_s[result.source] = result.time_s
         self._queued.append(self._worker.submit(self._recorder.record, result))
         if len(self._queued) > _QUEUED_FRAMES:
             self._queued.popleft().result()
@@ -59,11 +66,24 @@ class AnnotatedVideo(Sink):
         with ExitStack() as all_or_none:
             for source, path in paths.items():
                 scratch = all_or_none.enter_context(replacing(path))
-                if len(parts[source]) == 1 and not scratch.exists():
+                if source in self._segments:
+                    self._add_timeline(source, parts[source], scratch)
+                elif len(parts[source]) == 1 and not scratch.exists():
                     shutil.move(parts[source][0], scratch)
                 else:
                     join_videos(parts[source], scratch)
         self.paths = paths
+
+    def _add_timeline(self, source: str, parts: list[Path], path: Path) -> None:
+        """A second pass over our own video, since a segment is known only after its frames."""
+        whole = parts[0].with_suffix(".whole.mp4")
+        join_videos(parts, whole)
+        strip, length_s = TimelineStrip(self._segments[source]), self._lengths_s[source]
+        with Encoder(path) as encoder:
+            for frame in VideoFile(whole):
+                image = frame.image.copy()
+                strip.draw(image, frame.time_s, *window_around(frame.time_s, length_s))
+                encoder.write(image, frame.time_s)
 
 
 def check_video_path(path: Path) -> None:

@@ -26,7 +26,7 @@ _GOLDEN_RATIO = 0.618034  # Steps of this around the hue circle keep neighbourin
 def draw_people(image: Image, people: People) -> Image:
     """A copy of the RGB `image` with each person's box, skeleton, track and best labels."""
     canvas = np.array(image, order="C")
-    thickness, font_size = _pen(canvas)
+    thickness, font_size = pen(canvas)
     colours = [track_colour(track) for track in people.tracks.tolist()]
     boxes = _pixels(people.boxes_xyxy).tolist()
     joints = _pixels(people.keypoints[..., :2])
@@ -42,7 +42,7 @@ def draw_people(image: Image, people: People) -> Image:
 
 def draw_footer(canvas: Image, pieces: list[str], colour: Colour) -> None:
     """One line in the bottom left corner of `canvas` itself."""
-    _draw_caption(canvas, [pieces], [0, len(canvas)], colour, _pen(canvas)[1])
+    _draw_caption(canvas, [pieces], [0, len(canvas)], colour, pen(canvas)[1])
 
 
 def picture_of(result: FrameResult) -> Image:
@@ -56,7 +56,7 @@ def track_colour(track: int) -> Colour:
     return tuple(round(255 * channel) for channel in rgb)
 
 
-def _pen(canvas: Image) -> tuple[int, int]:
+def pen(canvas: Image) -> tuple[int, int]:
     """The thickness of lines and the size of text."""
     scale = (canvas.shape[0] * canvas.shape[1]) ** 0.5
     return max(round(scale / 420), 1), max(round(scale / 56), 11)
@@ -94,8 +94,13 @@ def _draw_caption(
     left = min(box[0], canvas.shape[1] - max(mask.shape[1] for mask in masks))
     top, left = max(top, 0), max(left, 0)
     for mask in masks:
-        region = canvas[top : top + mask.shape[0], left : left + mask.shape[1]]
-        if region.size:
-            paper = cv2.cvtColor(~mask[: region.shape[0], : region.shape[1]], cv2.COLOR_GRAY2RGB)
-            region[:] = cv2.transform(paper, np.diag(colour) / 255)
+        print_mask(canvas[top:, left:], mask, colour)
         top += len(mask)
+
+
+def print_mask(canvas: Image, mask: Image, colour: Colour) -> None:
+    """Black text on `colour` in the top left corner, cut off where `canvas` ends."""
+    region = canvas[: mask.shape[0], : mask.shape[1]]
+    if region.size:
+        paper = cv2.cvtColor(~mask[: region.shape[0], : region.shape[1]], cv2.COLOR_GRAY2RGB)
+        region[:] = cv2.transform(paper, np.diag(colour) / 255)

@@ -133,7 +133,11 @@ class Evidence(ExitStack):
     def _encode(self, clip: _Clip) -> None:
         event, stills = clip
         colour = track_colour(event.track or 0)
-        about = [f"#{event.track}", event.rule or event.label or "", as_utf8(event.source)]
+        about = [
+            event.stage or f"#{event.track}",
+            event.rule or event.label or "",
+            as_utf8(event.source),
+        ]
         path = self.folder.path_for(event)
         with self.folder.adding(path) as scratch, Encoder(scratch, self._fps) as encoder:
             for still in stills:

@@ -8,13 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ..results import Event, FrameResult
+from ..results import Event, FrameResult, Segment
 from ..video.writer import Encoder
 from .annotated import annotate, check_video_path
 from .growing import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
 from .names import slug, video_paths
 from .records import FrameLines, event_line, tube_json
 from .tally import Tally
+from .timeline import WINDOW_S, TimelineStrip
 from .worker import Lane, Worker, picture_room
 
 _Item = TypeVar("_Item")
@@ -67,7 +68,7 @@ class LiveTubes(Worker[bytes]):
         super().__init__(Tally("tubes", "tubes"), file.extend, file.close, batch=_BATCH, retry=True)
 
     def write(self, result: FrameResult) -> None:
-        for tube in result.tubes:
+        for tube in (*result.tubes, *result.segments):
             self.offer(tube_json(tube, result), _TUBES)
 
 
@@ -88,8 +89,12 @@ class LiveVideo(Worker[FrameResult]):
         self._room = picture_room(len(sources))
         self._recordings: dict[str, _Recording] = {}
         self._failed: dict[str, tuple[float, str]] = {}
+        self._recent: dict[str, list[Segment]] = {}
 
     def write(self, result: FrameResult) -> None:
+        if result.segments:
+            known = [*self._recent.get(result.source, ()), *result.segments]
+            self._recent[result.source] = [s for s in known if s.end_s > result.time_s - WINDOW_S]
         if result.is_frame:
             self.offer(result, Lane("frames", self._room, result.source))
 
@@ -98,6 +103,9 @@ class LiveVideo(Worker[FrameResult]):
         if result.time_s < retry_s:
             raise OSError(reason)
         image = annotate(result)
+        if recent := self._recent.get(result.source):
+            image, now_s = image.copy(), result.time_s
+            TimelineStrip(recent).draw(image, now_s, now_s - WINDOW_S, now_s)
         try:
             recording = self._recording(result)
             recording.encoder.write(image, result.time_s - recording.start_s)

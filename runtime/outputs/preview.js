@@ -59,7 +59,8 @@ function eventItem(event) {
   const today = clock && clock.toDateString() === new Date().toDateString();
   const when = clock && (today ? clock.toLocaleTimeString() : clock.toLocaleDateString());
   item.dataset.state = event.type;
-  put(item, "b", action ? `${action} ${event.type}ed` : `Camera ${event.type}`);
+  const happening = action ? `${action} ${event.type}ed` : `Camera ${event.type}`;
+  put(item, "b", event.type === "boundary" ? "Boundary" : happening);
   put(item, "time", when || `${event.time_s.toFixed(1)} s`);
   put(item, "span", details.filter(Boolean).join(" · "));
   return item;

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..files import replacing
-from ..results import Event, FrameResult, People, Tube
+from ..results import Event, FrameResult, People, Segment, Tube
 from ..secrets import redact
 from .names import as_utf8
 from .sink import Sink
@@ -66,7 +66,7 @@ class TubesWriter(_JsonSink):
     _started = False
 
     def _write(self, result: FrameResult) -> None:
-        for tube in result.tubes:
+        for tube in (*result.tubes, *result.segments):
             self._file.write((b",\n" if self._started else b"[\n") + tube_json(tube, result))
             self._started = True
 
@@ -110,11 +110,11 @@ class FrameLines:
         return _encode(record) + b"\n"
 
 
-def tube_json(tube: Tube, result: FrameResult) -> bytes:
+def tube_json(tube: Tube | Segment, result: FrameResult) -> bytes:
     """`result` is the one that carried the tube, and ties a live source's time to the clock."""
     record = {
         "source": as_utf8(tube.source),
-        "track": int(tube.track),
+        "track": int(tube.track) if isinstance(tube, Tube) else None,
         "label": tube.label,
         "score": _scores(tube.score).tolist(),
         "start_frame": int(tube.start_frame),
@@ -124,6 +124,8 @@ def tube_json(tube: Tube, result: FrameResult) -> bytes:
     }
     if result.unix_s is not None:
         record["start_unix_s"] = _time(result.unix_s - result.time_s + tube.start_s)
+    if isinstance(tube, Segment):
+        return _encode(record | {"stage": tube.stage, "boxes_xyxy": []})
     if tube.continues:
         record["continues"] = True
     return _encode(record | {"boxes_xyxy": _coordinates(tube.boxes_xyxy).tolist()})
@@ -150,6 +152,7 @@ def event_record(event: Event) -> dict[str, Any]:
         "track": None if event.track is None else int(event.track),
         "label": event.label,
         "score": None if event.score is None else _scores(event.score).tolist(),
+        "stage": event.stage,
         "rule": event.rule,
         "zone": event.zone,
         "reason": event.reason and as_utf8(redact(event.reason)),

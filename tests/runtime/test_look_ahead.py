@@ -7,8 +7,8 @@ import pytest
 
 from actedge.runtime import ActedgeError
 from actedge.runtime.look_ahead import LookAhead
-from actedge.runtime.reading import Reader
-from actedge.runtime.ticks import TickClock
+from actedge.runtime.reading import Preparer, Reader
+from actedge.runtime.settings import TrackingSettings
 from actedge.runtime.video import Frame
 
 
@@ -31,7 +31,9 @@ class Numbered:
 def ahead(request):
     def open_reader(source, ticks=3):
         pixels = SimpleNamespace(view=lambda image: f"frame {image[0, 0, 0]}")
-        reader = LookAhead(Reader(source, TickClock(1, reset_gap_s=5), pixels), ticks, "clip")
+        tracking = TrackingSettings(reset_gap_s=5)
+        manifest = SimpleNamespace(rate_hz=1, tracking=tracking, follows_people=True, analyses={})
+        reader = LookAhead(Reader(source, Preparer(manifest, pixels)), ticks, "clip")
         request.addfinalizer(reader.close)
         return reader
 

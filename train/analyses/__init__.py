@@ -1,0 +1,1 @@
+"""Training each analysis, one module for each."""
