@@ -21,6 +21,9 @@ from .folded_conv import FoldedConv
 
 Maps = list[Tensor]
 
+# With fewer inputs to a group, a convolution costs little more than the addition that saves it.
+_PAIRED_WIDTH = 16
+
 
 class _PlaneConv(nn.Module):
     def __init__(self, conv: FoldedConv) -> None:
@@ -44,6 +47,34 @@ class _PlaneConv(nn.Module):
             )
             for centre in range(0, len(maps), self.stride)
         ]
+
+
+class _PairedPlaneConv(nn.Module):
+    """Three taps at stride 1 on an even number of planes, with five convolutions for every six.
+
+    Neighbours u and v add b(u + v) + (c - b)v to the first output and b(u + v) + (a - b)u to the
+    second, for taps a, b and c. Winograd's form saves more, but subtracts maps, which takes ONNX
+    Runtime out of its blocked layout.
+    """
+
+    def __init__(self, conv: FoldedConv) -> None:
+        super().__init__()
+        a, b, c = conv.weight.unbind(2)
+        self.shared = conv.time_tap(1)
+        self.before, self.first, self.second, self.after = (
+            FoldedConv(weight, None, conv.stride[1:], conv.groups)
+            for weight in (a, c - b, a - b, c)
+        )
+
+    def forward(self, maps: Maps) -> Maps:
+        outputs = []
+        for step in range(0, len(maps), 2):
+            u, v = maps[step : step + 2]
+            shared = self.shared(u + v)
+            first, second = self.first(v) + shared, self.second(u) + shared
+            outputs.append(self.before(maps[step - 1]) + first if step else first)
+            outputs.append(self.after(maps[step + 2]) + second if step + 2 < len(maps) else second)
+        return outputs
 
 
 class _WholeConv(nn.Module):
@@ -76,7 +107,9 @@ class TimeAxis:
         if self.depth == 1:
             return _WholeConv(conv.time_tap(reach))
         if self.target == "cpu":
-            return _PlaneConv(conv)
+            pairs_up = reach == conv.stride[0] == 1 and self.depth % 2 == 0
+            is_wide = conv.weight.shape[1] >= _PAIRED_WIDTH
+            return _PairedPlaneConv(conv) if pairs_up and is_wide else _PlaneConv(conv)
         if self.depth > conv.stride[0]:
             return _WholeConv(conv)
         live = conv.weight[:, :, reach : reach + self.depth]

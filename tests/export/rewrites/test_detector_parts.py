@@ -70,6 +70,14 @@ def test_lowered_convolution(target, depth, kernel, stride, size_hw, batch):
     assert relative_error(as_volume(maps), conv(volume)) < TOLERANCE
 
 
+@pytest.mark.parametrize("depth", range(2, 9))
+@torch.no_grad()
+def test_wide_convolutions_on_pairs_of_planes(depth):
+    conv, volume = fill_weights(nn.Conv3d(32, 6, 3, 1, 1, groups=2)), uniform((2, 32, depth, 5, 7))
+    maps = TimeAxis(depth, "cpu").lower(fold(conv))(as_maps(volume, "cpu"))
+    assert relative_error(as_volume(maps), conv(volume)) < TOLERANCE
+
+
 @pytest.mark.parametrize(
     ("groups", "width", "groups_after"), [(4, 4, 2), (8, 2, 2), (2, 8, 2), (2, 16, 2), (3, 4, 3)]
 )
