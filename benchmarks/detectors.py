@@ -1,0 +1,108 @@
+"""python -m benchmarks.detectors [NAME...]: YOWO's backbones and the feature bank, by CPU time.
+
+Each runs on one thread of ONNX Runtime, in FP32, with seeded weights and 16 frames of 224x224.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from time import process_time
+
+import numpy as np
+from onnx import ModelProto
+
+from actedge.calib.stage import StageGraphs
+from actedge.engines import Backend, Engine, Graph, open_backend
+from actedge.evaluate.agreement_stages import raw_error
+from actedge.export.detectors import detector_networks
+from actedge.export.recipe import DetectorRecipe
+from actedge.export.stages import detector_ends
+from actedge.models.clip_backbones import CLIP_BACKBONES
+from actedge.models.yowo import Yowo, YowoConfig
+from actedge.models.yowov2 import VARIANTS, YowoV2
+from actedge.runtime.feature_bank import BankMemory, FeatureBank, KeyFrame
+from actedge.runtime.model import Model
+from actedge.runtime.timings import Timings
+
+from .weights import fill_weights
+
+NAMES = (*CLIP_BACKBONES, "nano")
+_WITH_BANK = ("resnext101", "shufflenetv2_2x", "nano")
+_ROUNDS = 5
+
+
+def measure(name: str) -> list[str]:
+    backend = open_backend("onnxruntime", threads=1)
+    network: Yowo | YowoV2 = (
+        YowoV2(VARIANTS[name]) if name == "nano" else Yowo(YowoConfig(24, CLIP_BACKBONES[name]))
+    )
+    fill_weights(network, g2=1.28)
+    recipe, banked = (
+        DetectorRecipe(weights="", anchors=[(1, 2)] * 5, feature_bank=has_bank)
+        for has_bank in (False, True)
+    )
+    ends = detector_ends(recipe, network)
+    detector = detector_networks(name, network, ends, recipe)["detector"]
+    plain, ours = (_load(backend, detector.graphs(target)) for target in (None, "cpu"))
+    clip = np.random.default_rng(0).integers(0, 256, (1, 16, *ends.size_hw, 3), np.uint8)
+    frame, ready, states = clip[0, :1], list(plain.inputs_for(clip)), list(ours.inputs_for(clip))
+    error = raw_error(detector.reference(clip), ours.run(states))
+
+    def streamed_tick() -> None:
+        states[0] = ours.advance(states[0], frame)
+        ours.run(states)
+
+    # Each call, and the number of ticks that it stands for.
+    contenders: list[tuple[Callable[[], object], int]] = [
+        (lambda: plain.run(ready), 1),
+        (streamed_tick, 1),
+    ]
+    if name in _WITH_BANK:
+        parts = detector_networks(name, network, ends, banked)
+        rest, clips = (_load(backend, parts[role].graphs("cpu")) for role in ("detector", "bank"))
+        bank, key = FeatureBank(clips, banked.bank_clips), KeyFrame(BankMemory(), frame, 1, None)
+
+        def one_clip() -> None:
+            for _ in range(clips.clip_frames):
+                rest.run(bank.detector_inputs([key], Timings()))
+
+        contenders.append((one_clip, clips.clip_frames))
+    # The first round warms up.
+    _, *rounds = ([_cpu_ms(call) / n for call, n in contenders] for _ in range(1 + _ROUNDS))
+    plain_ms, ours_ms, *bank_ms = map(median, zip(*rounds, strict=True))
+    backend.close()
+    row = [name, f"{plain_ms:.0f}", f"{ours_ms:.0f}", f"{plain_ms / ours_ms:.2f}x", f"{error:.0e}"]
+    return [*row, *(f"{ms:.0f} ({plain_ms / ms:.2f}x)" for ms in bank_ms)]
+
+
+def _load(backend: Backend, graphs: StageGraphs) -> Model:
+    def engine(graph: ModelProto) -> Engine:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "graph.onnx")
+            path.write_bytes(graph.SerializeToString())
+            return backend.load(Graph(path, sha256=""))
+
+    history = engine(graphs.history) if graphs.history else None
+    return Model(backend, engine(graphs.network), history, graphs.clip_frames)
+
+
+def _cpu_ms(call: Callable[[], object]) -> float:
+    start = process_time()
+    call()
+    return 1000 * (process_time() - start)
+
+
+if __name__ == "__main__":
+    parser = ArgumentParser(prog="python -m benchmarks.detectors", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"there is no network {min(unknown)}")
+    print("| Network | Plain, ms | actedge, ms | Against plain | Error | With the bank, ms |")
+    print("|---|---:|---:|---:|---:|---:|")
+    for each in names:
+        print(f"| {' | '.join(measure(each))} |", flush=True)
