@@ -8,7 +8,7 @@ import math
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain, pairwise
@@ -24,7 +24,7 @@ from ..runtime.errors import ActedgeError
 from ..runtime.imaging import Resize, resize_frame
 from ..runtime.results import Image, Ints
 from ..runtime.ticks import TickClock
-from ..runtime.video import Frame, Source
+from ..runtime.video import Frame, VideoFile
 from .data.footage import open_video
 from .data.material import LabelledVideo
 
@@ -55,6 +55,10 @@ class Sampling:
     clip_frames: int
     size_hw: tuple[int, int]
     resize: Resize
+
+    @property
+    def span_s(self) -> float:
+        return self.clip_frames / self.rate_hz
 
 
 class FrameStore:
@@ -136,12 +140,10 @@ class FrameStore:
         return index
 
     def _decode(self, video: LabelledVideo, path: Path) -> Ints:
-        source = open_video(video.path, video.fps)
-        times = [keyframe.time_s for keyframe in video.keyframes]
         rows = [_no_rows(self._sampling)]
         spans: dict[int, tuple[int, int]] = {}
         with path.open("wb") as file:
-            for keyframe, clip in clips_on_ticks(source, times, self._sampling):
+            for keyframe, clip in _clips(video, self._sampling):
                 if clip[-1].size_hw != video.size_hw:
                     raise ActedgeError(
                         f"{video.path} is {_shown(clip[-1].size_hw)}, but its labels are for "
@@ -161,26 +163,38 @@ class FrameStore:
         return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), _JPEG)[1].tobytes()
 
 
+def _clips(video: LabelledVideo, sampling: Sampling) -> Iterator[tuple[int, list[Frame]]]:
+    times = [keyframe.time_s for keyframe in video.keyframes]
+    if times:
+        source = open_video(video.path, video.fps)
+        start_s = max(times[0] - sampling.span_s - sampling.reset_gap_s, 0)
+        frames = source.frames_from(start_s) if isinstance(source, VideoFile) else source
+        yield from clips_on_ticks(source.name, frames, times, sampling)
+
+
 def clips_on_ticks(
-    source: Source, times_s: Sequence[float], sampling: Sampling
+    name: str, frames: Iterable[Frame], times_s: Sequence[float], sampling: Sampling
 ) -> Iterator[tuple[int, list[Frame]]]:
     """The index of each usable time, with the clip that the runtime holds at the frame nearest it.
 
-    The runtime skips a frame that has no tick. Such a frame is skipped here too if a clip ended
-    less than a tick before it. Otherwise its labels are too rare to lose, and it takes the place
-    of the nearest tick.
+    After a stretch without labels, the ticks start again one clip before the next time, so that
+    they meet it. A frame with no tick is skipped, as by the runtime, if a clip ended less than a
+    tick before it. Otherwise its labels are too rare to lose, and it replaces the nearest tick.
     """
     clock, length = TickClock(sampling.rate_hz, sampling.reset_gap_s), sampling.clip_frames
     history: deque[Frame] = deque(maxlen=length)
     waiting = deque(enumerate(times_s))
     previous_s, given_s = -1 / sampling.rate_hz, -math.inf
-    for frame, following in pairwise(chain(source, [None])):
+    for frame, following in pairwise(chain(frames, [None])):
         assert frame
-        advance = clock.advance(frame.time_s, frame.size_hw)
-        history.extend([frame] * (length if advance.fresh else min(advance.ticks, length)))
         # Decoders disagree about the last frame of an old file, so its reach is a whole period.
         reach_s = (following.time_s - frame.time_s) / 2 if following else frame.time_s - previous_s
         previous_s, near = frame.time_s, []
+        if frame.time_s + reach_s < waiting[0][1] - sampling.span_s:
+            clock = TickClock(sampling.rate_hz, sampling.reset_gap_s)
+            continue
+        advance = clock.advance(frame.time_s, frame.size_hw)
+        history.extend([frame] * (length if advance.fresh else min(advance.ticks, length)))
         while waiting and waiting[0][1] <= frame.time_s + reach_s * (1 + _ROUNDING):
             index, time_s = waiting.popleft()
             near.append((abs(time_s - frame.time_s), index))
@@ -192,10 +206,7 @@ def clips_on_ticks(
         if not waiting:
             return
     logger.warning(
-        "%s ends at %.2f s, so its labels from %.2f s on are not used.",
-        source.name,
-        previous_s,
-        waiting[0][1],
+        "%s ends before its labels from %.2f s on, which are not used.", name, waiting[0][1]
     )
 
 

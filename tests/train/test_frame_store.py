@@ -29,7 +29,7 @@ def video(tmp_path_factory):
 
 def numbered(frame_times, key_times):
     source = ArraySource("clip", [(t, np.zeros((2, 2, 3), np.uint8)) for t in frame_times])
-    clips = clips_on_ticks(source, key_times, SAMPLING)
+    clips = clips_on_ticks("clip", source, key_times, SAMPLING)
     return {key: [frame.index for frame in clip] for key, clip in clips}
 
 
@@ -49,9 +49,12 @@ def test_a_slow_video_repeats_frames_and_a_long_gap_starts_afresh():
 
 
 def test_a_lone_keyframe_between_ticks_ends_with_its_own_frame():
-    assert numbered(np.arange(30) / 30, [13 / 30, 26 / 30]) == {
-        0: [3, 6, 9, 13],
-        1: [18, 21, 24, 26],
+    assert numbered(np.arange(60) / 30, np.array([10, 17, 40, 43]) / 30) == {
+        0: [0, 3, 6, 10],
+        1: [9, 12, 15, 17],
+        # These two follow a stretch without labels, so the ticks move to meet them.
+        2: [31, 34, 37, 40],
+        3: [34, 37, 40, 43],
     }
 
 
@@ -61,7 +64,7 @@ def test_of_two_keyframes_on_one_frame_the_nearer_is_used():
 
 def test_labels_past_the_end_are_left_out_with_a_warning(caplog):
     assert list(numbered([0, 0.1], [0.1, 7])) == [0]
-    assert "clip ends at 0.10 s, so its labels from 7.00 s on" in caplog.text
+    assert "clip ends before its labels from 7.00 s on" in caplog.text
 
 
 @given(st.lists(st.floats(0.01, 2.5), min_size=1, max_size=30))
@@ -83,6 +86,14 @@ def test_stored_clips_are_the_runtimes_pixels_and_each_frame_is_stored_once(vide
     assert np.array_equal(store.clip(1), frames[[0, 0, 0, 3]])
     assert np.array_equal(store.clip(5), frames[[5, 8, 10, 13]])
     assert next(tmp_path.glob("*.frames")).stat().st_size == 10 * frames[0].nbytes
+
+
+def test_labels_late_in_a_video_get_their_own_frames(tmp_path):
+    scene = Scene(4, duration_s=5, size_hw=(36, 64))
+    video = labelled_scene(tmp_path / "long.mp4", scene, {"any": LABELS})
+    store = FrameStore([replace(video, keyframes=video.keyframes[45:46])], SAMPLING, tmp_path)
+    frames = [resize_frame(frame.image, (32, 64), "bicubic") for frame in VideoFile(video.path)]
+    assert np.array_equal(store.clip(0), frames[42:46])
 
 
 def test_large_material_is_stored_as_jpeg(video, tmp_path, monkeypatch):

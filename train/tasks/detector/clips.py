@@ -66,6 +66,9 @@ class ClipExamples:
         rows = slice(self._starts[index], self._starts[index + 1])
         return self.boxes_xyxy[rows], self.actions[rows]
 
+    def box_sizes(self) -> Floats:
+        return self.boxes_xyxy[:, 2:] - self.boxes_xyxy[:, :2]
+
     def known_actions(self) -> NDArray[np.int8]:
         return self.actions[self.actions[:, 0] != NO_LABEL]
 

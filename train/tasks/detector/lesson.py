@@ -24,7 +24,7 @@ from ...task import Schedule
 from .anchors import fit_anchors, mean_best_iou
 from .augmentation import Augmentation
 from .clips import ClipExamples
-from .network import Start, starting_network, typical_weight
+from .network import Start, set_priors, starting_network, typical_weight
 from .relabelling import relabel
 from .task import DetectorTask
 
@@ -35,9 +35,9 @@ _BATCH = 16
 _GOOD_ANCHORS_IOU = 0.6
 _NEARLY_ALL = 0.95
 # A rate in proportion to the weights moves a narrow network and a wide one equally far.
-_FINE_TUNING_RATE = 0.006
+_FINE_TUNING_RATE = 0.002
 _SCRATCH_RATE = 0.05
-_CLASS_LAYER_FACTOR = 10.0
+_CLASS_LAYER_FACTOR = 30.0
 
 
 def detector_lesson(
@@ -76,6 +76,8 @@ def detector_lesson(
             changes |= {"multi_label": True, "exclusive_labels": len(exclusive)}
             for clips in examples, held_out:
                 clips.put_first(exclusive)
+    if not start.labels:
+        set_priors(start.network, examples.box_sizes())
     changes["labels"] = examples.labels
     schedule = _schedule(start, len(examples))
     relabel(start.network, start.labels, examples.labels, examples.label_shares())
@@ -108,7 +110,7 @@ def _check_settings(
 def _anchors(
     detector: DetectorRecipe, settings: DetectorTraining, start: Start, examples: ClipExamples
 ) -> list[tuple[float, float]]:
-    sizes = (examples.boxes_xyxy[:, 2:] - examples.boxes_xyxy[:, :2]) / YowoHead.stride
+    sizes = examples.box_sizes() / YowoHead.stride
     if detector.anchors and len(detector.anchors) == ANCHORS and not settings.fit_anchors:
         suit = mean_best_iou(np.array(detector.anchors, np.float32), sizes) >= _GOOD_ANCHORS_IOU
         if settings.fit_anchors is False or (start.labels and suit):
@@ -132,7 +134,7 @@ def _exclusive(
 
 
 def _schedule(start: Start, clips: int) -> Schedule:
-    least_steps, epochs = (200, 5) if start.is_whole else (2000, 10)
+    least_steps, epochs = (100, 5) if start.is_whole else (2000, 10)
     steps = max(least_steps, math.ceil(epochs * clips / _BATCH))
     share = _FINE_TUNING_RATE if start.labels else _SCRATCH_RATE
     factors = {

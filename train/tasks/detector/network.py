@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,11 +16,14 @@ from ....export.stages import load_detector
 from ....export.variation import detector_to_train
 from ....export.weights import fetch_weights
 from ....models import CheckpointError, read_tensors
-from ....models.yowo import Yowo, YowoConfig
+from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2
 from ....runtime.errors import ActedgeError
+from ....runtime.results import Floats
 
 _PERSON_PRIOR = 0.01
+# A confidence of 0.05. Much lower, and the squared error of a sigmoid has no gradient left.
+_STAND_IN_BIAS = 3.0
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
 
 
@@ -38,21 +42,21 @@ def starting_network(recipe: DetectorRecipe, training: Training) -> Start:
     settings = training.detector
     if settings.architecture and not training.from_scratch:
         raise ActedgeError("train.detector.architecture needs train.from_scratch = true.")
-    if recipe.convention and not settings.architecture:
+    if recipe.convention and not training.from_scratch:
         raise ActedgeError(
             "The recipe's detector is an ONNX file, which cannot be trained. "
             "Start from a recipe with a YOWO or YOWOv2 checkpoint, such as `ava`."
         )
     given: Yowo | YowoV2
-    if settings.architecture:
-        is_yowo = settings.architecture == "yowo"
-        given = Yowo(YowoConfig()) if is_yowo else YowoV2(VARIANTS[settings.architecture])
+    if settings.architecture or recipe.convention or not recipe.weights:
+        name = settings.architecture or ("yowo" if recipe.anchors or recipe.backbone_3d else "nano")
+        given = Yowo(YowoConfig()) if name == "yowo" else YowoV2(VARIANTS[name])
     else:
         given = load_detector(recipe)
     network = detector_to_train(given, recipe)
     labels = None
     if training.from_scratch:
-        network = _initialised(network)
+        network = Yowo(network.config) if isinstance(network, Yowo) else YowoV2(network.config)
     else:
         labels = read_labels(recipe.labels, network.config.classes, "detector")
     is_trained = {}
@@ -75,15 +79,21 @@ def starting_network(recipe: DetectorRecipe, training: Training) -> Start:
     return Start(network, labels, is_trained, is_whole)
 
 
-def _initialised(like: Yowo | YowoV2) -> Yowo | YowoV2:
-    if isinstance(like, Yowo):
-        return Yowo(like.config)
-    network = YowoV2(like.config)
-    # Otherwise the first steps are spent on learning that most cells are empty.
-    for name, parameter in network.conf_preds.named_parameters():
-        if name.endswith("bias"):
-            nn.init.constant_(parameter, math.log(_PERSON_PRIOR / (1 - _PERSON_PRIOR)))
-    return network
+@torch.no_grad()
+def set_priors(network: Yowo | YowoV2, sizes: Floats) -> None:
+    """Save a new network from having to learn that few cells hold a person, and of what size."""
+    if isinstance(network, Yowo):
+        # Its anchors give the size. Its last layer has no bias, so one input stands in for that.
+        network.get_parameter("cfam.conv_out.1.bias")[0] = _STAND_IN_BIAS
+        weights = network.conv_final.weight.unflatten(0, (ANCHORS, -1))
+        weights[:, :, 0] = 0
+        weights[:, 4, 0] = -1
+        return
+    usual = torch.from_numpy(np.median(sizes, axis=0))
+    for level, stride in enumerate(network.strides):
+        odds = _PERSON_PRIOR / (1 - _PERSON_PRIOR)
+        network.get_parameter(f"conf_preds.{level}.bias").fill_(math.log(odds))
+        network.get_parameter(f"reg_preds.{level}.bias")[2:] = (usual / stride).log()
 
 
 def _load_clip_backbone(network: Yowo | YowoV2, location: str) -> None:

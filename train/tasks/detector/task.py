@@ -18,6 +18,7 @@ from ....runtime.results import Ints
 from ...losses import NO_LABEL, detection_loss, grid_cells
 from ...task import Batch, Scores
 from .clips import ClipExamples
+from .depthwise import PlanarDepthwise
 from .yowo_loss import YowoLoss
 
 _MOST_VALIDATION_CLIPS = 2000
@@ -106,5 +107,6 @@ class DetectorTask:
     def _run(self, clips: Tensor) -> Tensor:
         """uint8 [B, frames, height, width, 3] to the network's raw output in FP32."""
         frames = self._normalise.to(clips.device)(clips.flatten(0, 1))
-        raw: Tensor = self.network(frames.unflatten(0, clips.shape[:2]).transpose(1, 2))
+        with PlanarDepthwise():
+            raw: Tensor = self.network(frames.unflatten(0, clips.shape[:2]).transpose(1, 2))
         return raw.float()
