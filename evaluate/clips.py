@@ -27,6 +27,11 @@ class Clip(NamedTuple):
     row: Row
 
 
+def time_headings(*words: str) -> list[str]:
+    ends = ("", " s", " sec", " seconds", " time", "time", " time s")
+    return [word + end for word in words for end in ends]
+
+
 def read_clip_labels(path: Path) -> list[Clip]:
     """A CSV file with the columns `file` and `label`, in any order and among any others."""
     mistakes = Mistakes()

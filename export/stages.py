@@ -14,8 +14,11 @@ import torch
 from torch import nn
 
 from ..models import CheckpointError, load_network
+from ..models.actionformer import ActionFormer
 from ..models.agcn import Agcn
 from ..models.rtmpose import RtmPose
+from ..models.segment_detector import SegmentDetector
+from ..models.tsm import Tsm
 from ..models.yowo import Yowo
 from ..models.yowov2 import YowoV2
 from ..runtime.errors import ActedgeError
@@ -37,7 +40,15 @@ from .variation import detector_to_export
 from .weights import fetch_weights
 
 IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
-_NAMES = {Yowo: "YOWO", YowoV2: "YOWOv2", RtmPose: "RTMPose", Agcn: "2s-AGCN"}
+_NAMES = {
+    Yowo: "YOWO",
+    YowoV2: "YOWOv2",
+    RtmPose: "RTMPose",
+    Agcn: "2s-AGCN",
+    Tsm: "TSM",
+    ActionFormer: "ActionFormer",
+    SegmentDetector: "TSM + ActionFormer",
+}
 
 _Network = TypeVar("_Network", bound=nn.Module)
 
@@ -263,10 +274,9 @@ def load_checkpoint(path: Path, stage: str, *kinds: type[_Network]) -> _Network:
     except CheckpointError as error:
         raise ActedgeError(str(error)) from error
     if not isinstance(network, kinds):
-        wanted = " or ".join(_NAMES[kind] for kind in kinds)
-        raise ActedgeError(
-            f"{path} is a {_NAMES[type(network)]} checkpoint, but the {stage} stage needs {wanted}."
-        )
+        wanted = " or ".join(_NAMES.get(kind, kind.__name__) for kind in kinds)
+        found = _NAMES.get(type(network), type(network).__name__)
+        raise ActedgeError(f"{path} is a {found} checkpoint, but the {stage} stage needs {wanted}.")
     return network
 
 

@@ -8,14 +8,31 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from .actionformer import ActionFormer, ActionFormerConfig
 from .agcn import Agcn, AgcnConfig
+from .boundaries import BoundaryNet, EncoderConfig, Vclr
+from .c3d import C3D_PREFIXES, C3d, C3dConfig, flat_keys
 from .checkpoint import read_tensors
 from .errors import CheckpointError
+from .motion_squeeze import MsNet
 from .rtmpose import RtmPose, RtmPoseConfig
+from .segment_detector import SegmentDetector, SegmentDetectorConfig
+from .tsm import Tsm, TsmConfig
 from .yowo import Yowo, YowoConfig
 from .yowov2 import YowoV2, YowoV2Config
 
-Network = Yowo | YowoV2 | RtmPose | Agcn
+Network = (
+    Yowo
+    | YowoV2
+    | RtmPose
+    | Agcn
+    | Tsm
+    | ActionFormer
+    | SegmentDetector
+    | MsNet
+    | Vclr
+    | BoundaryNet
+)
 Tensors = Mapping[str, Tensor]
 
 # Name, the key prefixes that only it has, and how to build it.
@@ -32,6 +49,19 @@ _ARCHITECTURES: tuple[tuple[str, tuple[str, ...], Callable[[Tensors], Network]],
         ("l1.gcn1.", "backbone.gcn.0.gcn.conv_a."),
         lambda t: Agcn(AgcnConfig.from_tensors(t)),
     ),
+    ("C3D", C3D_PREFIXES, lambda t: C3d(C3dConfig.from_tensors(t))),
+    # Before TSM, whose tensors it has too.
+    ("MSNet", ("base_model.chnl_reduction.",), MsNet.from_tensors),
+    ("TSM", ("new_fc.",), lambda t: Tsm(TsmConfig.from_tensors(t))),
+    ("ActionFormer", ("reg_head.",), lambda t: ActionFormer(ActionFormerConfig.from_tensors(t))),
+    (
+        "TSM + ActionFormer",
+        ("joint_head.",),
+        lambda t: SegmentDetector(SegmentDetectorConfig.from_tensors(t)),
+    ),
+    ("VCLR", ("fc_tsn.",), lambda t: Vclr(EncoderConfig.from_tensors(t))),
+    # Last, since any network may have a ResNet for a backbone.
+    ("PC", ("backbone.layer1.",), BoundaryNet.from_tensors),
 )
 
 # Networks that share most of 2s-AGCN's keys, by the key fragments that give them away.
@@ -74,7 +104,7 @@ def load_network(path: str | os.PathLike[str]) -> Network:
     tensors = read_tensors(path)
     try:
         name, network = _build(tensors)
-        _load(network, tensors, name)
+        load_tensors(network, tensors, name)
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from error
     return network.eval()
@@ -82,8 +112,9 @@ def load_network(path: str | os.PathLike[str]) -> Network:
 
 def _build(tensors: Tensors) -> tuple[str, Network]:
     supported = ", ".join(name for name, _, _ in _ARCHITECTURES)
+    is_c3d = any(key.startswith(C3D_PREFIXES) for key in tensors)
     for name, fragments in _LOOK_ALIKES.items():
-        if any(fragment in key for fragment in fragments for key in tensors):
+        if not is_c3d and any(fragment in key for fragment in fragments for key in tensors):
             raise CheckpointError(f"holds {name}; the supported networks are {supported}")
     for name, prefixes, build in _ARCHITECTURES:
         if not any(key.startswith(prefixes) for key in tensors):
@@ -98,7 +129,8 @@ def _build(tensors: Tensors) -> tuple[str, Network]:
     raise CheckpointError(f"holds none of {supported}; its tensors are {_some(list(tensors))}")
 
 
-def _load(network: Network, tensors: Tensors, name: str) -> None:
+def load_tensors(network: nn.Module, tensors: Tensors, name: str) -> None:
+    """Raises `CheckpointError` unless `tensors` are just those of `network`, and all finite."""
     targets: dict[str, Tensor] = network.state_dict()
     # Only training reads the batch counters, and files from before PyTorch 0.4.1 have none.
     weights = {key: t for key, t in targets.items() if not key.endswith("num_batches_tracked")}

@@ -6,7 +6,7 @@ import math
 import os
 from pathlib import Path
 
-from ...evaluate.clips import CLIP_HEADINGS, clip_in, read_skeletons
+from ...evaluate.clips import CLIP_HEADINGS, clip_in, read_skeletons, time_headings
 from ...evaluate.mistakes import Mistakes
 from ...evaluate.rows import Row, table_rows
 from ...runtime.errors import ActedgeError
@@ -17,16 +17,10 @@ from .draft import Draft, Segment
 from .footage import open_video
 from .material import SkeletonClip
 
-
-def _time_headings(*words: str) -> list[str]:
-    ends = ("", " s", " sec", " seconds", " time", "time", " time s")
-    return [word + end for word in words for end in ends]
-
-
 _HEADINGS = {
     **CLIP_HEADINGS,
-    "start": _time_headings("start", "begin", "from"),
-    "end": _time_headings("end", "stop", "to"),
+    "start": time_headings("start", "begin", "from"),
+    "end": time_headings("end", "stop", "to"),
     "who": (),
 }
 _START, _END, _WHO = 2, 3, 4

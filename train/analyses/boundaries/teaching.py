@@ -1,0 +1,103 @@
+"""From videos, with or without boundaries, to weights and a threshold."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+
+from ....export.analyses.boundaries import Table, analysis_of
+from ....export.weights import fetch_weights
+from ....models.boundaries import SideDistance, Vclr
+from ....runtime.errors import ActedgeError
+from ...processes import on_first, start_accelerator
+from ...task import Schedule, Scores
+from ..course import Course
+from ..tick_store import TickStore
+from .classifying import Classifying
+from .curves import Curves
+from .networks import Start, new_start, read_start, with_motion
+from .pretraining import Pretraining, Tuples
+from .videos import Videos, read_videos
+
+logger = logging.getLogger(__name__)
+
+_NAME = "boundaries"
+_PRETRAINING_EPOCHS, _PRETRAINING_BATCH = 100, 16
+_CLASSIFIER_EPOCHS, _CLASSIFIER_BATCH = 10, 4
+_FEWEST_STEPS = 300
+_NEW_RATE, _TUNING_RATE = 3e-3, 3e-4
+_MOST_VIDEOS_FOR_RATE = 500
+
+
+def teach(course: Course) -> dict[str, Any]:
+    table: Table = course.table
+    analysis, settings = analysis_of(table), course.settings
+    videos = read_videos(course.data, course.validation, settings.validation_share, settings.seed)
+    if videos.labelled and not any(m.raters[m.best_rater] for m in videos.labelled.values()):
+        raise ActedgeError("The labelled training videos hold no boundary.")
+    torch.manual_seed(settings.seed)
+    if settings.from_scratch:
+        start = new_start(table.train)
+    else:
+        start = read_start(fetch_weights(table.weights, table.licence))
+    pretrains = table.train.pretrain
+    if pretrains is None:
+        pretrains = not (videos.labelled and start.classifier)
+    if pretrains or videos.labelled:
+        start = with_motion(start, table.train.motion)
+    elif settings.from_scratch:
+        raise ActedgeError("With no labels, no weights and `pretrain = false`, nothing is learned.")
+
+    store = TickStore(videos.paths, analysis, course.cache)
+    if pretrains:
+        start = _pretrain(course, start, Tuples(store, videos.training, table.rate_hz))
+    if videos.labelled:
+        network = start.boundary_net(table.train.compare_sides)
+        task = Classifying(network, store, table, videos.labelled, videos.validation)
+        schedule = _schedule(course, len(task.examples), _CLASSIFIER_EPOCHS, _CLASSIFIER_BATCH)
+        scores = course.fit(_NAME, task, schedule, table.train.classifier).scores
+        weights = course.save(_NAME, network)
+    else:
+        encoder = start.vclr().eval()
+        scores = _distance_scores(encoder, store, table, videos)
+        weights = course.save(_NAME, encoder)
+    if "f1" in scores:
+        logger.info("boundaries: F1 %.3f on the videos that chose the threshold.", scores["f1"])
+    return {"weights": weights, "threshold": scores.get("threshold", 0.5)}
+
+
+def _pretrain(course: Course, start: Start, examples: Tuples) -> Start:
+    if len(examples) < 2:
+        raise ActedgeError(
+            "Pre-training tells videos apart, so it needs at least two, or one of 15 s. "
+            "Add some, or set `pretrain = false` under [boundaries.train]."
+        )
+    network, overrides = start.vclr(), course.table.train.pretraining
+    schedule = _schedule(course, len(examples), _PRETRAINING_EPOCHS, _PRETRAINING_BATCH)
+    steps, batch = overrides.steps or schedule.steps, overrides.batch or schedule.batch
+    task = Pretraining(network, examples, steps, batch)
+    course.fit(f"{_NAME}-pretraining", task, schedule, overrides)
+    return start.after(network)
+
+
+def _schedule(course: Course, examples: int, epochs: int, batch: int) -> Schedule:
+    rate = _NEW_RATE if course.settings.from_scratch else _TUNING_RATE
+    return Schedule(max(epochs * examples // batch, _FEWEST_STEPS), batch, rate, validations=4)
+
+
+def _distance_scores(encoder: Vclr, store: TickStore, table: Table, videos: Videos) -> Scores:
+    accelerator = start_accelerator()
+
+    def measure() -> Scores:
+        curves = Curves(encoder.to(accelerator.device), SideDistance(), store, table)
+        if videos.validation:
+            return curves.best(videos.validation)
+        some = np.random.default_rng(0).permutation(videos.training)[:_MOST_VIDEOS_FOR_RATE]
+        return curves.at_rate(some.tolist(), table.train.event_s)
+
+    scores = on_first(accelerator, measure)
+    encoder.cpu()
+    return scores

@@ -1,0 +1,72 @@
+"""The videos of a run, with their boundaries where those are known."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ....evaluate.boundaries import LEAST_AGREEMENT
+from ....evaluate.boundary_files import SUFFIXES, Marked, read_boundaries
+from ....runtime.errors import ActedgeError
+from ....runtime.video.find import expand_folder
+
+
+@dataclass(frozen=True)
+class Videos:
+    """The other fields hold indices into `paths`."""
+
+    paths: list[Path]
+    # All that may be trained on, with or without labels.
+    training: list[int]
+    labelled: dict[int, Marked]
+    validation: dict[int, Marked]
+
+
+def read_videos(
+    data: Sequence[Path], validation: Sequence[Path], share: float, seed: int
+) -> Videos:
+    """Without `validation`, a `share` of the labelled videos is held out, from pre-training too."""
+    folders = [path for path in data if path.is_dir()]
+    training = _read(data, folders)
+    held_out = _marked(_read(validation, [*folders, *filter(Path.is_dir, validation)]))
+    if validation and not held_out:
+        raise ActedgeError("--validation needs a file of boundaries, not only videos.")
+    if both := _marked(training).keys() & held_out.keys():
+        raise ActedgeError(f"{min(both)} is labelled for both training and validation.")
+    if not validation:
+        marked = list(_marked(training).items())
+        order = np.random.default_rng(seed).permutation(len(marked))
+        held_out = dict(marked[index] for index in order[: round(share * len(marked))])
+    training = {path: marks for path, marks in training.items() if path not in held_out}
+    if not training:
+        raise ActedgeError("Every video is held out for validation, so none is left to train on.")
+    paths = [*training, *held_out]
+    numbers = {path: number for number, path in enumerate(paths)}
+    return Videos(
+        paths,
+        list(range(len(training))),
+        {numbers[path]: marks for path, marks in _marked(training).items()},
+        {numbers[path]: marks for path, marks in held_out.items()},
+    )
+
+
+def _read(paths: Sequence[Path], folders: Sequence[Path]) -> dict[Path, Marked | None]:
+    videos: dict[Path, Marked | None] = {}
+    for path in paths:
+        if not path.exists():
+            raise ActedgeError(f"There is no file or folder at {path}.")
+        if path.is_file() and path.suffix.lower() in SUFFIXES:
+            marks = read_boundaries(path, list(dict.fromkeys([*folders, path.parent]))).values()
+            videos |= {each.path: each for each in marks if each.path}
+        else:
+            for video in expand_folder(path) if path.is_dir() else [path]:
+                videos.setdefault(video.resolve(), None)
+    return videos
+
+
+def _marked(videos: dict[Path, Marked | None]) -> dict[Path, Marked]:
+    """Where the raters disagree, a video counts as unlabelled."""
+    return {path: m for path, m in videos.items() if m and m.agreement >= LEAST_AGREEMENT}
