@@ -75,25 +75,36 @@ def _is_worthwhile(network: Network, node: NodeProto) -> bool:
         return _is_worthwhile_convolution(network, node, shape)
     # A single row for each sample, as in a classifier, is too little work to repay a quantisation.
     is_one_row = set(network.shapes.get(node.input[0], (-1, -1))[:-1]) <= {1}
-    is_aligned = len(shape) == 2 and all(size >= _NARROW and size % 8 == 0 for size in shape)
-    return is_aligned and not is_one_row
+    return is_worthwhile_matrix(shape) and not is_one_row
+
+
+def is_worthwhile_matrix(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and all(size >= _NARROW and size % 8 == 0 for size in shape)
 
 
 def _is_worthwhile_convolution(network: Network, node: NodeProto, shape: tuple[int, ...]) -> bool:
-    is_3d = len(shape) > 4
-    if is_depthwise(node, shape):
-        # TensorRT 8 has no INT8 kernel for depthwise + SiLU (NVIDIA/TensorRT#3385).
-        return not is_3d and not feeds_silu(network, node)
     groups = attribute(node, "group", 1)
+    if node.op_type != "Conv":
+        return groups == 1 and is_worthwhile_kernel((shape[1], shape[0], *shape[2:]), 1)
+    # TensorRT 8 has no INT8 kernel for depthwise + SiLU (NVIDIA/TensorRT#3385).
+    lacks_kernel = is_depthwise(node, shape) and feeds_silu(network, node)
+    return is_worthwhile_kernel(shape, groups) and not lacks_kernel
+
+
+def is_worthwhile_kernel(shape: tuple[int, ...], groups: int) -> bool:
+    """For a convolution's weights, as [outputs, inputs of a group, ...]."""
+    is_3d = len(shape) > 4
+    if groups > 1 and shape[:2] == (groups, 1):
+        return not is_3d
     widths = (shape[0] // groups, shape[1])
     if 1 < groups <= _MERGED_LAYERS and min(widths) >= _NARROW:
         # A few layers side by side, as the rewrites merge them. Each would be worthwhile alone.
-        return node.op_type == "Conv" and all(size % 8 == 0 for size in widths)
+        return all(size % 8 == 0 for size in widths)
     if groups > 1:
         # Narrow groups are legal in multiples of 4, but no faster than in FP16
         # (NVIDIA/TensorRT#1198, #4529).
-        return node.op_type == "Conv" and all(size % _INT8_CHANNEL_BLOCK == 0 for size in widths)
-    outputs, inputs = shape[output_axis(node)], shape[1 - output_axis(node)]
+        return all(size % _INT8_CHANNEL_BLOCK == 0 for size in widths)
+    outputs, inputs = widths
     if min(outputs, inputs) >= _NARROW:
         return True
     # A Q/DQ Conv3D on three channels has failed to build on TensorRT 8.

@@ -1,0 +1,150 @@
+"""A recipe and footage in, the same recipe with weights that suit INT8 out."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from torch import nn
+
+from ...export import Recipe, load_recipe
+from ...export.heads import Normalise
+from ...export.recipe_files import read_labels
+from ...export.stages import IMAGENET, detector_ends, load_checkpoint, load_detector, load_stages
+from ...export.variation import detector_to_export
+from ...export.weights import fetch_weights
+from ...models.agcn import Agcn
+from ...models.rtmpose import RtmPose
+from ...runtime.errors import ActedgeError
+from ...runtime.manifest import Role
+from ...runtime.opening import open_footage
+from ...runtime.reading import AnySource
+from ..data.material import Material
+from ..lesson import Lesson
+from ..loop import train
+from ..output import RECIPE_NAME, Output, stage_changes
+from ..processes import on_first, start_accelerator
+from ..stages import Stage, trainable_stages, with_settings
+from ..task import Schedule
+from ..tasks.detector.network import typical_weight
+from ..trainer import Trained
+from .distilling import Distillation, Reading
+from .inputs import Inputs, record_inputs
+from .readings import DetectorReading, PoseReading, SkeletonReading
+
+_STEPS, _BATCH = 600, 8
+# Of the size of a typical weight.
+_RATE = 7e-3
+_ROLES: dict[Stage, tuple[Role, ...]] = {
+    "detector": ("detector",),
+    "pose": ("pose",),
+    "skeleton": ("skeleton", "pair"),
+}
+
+
+def train_for_int8(
+    recipe: Recipe | str | Path,
+    footage: Sequence[str | PathLike[str] | AnySource],
+    output: str | PathLike[str],
+    *,
+    stages: Collection[str] = (),
+) -> Trained:
+    """Fine-tune `stages`, by default all, to keep their answers under INT8's rounding.
+
+    `footage` is like that which the bundle will see, and needs no labels. The same call resumes a
+    run that was interrupted.
+    """
+    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
+    if recipe.train.from_scratch:
+        raise ActedgeError("Fine-tuning for INT8 needs trained weights. Leave out --from-scratch.")
+    chosen, out = trainable_stages(recipe, stages), Output(Path(output))
+    if not chosen:
+        raise ActedgeError(
+            f"The recipe {recipe.name} has only ONNX files, which cannot be trained."
+        )
+    accelerator = start_accelerator()
+    first = accelerator.is_main_process
+    on_first(accelerator, out.check)
+    names, training, held_out = on_first(accelerator, lambda: _record(recipe, footage, chosen))
+    lessons = {stage: list(_lessons(stage, recipe, training, held_out)) for stage in chosen}
+    histories = {}
+    # A run is resumed only on the same footage.
+    with out.claimed(recipe, chosen, Material(names)) if first else nullcontext():
+        accelerator.wait_for_everyone()
+        for lesson in (lesson for stage in chosen for lesson in lessons[stage]):
+            name = lesson.name
+            histories[name] = train(lesson.task, lesson.schedule, out.logs / name, name)
+            if first:
+                out.write_weights(name, lesson.task.network)
+        if first:
+            changes = {s: stage_changes(s, recipe, lessons[s], False) for s in chosen}
+            out.write_recipe(recipe, changes)
+    accelerator.wait_for_everyone()
+    return Trained(out.folder / RECIPE_NAME, histories)
+
+
+_Recorded = Mapping[Role, list[Any]]
+
+
+def _record(
+    recipe: Recipe, footage: Sequence[str | PathLike[str] | AnySource], chosen: Sequence[Stage]
+) -> tuple[list[str], _Recorded, _Recorded]:
+    if recipe.detector:
+        # A feature bank splits the network in two, and it is trained whole.
+        whole = msgspec.structs.replace(recipe.detector, feature_bank=False)
+        recipe = msgspec.structs.replace(recipe, detector=whole)
+    stages = load_stages(recipe)
+    sources = open_footage(stages.manifest, *footage)
+    roles = [role for stage in chosen for role in _ROLES[stage]]
+    return [source.name for source in sources], *record_inputs(stages, sources, roles)
+
+
+def _lessons(
+    stage: Stage, recipe: Recipe, training: _Recorded, held_out: _Recorded
+) -> Iterator[Lesson]:
+    parts = [
+        [item for role in _ROLES[stage] for item in recorded.get(role, [])]
+        for recorded in (training, held_out)
+    ]
+    if not all(parts):
+        raise ActedgeError(
+            f"The footage gives the {stage} stage too little to do. Give more, with people who "
+            "move in it, or name other stages with --stage."
+        )
+
+    def lesson(
+        name: str, network: nn.Module, reading: Reading, inputs: list[list[Any]], **kept: Any
+    ) -> Lesson:
+        rate = _RATE * typical_weight(network)
+        schedule = Schedule(_STEPS, _BATCH, rate, weight_decay=0, validations=1)
+        streams = len(recipe.skeleton.weights) if recipe.skeleton and stage == "skeleton" else 1
+        task = Distillation(network, reading, Inputs(inputs[0]), Inputs(inputs[1]), streams)
+        return with_settings(Lesson(name, task, schedule, kept), stage, recipe)
+
+    if stage == "detector" and (detector := recipe.detector):
+        yowo = detector_to_export(load_detector(detector), detector)
+        _hold_clip_stem(yowo)
+        boxes = DetectorReading(detector_ends(detector, yowo), detector.nms_iou)
+        labels = read_labels(detector.labels, yowo.config.classes, stage)
+        yield lesson(stage, yowo, boxes, parts, labels=labels)
+    elif stage == "pose" and (pose := recipe.pose):
+        rtmpose = load_checkpoint(fetch_weights(pose.weights, pose.licence), stage, RtmPose)
+        yield lesson(stage, rtmpose, PoseReading(Normalise(pose.input or IMAGENET)), parts)
+    elif skeleton := recipe.skeleton:
+        for place, (stream, location) in enumerate(skeleton.weights.items()):
+            agcn = load_checkpoint(fetch_weights(location, skeleton.licence), stage, Agcn)
+            own = [[item[place] for item in part] for part in parts]
+            labels = read_labels(skeleton.labels, agcn.config.classes, stage)
+            logits = SkeletonReading(agcn.config.slots)
+            yield lesson(stream, agcn, logits, own, labels=labels, convention=skeleton.convention)
+
+
+def _hold_clip_stem(network: nn.Module) -> None:
+    """It never runs in INT8, and its gradient is the dearest in the network."""
+    for kind in (nn.Conv3d, nn.BatchNorm3d):
+        for stem in [module for module in network.modules() if isinstance(module, kind)][:1]:
+            stem.requires_grad_(False)
