@@ -45,8 +45,9 @@ def read_toml(path: Path, what: str) -> Table:
 
 def under(folder: Path, name: str) -> Path:
     """The path that `name` means in a file that lies in `folder`."""
-    # Unlike pathlib's, this leaves the `~name` of an unknown user as it is.
-    return folder / os.path.expanduser(name)  # noqa: PTH111
+    # Unlike pathlib's, this leaves the `~name` of an unknown user as it is. A file written on
+    # Windows has backslashes.
+    return folder / os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

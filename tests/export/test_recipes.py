@@ -88,3 +88,9 @@ def test_files_saved_by_notepad_read_like_clean_ones(tmp_path):
 def test_a_mistake_in_a_recipe_is_named(tmp_path, text, message):
     with pytest.raises(ActedgeError, match=message):
         load_recipe(write_recipe(tmp_path, text))
+
+
+def test_a_recipe_saved_by_notepad_reads_like_a_clean_one(tmp_path):
+    text = "\ufeffextends = 'starter'\r\n[pose]\r\nweights = 'runs\\pose.pth'"
+    (tmp_path / "mine.toml").write_bytes(text.encode())
+    assert load_recipe(tmp_path / "mine.toml").pose.weights == str(tmp_path / "runs/pose.pth")
