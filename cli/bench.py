@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from .display import frame_bar, stage_times, table
-from .options import add_bundle, add_decoder, open_pipeline, positive
+from .options import add_bundle, add_decoder, add_past_only, open_pipeline, positive
 
 if TYPE_CHECKING:
     from ..evaluate.speed import Speed
@@ -27,6 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--seconds", type=positive, default=10, help="of watching cameras")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     add_decoder(parser)
+    add_past_only(parser)
 
 
 def execute(arguments: Namespace) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .display import frame_bar, stage_times
-from .options import add_bundle, add_decoder, open_pipeline
+from .options import add_bundle, add_decoder, add_past_only, open_pipeline
 
 if TYPE_CHECKING:
     from ..runtime import FrameResult
@@ -36,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--http", metavar="[HOST:]PORT", help="serve the preview and metrics")
     parser.add_argument("--evidence", metavar="FOLDER", help="keep a short clip of each event")
     add_decoder(parser)
+    add_past_only(parser)
     parser.epilog = (
         "`-` is standard output. With no output named, tubes are listed there, or events if there "
         "are cameras or rules. Sources and outputs named here take the place of the config's."
