@@ -52,7 +52,8 @@ def _shift_clip(feeds: Outputs) -> Outputs:
 
 def _interface(manifest: Manifest, role: Role) -> object:
     if stage_of(role) in NAMES:
-        return msgspec.json.encode(manifest.analyses.get(stage_of(role)))
+        # As it would be read back, with lists for tuples.
+        return msgspec.json.decode(msgspec.json.encode(manifest.analyses.get(stage_of(role))))
     stage = getattr(manifest, stage_of(role))
     keys = "size_hw", "labels", "bank_clips", "joints", "frames", "input"
     return [getattr(stage, key, None) for key in keys]

@@ -4,4 +4,4 @@ Each name here is a table of a recipe, and a module of this package, of `export.
 `train.analyses`. docs/extending.md shows how to add one.
 """
 
-NAMES = ("clips", "segments", "boundaries")
+NAMES = ["clips", "segments", "boundaries"]

@@ -3,6 +3,7 @@ import pytest
 
 from actedge.evaluate.agreement import Agreement
 from actedge.runtime import People, Tube
+from actedge.runtime.results import Segment
 from actedge.runtime.settings import Budget
 
 
@@ -60,3 +61,16 @@ def test_a_tube_that_either_run_lacks_is_a_change():
     agreement = Agreement()
     agreement.add_tubes([tube("a", 0, 9), tube("a", 20, 29)], [tube("a", 1, 9), tube("b", 20, 29)])
     assert (agreement.tubes_unchanged.total, agreement.tubes_unchanged.count) == (1, 3)
+
+
+def test_a_confident_segment_must_be_half_covered_by_the_other_run():
+    def segment(label, start_s, end_s, score=0.9):
+        return Segment("clip", "clips", label, score, 0, 0, start_s, end_s)
+
+    kept = [segment("a", 0, 10), segment("cut", 20, 20), segment("doubtful", 30, 40, 0.55)]
+    split = [segment("a", 0, 4), segment("a", 5, 10), segment("cut", 20.2, 20.2)]
+    agreement = Agreement()
+    agreement.add_segments(kept, split)
+    assert (agreement.segments_unchanged.mean, agreement.shortfalls(Budget())) == (1, [])
+    agreement.add_segments([segment("a", 0, 10)], [segment("b", 0, 10)])
+    assert agreement.shortfalls(Budget()) == ["segments unchanged 0.714, budget 0.99"]
