@@ -21,7 +21,8 @@ _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 # A legacy file starts with four pickles: magic number, version, platform, then the contents.
 _LEGACY_PICKLES = 4
-_WEIGHT_ENTRIES = ("state_dict", "model")
+# ActionFormer stores the running average that it is evaluated with beside its last weights.
+_WEIGHT_ENTRIES = ("state_dict_ema", "state_dict", "model")
 
 
 class _InertArray:
