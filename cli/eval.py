@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,12 @@ _PROTOCOLS = {
     "ava": ("the CSV of boxes", ("label_map", "exclusions", "every_s")),
     "coco": ("the keypoints JSON", ()),
     "skeletons": ("a CSV of file and label", ()),
+    "clips": ("a CSV of file and label, or UCF101's test list", ()),
+    "thumos14": ("the JSON, or the folder of text files", ("subset", "predictions")),
+    "activitynet": ("the JSON", ("subset", "predictions")),
 }
+# The module of `evaluate` that has a protocol's function, where it is not `protocols`.
+_MODULES = {"clips": "clip_scores", "thumos14": "segments", "activitynet": "segments"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,13 +42,14 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--label-map", type=Path, help="ava: the .pbtxt of evaluated classes")
     parser.add_argument("--exclusions", type=Path, help="ava: the CSV of excluded key frames")
     parser.add_argument("--every-s", type=positive, help="ava: YOWO's figures use 4")
+    parser.add_argument("--subset", help="thumos14, activitynet: by default, test or validation")
+    parser.add_argument("--predictions", type=Path, help="thumos14, activitynet: a JSON to write")
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object, with each label"
     )
 
 
 def execute(arguments: Namespace) -> None:
-    from ..evaluate import protocols
     from ..evaluate.precision import MeanAP
     from ..runtime import ActedgeError, Bundle
 
@@ -51,13 +58,16 @@ def execute(arguments: Namespace) -> None:
     if misplaced := options.keys() - _PROTOCOLS[arguments.protocol][1]:
         flag = min(misplaced).replace("_", "-")
         raise ActedgeError(f"--{flag} does not apply to the {arguments.protocol} protocol.")
-    evaluate = getattr(protocols, f"evaluate_{arguments.protocol}")
+    module = import_module(
+        f"..evaluate.{_MODULES.get(arguments.protocol, 'protocols')}", __package__
+    )
+    evaluate = getattr(module, f"evaluate_{arguments.protocol}")
     with open_pipeline(arguments, Bundle(arguments.bundle)) as pipeline:
         scores = evaluate(pipeline, arguments.data, arguments.annotations, **options)
 
     figures: dict[str, Any] = {}
     for name, value in vars(scores).items():
-        by_threshold = value.items() if name == "video_map" else [(None, value)]
+        by_threshold = value.items() if name in ("video_map", "map") else [(None, value)]
         for threshold, figure in by_threshold:
             key = name if threshold is None else f"{name}@{threshold:g}"
             figures[key] = figure.mean if isinstance(figure, MeanAP) else figure

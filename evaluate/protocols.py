@@ -129,7 +129,7 @@ def evaluate_ava(
     if not seconds:
         raise ActedgeError(f"No key frame of {annotations} is left to score.")
     detections: dict[ava.KeyFrame, tuple[Floats, Floats]] = {}
-    for name, path in _progress(_find_videos(data, seconds, frame_folders=False).items(), "video"):
+    for name, path in progress(_find_videos(data, seconds, frame_folders=False).items(), "video"):
         found = ava.detect_key_frames(pipeline.run(path), seconds[name])
         detections.update(zip([(name, second) for second in seconds[name]], found, strict=True))
     frame_map = ava.ava_map(truth, detections, pipeline.labels, ids)
@@ -145,9 +145,9 @@ def evaluate_coco(pipeline: Pipeline, data: Path, annotations: Path) -> PoseScor
         if person.is_scored:
             by_image[person.image_id].append(person)
     images = [image for image in truth.images if image.id in by_image]
-    _refuse_missing(data, [i.file_name for i in images if not (data / i.file_name).is_file()])
+    refuse_missing(data, [i.file_name for i in images if not (data / i.file_name).is_file()])
     found = []
-    for image in _progress(images, "image"):
+    for image in progress(images, "image"):
         (frame,) = ImageSequence(data / image.file_name)
         if image.height and image.width and frame.size_hw != (image.height, image.width):
             raise ActedgeError(
@@ -189,7 +189,7 @@ def evaluate_skeletons(pipeline: Pipeline, data: Path, annotations: Path) -> Cli
         if not (data / clip.file).is_file():
             raise clip.row.error(f"{data / clip.file} does not exist")
     right = defaultdict(list)
-    for clip in _progress(clips, "clip"):
+    for clip in progress(clips, "clip"):
         people, size_hw = read_skeletons(data / clip.file)
         try:
             top = pipeline.classify_skeletons(people, size_hw).argmax() if len(people) else None
@@ -220,7 +220,7 @@ def _score_videos(
     paths = _find_videos(data, truth, frame_folders=True)
 
     def recordings() -> Iterator[tuple[Recording, list[ActionTube]]]:
-        for name, path in _progress(paths.items(), "video"):
+        for name, path in progress(paths.items(), "video"):
             recording = record(pipeline.run(path))
             if published_linker:
                 recording = replace(recording, tubes=relink_as_published(recording, labels))
@@ -234,7 +234,7 @@ def _score_videos(
 
 def _find_videos(data: Path, names: Iterable[str], frame_folders: bool) -> dict[str, Path]:
     paths = {name: next(video_copies(data, name, frame_folders), None) for name in names}
-    _refuse_missing(data, [name for name, path in paths.items() if path is None])
+    refuse_missing(data, [name for name, path in paths.items() if path is None])
     return {name: path for name, path in paths.items() if path}
 
 
@@ -246,7 +246,7 @@ def video_copies(data: Path, name: str, frame_folders: bool) -> Iterator[Path]:
         yield from filter(Path.is_file, (Path(f"{stem}{end}") for end in sorted(VIDEO_SUFFIXES)))
 
 
-def _refuse_missing(data: Path, missing: list[str]) -> None:
+def refuse_missing(data: Path, missing: list[str]) -> None:
     if missing:
         others = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise ActedgeError(
@@ -255,5 +255,5 @@ def _refuse_missing(data: Path, missing: list[str]) -> None:
         )
 
 
-def _progress(items: Iterable[_Item], unit: str) -> Iterable[_Item]:
+def progress(items: Iterable[_Item], unit: str) -> Iterable[_Item]:
     return tqdm(items, "Evaluating", unit=unit, leave=False, disable=None)

@@ -1,0 +1,24 @@
+import json
+
+import pytest
+
+from actedge.evaluate.segment_files import read_annotations
+from actedge.evaluate.segment_map import Action, average_map, segment_map
+
+
+@pytest.mark.parametrize("index", range(6))
+def test_map_equals_the_official_evaluators(test_data, tmp_path, index):
+    cases = json.loads((test_data / "reference/tad/golden/map_cases.json").read_text())
+    assert len(cases) == 6
+    case, expected = cases[index], cases[index]["expected"]
+    (tmp_path / "truth.json").write_text(json.dumps(case["ground_truth"]))
+    found = {
+        video: [Action(each["label"], *each["segment"], each["score"]) for each in results]
+        for video, results in case["predictions"]["results"].items()
+    }
+    truth = read_annotations(tmp_path / "truth.json", "validation")
+    scores = segment_map(truth, found, case["tiou_thresholds"])
+    for label, precisions in expected["ap"].items():
+        assert [each.by_label[label] for each in scores.values()] == pytest.approx(precisions)
+    assert [each.mean for each in scores.values()] == pytest.approx(expected["mAP"])
+    assert average_map(scores) == pytest.approx(expected["average_mAP"])
