@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -21,12 +22,8 @@ def labels_by_origin(material: Material) -> dict[str, set[int]]:
     return labels
 
 
-def split_material(material: Material, share: float, seed: int) -> tuple[Material, Material]:
-    """Training and validation, with about `share` of each class's origins held out.
-
-    The last origin of a class is never held out.
-    """
-    labels = labels_by_origin(material)
+def held_out_origins(labels: Mapping[str, set[int]], share: float, seed: int) -> set[str]:
+    """About `share` of each class's origins, but never a class's last."""
     remaining = Counter(label for each in labels.values() for label in each)
     by_rarest = defaultdict(list)
     for origin, each in labels.items():
@@ -37,6 +34,12 @@ def split_material(material: Material, share: float, seed: int) -> tuple[Materia
             if all(remaining[label] > 1 for label in labels[origins[index]]):
                 remaining.subtract(labels[origins[index]])
                 held_out.add(origins[index])
+    return held_out
+
+
+def split_material(material: Material, share: float, seed: int) -> tuple[Material, Material]:
+    """Training and validation."""
+    held_out = held_out_origins(labels_by_origin(material), share, seed)
 
     def part(held: bool) -> Material:
         videos = [video for video in material.videos if (str(video.path) in held_out) == held]

@@ -1,0 +1,143 @@
+"""The loss and the validation of a teacher, and of a student with or without one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from ....evaluate.segment_map import THUMOS14_TIOUS, Action, average_map, segment_map
+from ....export.analyses.segments import SegmentTraining
+from ....export.stages import IMAGENET
+from ....models.actionformer import ActionFormer, Predictions, level_masks
+from ....models.segment_detector import Modality, SegmentDetector
+from ....models.tsm import snippet_features
+from ....runtime.analyses.contract import Analysis
+from ....runtime.analyses.segments.candidates import Candidates
+from ....runtime.analyses.segments.follower import spans_of
+from ....runtime.analyses.segments.settings import settings_for_scoring
+from ....runtime.analyses.segments.windows import Windows
+from ...task import Batch, Scores
+from .crops import Crops
+from .losses import Normaliser, detection_loss, feature_loss, response_loss
+from .reels import Reel
+
+# Brings gradients in grey levels, and flow in its stored steps, near the size of normalised RGB.
+_MOTION_SCALE = 1 / 16
+
+
+class Learner(nn.Module):
+    """A detector, with the parts that only its training needs."""
+
+    def __init__(self, detector: SegmentDetector, shared_head: ActionFormer | None) -> None:
+        super().__init__()
+        self.detector, self.shared_head = detector, shared_head
+        self.normaliser = Normaliser()
+
+
+class SegmentTask:
+    def __init__(
+        self,
+        learner: Learner,
+        teacher: SegmentDetector | None,
+        examples: Crops,
+        held_out: Sequence[Reel],
+        analysis: Analysis,
+        options: SegmentTraining,
+    ) -> None:
+        self.network, self.examples = learner, examples
+        self._teacher, self._held_out = teacher, held_out
+        self._analysis, self._options = analysis, options
+        self._settings = settings_for_scoring(analysis.settings)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        detector, mask = self.network.detector, batch["mask"]
+        valid = torch.cat(level_masks(mask, self._settings.levels), 2)[:, 0]
+        positives = self.network.normaliser(batch["classes"], valid)
+
+        def total(terms: tuple[Tensor, Tensor]) -> Tensor:
+            loss: Tensor = (terms[0] + self._options.regression_weight * terms[1]) / positives
+            return loss
+
+        def against_truth(found: Predictions) -> Tensor:
+            truth = batch["classes"], batch["offsets"], valid
+            return total(detection_loss(found, *truth, self._options.label_smoothing))
+
+        features = _encode(detector, batch)
+        if detector.branches and self.network.shared_head:
+            branches = detector.branches
+            appearance, taught = (
+                branches.appearance(features, mask),
+                branches.motion(features, mask),
+            )
+            both = self.network.shared_head(torch.cat([appearance, taught]), mask.repeat(2, 1, 1))
+            by_appearance, answers = map(Predictions, both.logits.chunk(2), both.offsets.chunk(2))
+            joint = detector.joint_head(branches.fuse(appearance, taught, mask), mask)
+            terms = {"detection": against_truth(joint), "appearance": against_truth(by_appearance)}
+        else:
+            taught, answers = features, detector(features, mask)
+            terms = {"detection": against_truth(answers)}
+        if self._teacher:
+            with torch.no_grad():
+                wanted = _encode(self._teacher.to(mask.device), batch)
+                wanted_answers = self._teacher(wanted, mask)
+            terms["response"] = total(response_loss(answers, wanted_answers, valid))
+            terms["feature"] = self._options.feature_weight * feature_loss(taught, wanted, mask)
+        return terms
+
+    def validate(self) -> Scores:
+        """Average mAP at THUMOS14's thresholds, with the runtime's windows and suppression."""
+        labels = self._analysis.labels
+        truth = {
+            str(index): [
+                Action(labels[i], *ends) for i, ends in zip(r.labels, r.bounds, strict=True)
+            ]
+            for index, r in enumerate(self._held_out)
+        }
+        if not any(truth.values()):
+            return {}
+        found = {str(index): self._detect(reel) for index, reel in enumerate(self._held_out)}
+        by_threshold = segment_map(truth, found, THUMOS14_TIOUS)
+        return {"average_map": average_map(by_threshold), "map@0.5": by_threshold[0.5].mean}
+
+    def _detect(self, reel: Reel) -> list[Action]:
+        detector, settings = self.network.detector, self._settings
+        device, modality = self.network.normaliser.value.device, detector.config.modality
+
+        def head(*inputs: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+            logits, offsets = detector(*(torch.from_numpy(each).to(device) for each in inputs))
+            return logits.cpu().numpy(), offsets.cpu().numpy()
+
+        height, width = size_hw = self._analysis.framing.size_hw
+        top, left = np.subtract(reel.size_hw, size_hw) // 2
+        windows, found = Windows(settings, head), Candidates.none()
+        chunk = settings.window_steps * settings.snippet_frames
+        padded = reel.ticks + -reel.ticks % settings.snippet_frames
+        for start in range(0, padded, chunk):
+            pixels = reel.read(modality, start, min(start + chunk, padded))
+            middle = torch.from_numpy(pixels[:, top : top + height, left : left + width])
+            features = snippet_features(detector.base_model, prepare(middle.to(device), modality))
+            found += windows.add(features.cpu().numpy())
+        spans = spans_of(found + windows.finish(), settings, self._analysis.labels, reel.ticks)
+        return [Action(s.label, s.start_tick, s.end_tick or 0, s.score) for s in spans]
+
+
+def prepare(pixels: Tensor, modality: Modality) -> Tensor:
+    """Stored frames [N, H, W, C] to the backbone's input."""
+    x = pixels.float()
+    if modality == "rgb":
+        x = (x - x.new_tensor(IMAGENET.mean)) / x.new_tensor(IMAGENET.std)
+    else:
+        x = x * _MOTION_SCALE
+    return x.permute(0, 3, 1, 2)
+
+
+def _encode(detector: SegmentDetector, batch: Batch) -> Tensor:
+    modality, mask = detector.config.modality, batch["mask"]
+    snippets = batch[modality]
+    shown = snippets[mask[:, 0, : snippets.shape[1]] > 0]
+    return detector.encode(prepare(shown.flatten(0, 1), modality), mask)
