@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -17,12 +18,17 @@ from ...models.shufflenet import ShuffleNet3d, ShuffleNetConfig
 from ...models.yowov2 import YowoV2, YowoV2Config
 from ...runtime.imaging import resize_frame
 from ...runtime.results import Floats, Image, Ints
-from ...scenes import LABELS, Scene
-from ..loop import fit
-from ..losses import NO_LABEL, detection_loss, grid_cells, single_actions
+from ...scenes import LABELS
+from ..loop import train
+from ..losses import detection_loss, grid_cells
+from ..task import Batch, Example, Schedule
+from .compositing import recolour
+from .labels import ACTIONS
 from .replay import Replay
-from .shots import FIRST_TRAINING_SEED, Studio, recolour
-from .shots import SIZE_HW as SHOT_HW
+from .rooms import SIZE_HW as SHOT_HW
+from .rooms import pick
+from .shots import Studio
+from .task import StreamTask
 
 SIZE_HW = (96, 160)
 CLIP_FRAMES = 8
@@ -36,7 +42,7 @@ CONFIG = YowoV2Config(
 )
 
 _BATCH = 24
-_FALSE_ALARMS_A_BATCH = 4
+_FALSE_ALARM_SHARE = 0.12
 _SHIFT_PX = 8
 
 
@@ -72,57 +78,64 @@ def new_detector() -> YowoV2:
     return network
 
 
-def train_on_stills(network: YowoV2, studio: Studio, rng: np.random.Generator, steps: int) -> None:
+def train_on_stills(network: YowoV2, studio: Studio, steps: int, folder: Path) -> None:
     """Teach appearance with the clip branch switched off, at half the cost of a sample."""
-    stills = Replay(rng, lambda: _clips(studio, rng, 1, shot_frames=4, step=14), 5, capacity=6000)
+    rng = studio.rng
+    stills = Replay(rng, lambda: _clips(studio, 1, shot_frames=1), 5, capacity=2000)
     cells = grid_cells(SIZE_HW, network.strides)
-    no_motion = torch.zeros(_BATCH, _clip_branch(network).width, SIZE_HW[0] // 32, SIZE_HW[1] // 32)
 
-    def next_loss() -> Tensor:
-        clips, boxes, labels = _batch(rng, stills)
-        cls_features, reg_features = network.backbone_2d(clips[:, :, -1])
-        raw = network.fuse(cls_features, reg_features, no_motion)
-        terms = detection_loss(raw, cells, boxes, single_actions(labels, len(LABELS)))
-        return torch.stack(list(terms.values())).sum()
+    def loss(batch: Batch) -> dict[str, Tensor]:
+        images = batch["frames"][:, -1].float().permute(0, 3, 1, 2)
+        raw = network.fuse(*network.backbone_2d(images), _no_motion(network, images))
+        return detection_loss(raw.float(), cells.to(raw.device), batch["boxes"], batch["actions"])
 
-    fit(network, next_loss, steps, learning_rate=6e-3, final_share=0.4)
+    task = StreamTask(network, lambda: _example(rng, stills.draw()), loss)
+    train(task, Schedule(steps, _BATCH, 4e-3, final_share=0.5, workers=0), folder, "stills")
 
 
 def train_on_clips(
     network: YowoV2,
     studio: Studio,
-    rng: np.random.Generator,
     steps: int,
-    false_alarms: Sequence[_Clip] = (),
-    learning_rate: float = 3.5e-3,
+    folder: Path,
+    false_alarms: Sequence[_Clip],
 ) -> None:
-    store = Replay(rng, lambda: _clips(studio, rng, CLIP_FRAMES, shot_frames=18), 2.2, 3000)
+    rng = studio.rng
+    store = Replay(rng, lambda: _clips(studio, CLIP_FRAMES, shot_frames=12), 2.5, capacity=2000)
     cells, branch = grid_cells(SIZE_HW, network.strides), _clip_branch(network)
 
-    def next_loss() -> Tensor:
-        clips, boxes, labels = _batch(rng, store, false_alarms)
+    def draw() -> Example:
+        is_empty = rng.random() < _FALSE_ALARM_SHARE
+        return _example(rng, pick(rng, false_alarms) if is_empty else store.draw())
+
+    def loss(batch: Batch) -> dict[str, Tensor]:
+        clips = batch["frames"].float().permute(0, 4, 1, 2, 3)
         # The same as network(clips), with each part in the memory layout that suits it on a CPU.
-        volume = branch.maxpool(branch.conv1.eval()(clips)).contiguous()
+        volume = branch.maxpool(branch.conv1(clips)).contiguous()
         key_frames = clips[:, :, -1].contiguous(memory_format=torch.channels_last)
-        cls_features, reg_features = network.backbone_2d(key_frames)
-        raw = network.fuse(cls_features, reg_features, branch.features(volume).mean(2))
-        terms = detection_loss(raw, cells, boxes, single_actions(labels, len(LABELS)))
-        return torch.stack(list(terms.values())).sum()
+        raw = network.fuse(*network.backbone_2d(key_frames), branch.features(volume).mean(2))
+        return detection_loss(raw.float(), cells.to(raw.device), batch["boxes"], batch["actions"])
 
-    fit(network, next_loss, steps, learning_rate)
+    schedule = Schedule(steps, _BATCH, 2.2e-3, workers=0)
+    train(StreamTask(network, draw, loss), schedule, folder, "clips")
 
 
-def find_false_alarms(network: YowoV2, rng: np.random.Generator, rooms: int) -> list[_Clip]:
-    """The tenth of `rooms` empty scenes in which the network comes nearest to seeing someone."""
-    stills, scores = [], []
-    for seed in rng.integers(FIRST_TRAINING_SEED, 2**31, rooms).tolist():
-        stills.append(resize_frame(Scene(seed, people=0).render(0), SIZE_HW, "bicubic")[None])
-        clip = torch.tensor(stills[-1]).float().permute(3, 0, 1, 2).expand(-1, CLIP_FRAMES, -1, -1)
-        with torch.no_grad():
-            scores.append(network.eval()(clip[None])[..., 0].max().item())
+@torch.no_grad()
+def find_false_alarms(network: YowoV2, studio: Studio, rooms: int) -> list[_Clip]:
+    """The sixth of `rooms` empty rooms in whose stills the network comes nearest to a person."""
+    stills = np.stack([resize_frame(studio.rooms.room(), SIZE_HW, "bicubic") for _ in range(rooms)])
+    scores = []
+    for images in torch.from_numpy(stills).split(_BATCH):
+        features = network.eval().backbone_2d(images.float().permute(0, 3, 1, 2))
+        scores.append(network.fuse(*features, _no_motion(network, images))[..., 0].amax(1))
+    worst = stills[torch.cat(scores).topk(math.ceil(rooms / 6)).indices.numpy()]
     nobody = np.empty((0, 4), np.float32), np.empty(0, np.int64)
-    worst = np.argsort(scores)[-math.ceil(rooms / 10) :]
-    return [_Clip(stills[index].repeat(CLIP_FRAMES, axis=0), *nobody) for index in worst]
+    return [_Clip(still[None].repeat(CLIP_FRAMES, axis=0), *nobody) for still in worst]
+
+
+def _no_motion(network: YowoV2, images: Tensor) -> Tensor:
+    shape = len(images), _clip_branch(network).width, SIZE_HW[0] // 32, SIZE_HW[1] // 32
+    return torch.zeros(shape, device=images.device)
 
 
 def _clip_branch(network: YowoV2) -> ShuffleNet3d:
@@ -148,11 +161,13 @@ def _fix_motion_stem(branch: ShuffleNet3d) -> None:
     branch.conv1.get_parameter("1.bias").fill_(-3 / 32)
 
 
-def _clips(
-    studio: Studio, rng: np.random.Generator, length: int, shot_frames: int, step: int = 1
-) -> list[_Clip]:
-    shot = studio.shoot(shot_frames, step)
+def _clips(studio: Studio, length: int, shot_frames: int) -> list[_Clip]:
+    rng, shot = studio.rng, studio.shoot(shot_frames)
     frames = np.stack([resize_frame(frame, SIZE_HW, "bicubic") for frame in shot.frames])
+    if rng.random() < 0.2:
+        # Pasted people are softer or sharper than their rooms, and blur hides that.
+        sigma = rng.uniform(0.4, 0.8)
+        frames = np.stack([cv2.GaussianBlur(frame, (3, 3), sigma) for frame in frames])
     if rng.random() < 0.3:
         noise = rng.integers(0, rng.integers(2, 12), frames.shape, np.uint8)
         frames = np.minimum(frames, 255 - noise) + noise
@@ -164,25 +179,7 @@ def _clips(
     ]
 
 
-def _batch(
-    rng: np.random.Generator, store: Replay[_Clip], false_alarms: Sequence[_Clip] = ()
-) -> tuple[Tensor, Tensor, Tensor]:
-    count = _FALSE_ALARMS_A_BATCH if false_alarms else 0
-    clips = [_augmented(rng, store.draw()) for _ in range(_BATCH - count)]
-    clips += [
-        _augmented(rng, false_alarms[int(rng.integers(len(false_alarms)))]) for _ in range(count)
-    ]
-    people = max(1, *(len(clip.labels) for clip in clips))
-    boxes = np.zeros((_BATCH, people, 4), np.float32)
-    labels = np.full((_BATCH, people), NO_LABEL)
-    for row, clip in enumerate(clips):
-        boxes[row, : len(clip.labels)] = clip.boxes_xyxy
-        labels[row, : len(clip.labels)] = clip.labels
-    pixels = torch.from_numpy(np.stack([clip.frames for clip in clips])).float()
-    return pixels.permute(0, 4, 1, 2, 3), torch.from_numpy(boxes), torch.from_numpy(labels)
-
-
-def _augmented(rng: np.random.Generator, clip: _Clip) -> _Clip:
+def _example(rng: np.random.Generator, clip: _Clip) -> Example:
     (height, width), frames, boxes = SIZE_HW, list(clip.frames), clip.boxes_xyxy
     if len(frames) > 1 and rng.random() < 0.1:
         # At the start of a video, the runtime repeats the first frame.
@@ -197,4 +194,9 @@ def _augmented(rng: np.random.Generator, clip: _Clip) -> _Clip:
     shifted = np.stack([frame[y : y + height, x : x + width] for frame in padded])
     present = (boxes[:, 2:] > boxes[:, :2]).all(axis=1, keepdims=True)
     boxes = (boxes + _SHIFT_PX - (x, y, x, y)).clip(0, (width, height) * 2) * present
-    return _Clip(recolour(rng, shifted, 0.6), boxes, clip.labels)
+    return {
+        "frames": recolour(rng, shifted, 0.7),
+        # The padding keeps a batch of empty rooms from having no column for people.
+        "boxes": np.pad(boxes, ((0, 1), (0, 0))).astype(np.float32),
+        "actions": np.pad(ACTIONS[clip.labels], ((0, 1), (0, 0))),
+    }

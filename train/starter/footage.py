@@ -1,4 +1,4 @@
-"""The real clips of GMDCSA24 (Alam et al., 2024), with model-labelled boxes and joints."""
+"""Real clips, chiefly of GMDCSA24 (Alam et al., 2024), with model-labelled boxes and joints."""
 
 from __future__ import annotations
 
@@ -11,11 +11,13 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ...runtime import Pipeline
 from ...runtime.errors import ActedgeError
 from ...runtime.results import Floats, Image, Ints
 from ...runtime.video import VideoFile
 from ...scenes import LABELS
 from ..losses import NO_LABEL
+from .labels import FALL, LYING, SIT, STAND, UP
 
 TRAINING_SUBJECTS = (1, 2, 3)
 """Subject 4 is kept for testing."""
@@ -26,17 +28,25 @@ _SURE_JOINT = 0.3
 # The labeller doubts most boxes of people lying down. This many joints found in one vouch for it.
 _VOUCHING_JOINTS = 7
 # Where segments overlap, the later entry wins. Exercise mixes several of our labels.
-_ACTIONS = {
-    "standing": LABELS.index("stand"),
-    "walking": LABELS.index("walk"),
-    "sitting": LABELS.index("sit"),
-    "exercising": NO_LABEL,
-    "falling": LABELS.index("fall"),
-}
-# A fall's segment starts before anything can be seen of it.
-_FALL_ONSET_S = 0.6
+_ACTIONS = {"standing": STAND, "walking": LABELS.index("walk"), "sitting": SIT, "exercising": UP}
+# A fall counts between these shares of the way that the top of the box drops, and a little after.
+_FALLING, _LANDED = 0.45, 0.8
+_LANDING_S = 0.5
 _TORSO = ((0, 5), (0, 6), (5, 6), (5, 11), (6, 12), (11, 12), (5, 12), (6, 11))
 _LIMBS = ((5, 7), (6, 8), (7, 9), (8, 10), (11, 13), (12, 14), (13, 15), (14, 16))
+
+
+@dataclass(frozen=True)
+class Shot:
+    """Arrays are [frames, people, ...]. Someone out of view has an empty box."""
+
+    frames: Image
+    boxes_xyxy: Floats
+    keypoints: Floats
+    """x, y and whether the joint is known."""
+    labels: Ints
+    trusted: NDArray[np.bool_]
+    """[frames]: whether everyone's box can be believed."""
 
 
 @dataclass(frozen=True)
@@ -70,30 +80,55 @@ def load_footage(folder: Path, rate_hz: float) -> list[RealClip]:
         ]
 
 
-def label_ticks(segments: list[dict[str, Any]], times_s: NDArray[Any]) -> Ints:
-    labels = np.full(len(times_s), NO_LABEL, np.int64)
+def load_bystanders(path: Path, teacher: Pipeline, rate_hz: float) -> Shot:
+    """A video in which nobody falls, with the people that `teacher` finds."""
+    results = list(teacher.run(path))
+    rows, frames, scale = _at_ticks(path, np.array([r.time_s for r in results]), rate_hz)
+    seen = [results[row].people for row in rows]
+    tracks = np.unique(np.concatenate([people.tracks for people in seen]))
+    boxes = np.zeros((len(rows), len(tracks), 4), np.float32)
+    keypoints = np.zeros((len(rows), len(tracks), 17, 3), np.float32)
+    for tick, people in enumerate(seen):
+        columns = np.searchsorted(tracks, people.tracks)
+        boxes[tick, columns] = people.boxes_xyxy * scale
+        keypoints[tick, columns] = people.keypoints * (scale, scale, 1)
+    keypoints[..., 2] = keypoints[..., 2] > _SURE_JOINT
+    return Shot(frames, boxes, keypoints, np.full(boxes.shape[:2], UP), np.ones(len(rows), bool))
+
+
+def label_ticks(segments: list[dict[str, Any]], times_s: NDArray[Any], tops: Floats) -> Ints:
+    """`tops` are the rows of the boxes' upper edges, which say when in its segment a fall is."""
+    labels = np.full(len(times_s), UP, np.int64)
     for name, label in _ACTIONS.items():
         for segment in (segment for segment in segments if segment["label"] == name):
-            during = (times_s >= segment["start_s"]) & (times_s <= segment["end_s"])
-            labels[during] = label
-            if name == "falling":
-                labels[during & (times_s < segment["start_s"] + _FALL_ONSET_S)] = NO_LABEL
+            labels[(times_s >= segment["start_s"]) & (times_s <= segment["end_s"])] = label
+    # Nobody in these clips gets up again.
+    for start_s in (segment["start_s"] for segment in segments if segment["label"] == "falling"):
+        after = times_s >= start_s
+        drop = np.maximum.accumulate(tops[after]) - tops[after][0]
+        share = drop / (np.percentile(tops[after], 80) - tops[after][0])
+        landed = times_s[after] > times_s[after][np.argmax(share >= _LANDED)] + _LANDING_S
+        labels[after] = np.select([landed, share > _FALLING], [LYING, FALL], NO_LABEL)
     return labels
 
 
-def _load_clip(path: Path, segments: list[dict[str, Any]], people: Any, rate_hz: float) -> RealClip:
-    times_s = people[f"{path.stem}/time_s"]
+def _at_ticks(path: Path, times_s: NDArray[Any], rate_hz: float) -> tuple[Ints, Image, float]:
+    """The frames nearest to each tick: their numbers, small copies, and the scale of those."""
     rows = np.abs(times_s - np.arange(0, times_s[-1], 1 / rate_hz)[:, None]).argmin(axis=1)
     images = [frame.image for frame in VideoFile(path)]
     if len(images) != len(times_s):
         raise ActedgeError(f"{path} has {len(images)} frames, but labels for {len(times_s)}.")
     scale = _WIDTH / images[0].shape[1]
-    frames = np.stack(
-        [
-            cv2.resize(images[r], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-            for r in rows
-        ]
-    )
+    frames = [
+        cv2.resize(images[row], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        for row in rows
+    ]
+    return rows, np.stack(frames), scale
+
+
+def _load_clip(path: Path, segments: list[dict[str, Any]], people: Any, rate_hz: float) -> RealClip:
+    times_s = people[f"{path.stem}/time_s"]
+    rows, frames, scale = _at_ticks(path, times_s, rate_hz)
     boxes = (people[f"{path.stem}/box_xyxy"][rows] * scale).astype(np.float32)
     boxes = boxes.clip(0, np.array(frames.shape[2:0:-1] * 2, np.float32))
     keypoints = people[f"{path.stem}/keypoints"][rows].astype(np.float32)
@@ -105,7 +140,7 @@ def _load_clip(path: Path, segments: list[dict[str, Any]], people: Any, rate_hz:
 
     room = _empty_room(frames[trusted], boxes[trusted])
     mattes = np.stack([_matte(*tick, room) for tick in zip(frames, boxes, keypoints, strict=True)])
-    labels = label_ticks(segments, times_s[rows])
+    labels = label_ticks(segments, times_s[rows], boxes[:, 1])
     return RealClip(frames, boxes, keypoints, labels, trusted, mattes, room)
 
 

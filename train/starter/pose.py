@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,10 +12,13 @@ from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.geometry import area
 from ...runtime.imaging import crop_people, crop_regions
 from ...runtime.results import Floats, Image
-from ..loop import fit
+from ..loop import train
 from ..losses import simcc_loss
+from ..task import Batch, Example, Schedule
+from .compositing import recolour
 from .replay import Replay
-from .shots import Studio, recolour
+from .shots import Studio
+from .task import StreamTask
 
 # Square, because people who have fallen matter as much as those who stand.
 SIZE_HW = (96, 96)
@@ -34,27 +39,28 @@ def new_pose() -> RtmPose:
     return network
 
 
-def train_pose(network: RtmPose, studio: Studio, rng: np.random.Generator, steps: int) -> None:
+def train_pose(network: RtmPose, studio: Studio, steps: int, folder: Path) -> None:
     def photograph() -> list[tuple[Image, Floats, Floats]]:
-        shot = studio.shoot(5, step=12)
+        shot = studio.shoot(2, step=12)
         usable = shot.trusted[:, None] & (area(shot.boxes_xyxy) > 0)
+        usable &= shot.keypoints[..., 2].any(axis=-1)
         return [
             (shot.frames[tick], shot.boxes_xyxy[tick, person], shot.keypoints[tick, person])
             for tick, person in np.argwhere(usable)
         ]
 
-    people = Replay(rng, photograph, reuse=5, capacity=6000)
+    people = Replay(studio.rng, photograph, reuse=5, capacity=2000)
 
-    def next_loss() -> Tensor:
-        crops, joints = zip(*(_example(rng, *people.draw()) for _ in range(_BATCH)), strict=True)
-        x, y, known = torch.from_numpy(np.stack(joints)).unbind(-1)
-        simcc_x, simcc_y = network(_normalised(np.stack(crops)))
-        return (
-            simcc_loss(simcc_x, x * BINS_PER_PIXEL, known)
-            + simcc_loss(simcc_y, y * BINS_PER_PIXEL, known)
-        ) / 2
+    def loss(batch: Batch) -> dict[str, Tensor]:
+        x, y, known = batch["joints"].unbind(-1)
+        simcc_x, simcc_y = network(_normalised(batch["crop"]))
+        return {
+            "x": simcc_loss(simcc_x.float(), x * BINS_PER_PIXEL, known) / 2,
+            "y": simcc_loss(simcc_y.float(), y * BINS_PER_PIXEL, known) / 2,
+        }
 
-    fit(network, next_loss, steps, learning_rate=5e-3)
+    task = StreamTask(network, lambda: _example(studio.rng, *people.draw()), loss)
+    train(task, Schedule(steps, _BATCH, 2e-3, workers=0), folder, "pose")
 
 
 @torch.no_grad()
@@ -62,7 +68,8 @@ def estimate_joints(network: RtmPose, frames: Image, boxes_xyxy: Floats) -> Floa
     """[frames, 17, 3]: x, y and score in each frame's one box, as the runtime would find them."""
     regions = crop_regions(boxes_xyxy, SIZE_HW, PADDING)
     crops = [crop_people(f, r[None], SIZE_HW) for f, r in zip(frames, regions, strict=True)]
-    x, y = (simcc.max(-1) for simcc in network(_normalised(np.concatenate(crops))))
+    images = _normalised(torch.from_numpy(np.concatenate(crops)))
+    x, y = (simcc.max(-1) for simcc in network(images))
     shares = torch.stack([x.indices, y.indices], -1).numpy() / BINS_PER_PIXEL / SIZE_HW[::-1]
     xy = regions[:, None, :2] + shares * regions[:, None, 2:]
     return np.dstack([xy, x.values.minimum(y.values).numpy()]).astype(np.float32)
@@ -74,13 +81,11 @@ def jitter_boxes(rng: np.random.Generator, boxes_xyxy: Floats, spread: float) ->
     return np.asarray(boxes_xyxy + side * rng.normal(0, spread, boxes_xyxy.shape), np.float32)
 
 
-def _normalised(crops: Image) -> Tensor:
-    return ((torch.from_numpy(crops) - _MEAN) / _STD).permute(0, 3, 1, 2)
+def _normalised(crops: Tensor) -> Tensor:
+    return ((crops - _MEAN.to(crops.device)) / _STD.to(crops.device)).permute(0, 3, 1, 2)
 
 
-def _example(
-    rng: np.random.Generator, frame: Image, box: Floats, keypoints: Floats
-) -> tuple[Image, Floats]:
+def _example(rng: np.random.Generator, frame: Image, box: Floats, keypoints: Floats) -> Example:
     region = crop_regions(jitter_boxes(rng, box[None], rng.uniform(0.02, 0.07)), SIZE_HW, PADDING)
     crop = crop_people(recolour(rng, frame, 0.7), region, SIZE_HW)[0]
     xy = (keypoints[:, :2] - region[0, :2]) / region[0, 2:] * SIZE_HW[::-1]
@@ -88,4 +93,4 @@ def _example(
     if rng.random() < 0.5:
         crop, joints = crop[:, ::-1], joints[MIRRORED_JOINTS]
         joints[:, 0] = SIZE_HW[1] - 1 - joints[:, 0]
-    return crop, joints.astype(np.float32)
+    return {"crop": crop, "joints": joints.astype(np.float32)}

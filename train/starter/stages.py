@@ -5,8 +5,11 @@ from __future__ import annotations
 import argparse
 import logging
 import math
+import shutil
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import safetensors.torch
@@ -17,10 +20,11 @@ from ...models.agcn import Agcn
 from ...models.errors import CheckpointError
 from ...models.loading import load_network
 from ...models.rtmpose import RtmPose
+from ...models.yowov2 import YowoV2
 from ...runtime.errors import ActedgeError
 from ...runtime.files import replacing
 from . import detector, pose, skeleton
-from .footage import RealClip, load_footage
+from .material import Material, load_material
 from .shots import Studio
 
 logger = logging.getLogger(__name__)
@@ -28,22 +32,30 @@ logger = logging.getLogger(__name__)
 RATE_HZ = 10
 STAGES = ("detector", "pose", "skeleton")
 
-_STILL_STEPS = 4000
-_CLIP_STEPS = 3800
+_STILL_STEPS = 3600
 _EMPTY_ROOMS = 6000
-_FALSE_ALARM_STEPS = 600
-_POSE_STEPS = 6000
-_SKELETON_SHOTS = 600
-_SKELETON_STEPS = 1100
+_CLIP_STEPS = 2700
+_POSE_STEPS = 1400
+_SKELETON_SHOTS = 450
+_SKELETON_STEPS = 700
+
+Network = TypeVar("Network", YowoV2, RtmPose, Agcn)
 
 
 def train_starter(
-    out_dir: Path, footage_dir: Path | None, stages: Sequence[str] = STAGES, effort: float = 1.0
+    out_dir: Path,
+    footage_dir: Path | None,
+    stages: Sequence[str] = STAGES,
+    effort: float = 1.0,
+    *,
+    extras_dir: Path | None = None,
+    start_dir: Path | None = None,
 ) -> None:
     """Write `detector`, `pose`, `joint` and `bone.safetensors` into `out_dir`.
 
-    `effort` scales every stage's length. Without footage, only generated scenes are used. The
-    skeleton stage learns from the pose network in `out_dir`.
+    `effort` scales every stage's length. Without footage, only generated scenes are used. Training
+    goes on from the weights in `start_dir`, if given. The skeleton stage learns from the pose
+    network in `out_dir`.
     """
     if unknown := sorted(set(stages) - set(STAGES)):
         raise ActedgeError(f"There is no stage {unknown[0]!r}. Choose from {', '.join(STAGES)}.")
@@ -52,16 +64,20 @@ def train_starter(
     pose_file = out_dir / "pose.safetensors"
     if "skeleton" in stages and "pose" not in stages and not pose_file.is_file():
         raise ActedgeError(f"The skeleton stage needs {pose_file}. Train the pose stage first.")
+    if extras_dir and not footage_dir:
+        raise ActedgeError("The extras add to the footage. Give the footage's folder too.")
     try:
         out_dir.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise ActedgeError(f"Cannot write to {out_dir}: {error.strerror}.") from error
 
-    footage = load_footage(footage_dir, RATE_HZ) if footage_dir else []
-    trainers = {"detector": _train_detector, "pose": _train_pose, "skeleton": _train_skeleton}
+    run = _Round(out_dir, start_dir, load_material(footage_dir, extras_dir, RATE_HZ), effort)
+    trainers = {"detector": run.detector, "pose": run.pose, "skeleton": run.skeleton}
     for stage in (stage for stage in STAGES if stage in stages):
         logger.info("Training the %s stage", stage)
-        trainers[stage](out_dir, footage, effort)
+        snapshots = out_dir / f"unfinished-{stage}"
+        trainers[stage](snapshots)
+        shutil.rmtree(snapshots)
 
 
 def save_weights(network: nn.Module, path: Path) -> None:
@@ -75,51 +91,59 @@ def save_weights(network: nn.Module, path: Path) -> None:
         scratch.write_bytes(safetensors.torch.save(tensors))
 
 
-def _seeded(
-    seed: int, footage: list[RealClip], real_share: float
-) -> tuple[Studio, np.random.Generator]:
-    torch.manual_seed(seed)
-    rng = np.random.default_rng(seed)
-    return Studio(rng, footage, RATE_HZ, real_share), rng
+@dataclass(frozen=True)
+class _Round:
+    out_dir: Path
+    start_dir: Path | None
+    material: Material
+    effort: float
+
+    def detector(self, snapshots: Path) -> None:
+        studio = self._studio(0, real_share=0.6)
+        network = self._started(detector.new_detector(), "detector")
+        detector.train_on_stills(network, studio, self._scaled(_STILL_STEPS), snapshots / "stills")
+        studio = self._studio(1, real_share=0.5)
+        false_alarms = detector.find_false_alarms(network, studio, self._scaled(_EMPTY_ROOMS))
+        steps = self._scaled(_CLIP_STEPS)
+        detector.train_on_clips(network, studio, steps, snapshots / "clips", false_alarms)
+        save_weights(network, self.out_dir / "detector.safetensors")
+
+    def pose(self, snapshots: Path) -> None:
+        studio = self._studio(2, real_share=0.65)
+        network = self._started(pose.new_pose(), "pose")
+        pose.train_pose(network, studio, self._scaled(_POSE_STEPS), snapshots)
+        save_weights(network, self.out_dir / "pose.safetensors")
+
+    def skeleton(self, snapshots: Path) -> None:
+        studio = self._studio(3, real_share=0.5)
+        estimator = _loaded(pose.new_pose(), self.out_dir / "pose.safetensors").eval()
+        windows = skeleton.collect_windows(estimator, studio, self._scaled(_SKELETON_SHOTS))
+        for stream in ("joint", "bone"):
+            network = self._started(Agcn(skeleton.CONFIG), stream)
+            steps = self._scaled(_SKELETON_STEPS)
+            skeleton.train_stream(network, stream, windows, studio.rng, steps, snapshots / stream)
+            save_weights(network, self.out_dir / f"{stream}.safetensors")
+
+    def _studio(self, seed: int, real_share: float) -> Studio:
+        torch.manual_seed(seed)
+        return Studio(np.random.default_rng(seed), self.material, RATE_HZ, real_share)
+
+    def _started(self, network: Network, name: str) -> Network:
+        if self.start_dir is None:
+            return network
+        return _loaded(network, self.start_dir / f"{name}.safetensors")
+
+    def _scaled(self, count: int) -> int:
+        return math.ceil(self.effort * count)
 
 
-def _train_detector(out_dir: Path, footage: list[RealClip], effort: float) -> None:
-    material = _seeded(0, footage, real_share=0.4)
-    network = detector.new_detector()
-    detector.train_on_stills(network, *material, math.ceil(effort * _STILL_STEPS))
-    material = _seeded(1, footage, real_share=0.35)
-    detector.train_on_clips(network, *material, math.ceil(effort * _CLIP_STEPS))
-    save_weights(network, out_dir / "detector.safetensors")
-    _unlearn_false_alarms(out_dir, footage, effort)
-
-
-def _unlearn_false_alarms(out_dir: Path, footage: list[RealClip], effort: float) -> None:
-    studio, rng = _seeded(4, footage, real_share=0.35)
-    network = detector.new_detector()
-    network.load_state_dict(load_network(out_dir / "detector.safetensors").state_dict())
-    false_alarms = detector.find_false_alarms(network, rng, math.ceil(effort * _EMPTY_ROOMS))
-    steps = math.ceil(effort * _FALSE_ALARM_STEPS)
-    detector.train_on_clips(network, studio, rng, steps, false_alarms, learning_rate=6e-4)
-    save_weights(network, out_dir / "detector.safetensors")
-
-
-def _train_pose(out_dir: Path, footage: list[RealClip], effort: float) -> None:
-    material = _seeded(2, footage, real_share=0.35)
-    network = pose.new_pose()
-    pose.train_pose(network, *material, math.ceil(effort * _POSE_STEPS))
-    save_weights(network, out_dir / "pose.safetensors")
-
-
-def _train_skeleton(out_dir: Path, footage: list[RealClip], effort: float) -> None:
-    studio, rng = _seeded(3, footage, real_share=0.3)
-    estimator = load_network(out_dir / "pose.safetensors")
-    if not isinstance(estimator, RtmPose) or estimator.config != pose.CONFIG:
-        raise ActedgeError(f"{out_dir / 'pose.safetensors'} is not the starter's pose network.")
-    windows = skeleton.collect_windows(estimator, studio, rng, math.ceil(effort * _SKELETON_SHOTS))
-    for stream in ("joint", "bone"):
-        network = Agcn(skeleton.CONFIG)
-        skeleton.train_stream(network, stream, windows, rng, math.ceil(effort * _SKELETON_STEPS))
-        save_weights(network, out_dir / f"{stream}.safetensors")
+def _loaded(network: Network, path: Path) -> Network:
+    """`network` with the file's weights. It keeps its own memory layout and frozen parts."""
+    stored = load_network(path)
+    if stored.config != network.config:
+        raise ActedgeError(f"{path} is not the starter's {path.stem} network.")
+    network.load_state_dict(stored.state_dict())
+    return network
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -128,9 +152,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("footage_dir", type=Path, nargs="?", help="the labelled GMDCSA24 clips")
     parser.add_argument("--stage", choices=STAGES, action="append", help="default: all of them")
     parser.add_argument("--effort", type=float, default=1.0, help="scales the length of training")
+    parser.add_argument("--extras", type=Path, help="a folder of more people, rooms and furniture")
+    parser.add_argument("--start", type=Path, help="a folder of weights to go on from")
     options = parser.parse_args(arguments)
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     try:
-        train_starter(options.out_dir, options.footage_dir, options.stage or STAGES, options.effort)
+        train_starter(
+            options.out_dir,
+            options.footage_dir,
+            options.stage or STAGES,
+            options.effort,
+            extras_dir=options.extras,
+            start_dir=options.start,
+        )
     except (ActedgeError, CheckpointError) as error:
         raise SystemExit(str(error)) from error

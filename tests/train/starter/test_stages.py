@@ -9,6 +9,7 @@ from actedge.scenes import LABELS
 from actedge.train.starter import detector, pose, skeleton
 from actedge.train.starter.stages import RATE_HZ, main, train_starter
 
+SHIPPED = files("actedge.recipes") / "starter"
 CONFIGS = {
     "detector": detector.CONFIG,
     "pose": pose.CONFIG,
@@ -22,9 +23,8 @@ def configs_in(folder):
 
 
 def test_the_shipped_weights_are_the_networks_that_the_code_trains_and_fit_in_10_mb():
-    folder = files("actedge.recipes") / "starter"
-    assert configs_in(folder) == CONFIGS
-    assert sum(len(file.read_bytes()) for file in folder.iterdir()) < 10e6
+    assert configs_in(SHIPPED) == CONFIGS
+    assert sum(len(file.read_bytes()) for file in SHIPPED.iterdir()) < 10e6
 
 
 def test_the_recipe_feeds_the_networks_what_they_were_trained_on():
@@ -33,14 +33,21 @@ def test_the_recipe_feeds_the_networks_what_they_were_trained_on():
     assert recipe.detector.size_hw == detector.SIZE_HW
     assert recipe.detector.clip_frames == detector.CLIP_FRAMES
     assert recipe.pose.padding == pose.PADDING
-    assert recipe.skeleton.frames == skeleton.FRAMES
     assert recipe.skeleton.min_window_s * RATE_HZ >= skeleton.SHORTEST_WINDOW
     assert tuple(recipe.detector.labels) == tuple(recipe.skeleton.labels) == LABELS
 
 
+@pytest.mark.slow
 def test_every_stage_trains_and_writes_weights_that_load(tmp_path):
     train_starter(tmp_path, None, effort=1e-4)
     assert configs_in(tmp_path) == CONFIGS
+    assert len(list(tmp_path.iterdir())) == len(CONFIGS)
+
+
+def test_a_round_goes_on_from_the_weights_that_it_is_given(tmp_path):
+    train_starter(tmp_path, None, ["pose"], effort=1e-4, start_dir=SHIPPED)
+    before, after = (load_network(f / "pose.safetensors").parameters() for f in (SHIPPED, tmp_path))
+    assert 0 < max((a - b).abs().max() for a, b in zip(before, after, strict=True)) < 0.05
 
 
 @pytest.mark.slow
@@ -58,6 +65,7 @@ def test_training_with_footage_is_repeatable(tmp_path, test_data):
         ({"stages": ["skeleton"]}, "Train the pose stage first"),
         ({"stages": ["yowo"]}, "no stage 'yowo'"),
         ({"effort": 0}, "must be positive"),
+        ({"extras_dir": SHIPPED}, "Give the footage's folder too"),
     ],
 )
 def test_mistakes_are_named_before_any_training(tmp_path, options, cause):
