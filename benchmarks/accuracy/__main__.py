@@ -8,13 +8,15 @@ from pathlib import Path
 
 from actedge.cli.display import table
 
-from . import penn, skeletons, starter, trained_models
+from . import feature_bank, int8_training, penn, real_video, skeletons, starter, trained_models
 
 CASES = {
     "starter": starter.on_scenes,
-    "real": starter.on_real_video,
+    "real": real_video.measure,
+    "bank": feature_bank.measure,
     "penn": penn.measure,
     "skeletons": skeletons.measure,
+    "int8-training": int8_training.measure,
     "movenet": trained_models.movenet,
     "yolox": trained_models.yolox,
 }
