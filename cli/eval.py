@@ -22,9 +22,15 @@ _PROTOCOLS = {
     "clips": ("a CSV of file and label, or UCF101's test list", ()),
     "thumos14": ("the JSON, or the folder of text files", ("subset", "predictions")),
     "activitynet": ("the JSON", ("subset", "predictions")),
+    "boundaries": ("Kinetics-GEBD's file, or a CSV of file and time", ("predictions",)),
 }
 # The module of `evaluate` that has a protocol's function, where it is not `protocols`.
-_MODULES = {"clips": "clip_scores", "thumos14": "segments", "activitynet": "segments"}
+_MODULES = {
+    "clips": "clip_scores",
+    "thumos14": "segments",
+    "activitynet": "segments",
+    "boundaries": "boundaries",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -43,7 +49,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--exclusions", type=Path, help="ava: the CSV of excluded key frames")
     parser.add_argument("--every-s", type=positive, help="ava: YOWO's figures use 4")
     parser.add_argument("--subset", help="thumos14, activitynet: by default, test or validation")
-    parser.add_argument("--predictions", type=Path, help="thumos14, activitynet: a JSON to write")
+    parser.add_argument(
+        "--predictions", type=Path, help="thumos14, activitynet, boundaries: a JSON to write"
+    )
     parser.add_argument(
         "--json", action="store_true", help="print one JSON object, with each label"
     )

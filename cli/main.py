@@ -24,13 +24,15 @@ _COMMANDS = (
     "archive",
     "doctor",
     "eval",
+    "clips",
+    "motion",
     "scene",
 )
 
 # What to install when a module that only some commands need is missing.
 _EXTRAS = {
     **dict.fromkeys(("torch", "onnx", "onnxsim", "safetensors", "pooch", "jinja2"), "export"),
-    **dict.fromkeys(("accelerate", "tensorboard"), "train"),
+    **dict.fromkeys(("accelerate", "sklearn", "tensorboard"), "train"),
     "cv2": "cpu",
     "ray": "ray",
 }

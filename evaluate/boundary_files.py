@@ -19,7 +19,7 @@ from ..runtime.video.find import expand_folder
 from .clips import CLIP_HEADINGS, time_headings
 from .mistakes import Mistakes
 from .pickles import read_pickle
-from .rows import read_text, table_rows
+from .rows import Row, read_text, table_rows
 
 logger = logging.getLogger(__name__)
 
@@ -83,10 +83,10 @@ def read_boundaries(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
             raise ActedgeError(f"Both {copies[0]} and {copies[1]} could be the video {name}.")
     if missing := [name for name in marks if not by_name[name]]:
         where = " or ".join(map(str, folders))
-        problem = f"{len(missing)} of the {len(marks)} videos of {path} are not in {where}"
         if len(missing) == len(marks):
-            raise ActedgeError(f"All {problem.partition(' of the ')[2]}, such as {missing[0]}.")
-        logger.warning("%s, such as %s.", problem, missing[0])
+            raise ActedgeError(f"No video of {path}, such as {missing[0]}, is in {where}.")
+        counts = len(missing), len(marks)
+        logger.warning("%d of the %d videos are not in %s, such as %s.", *counts, where, missing[0])
     return {name: replace(m, path=min(by_name[name], default=None)) for name, m in marks.items()}
 
 
@@ -182,19 +182,22 @@ def _read_table(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
             if video not in videos:
                 videos[video] = name, _duration_s(video)
             duration_s = videos[video][1]
-            if row.cells[1]:
-                if (time_s := row.seconds(1, "the time")) > duration_s:
-                    raise row.error(f"it is at {time_s:g} s, but {name} is {duration_s:.1f} s long")
-                moments[video].add(time_s)
-            times_s = [row.seconds(at, "a segment's time") for at in (2, 3) if row.cells[at]]
-            if times_s != sorted(times_s):
+            moment, segment = _times(row, 1), _times(row, 2, 3)
+            if (time_s := max([0, *moment, *segment[:1]])) > duration_s:
+                raise row.error(f"it is at {time_s:g} s, but {name} is {duration_s:.1f} s long")
+            if segment != sorted(segment):
                 raise row.error("the segment ends before it starts")
-            ends[video].extend(t for t in times_s if _BRIEFEST_S <= t <= duration_s - _BRIEFEST_S)
+            moments[video].update(moment)
+            ends[video].extend(t for t in segment if _BRIEFEST_S <= t <= duration_s - _BRIEFEST_S)
     mistakes.raise_any()
     return {
         name: Marked(duration_s, [sorted([*moments[video], *_apart(ends[video])])], path=video)
         for video, (name, duration_s) in videos.items()
     }
+
+
+def _times(row: Row, *columns: int) -> list[float]:
+    return [row.seconds(at, f"the {list(_HEADINGS)[at]}") for at in columns if row.cells[at]]
 
 
 def _duration_s(path: Path) -> float:
