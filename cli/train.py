@@ -90,7 +90,8 @@ def execute(arguments: Namespace) -> None:
         ]
         for name, history in trained.histories.items()
     ]
-    if speaks:
+    if speaks and rows:
         print(table(["network", "step kept", "validation", "samples/s", "waiting for data"], rows))
+    if speaks:
         options = " --precision int8 --calib OTHER_FOOTAGE" * arguments.int8
         print(f"Next: actedge export {shlex.quote(str(trained.recipe))} -o BUNDLE{options}")

@@ -1,7 +1,8 @@
-"""Labelled skeleton clips."""
+"""Tables of labelled clips, and the skeletons in keypoint files."""
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +31,23 @@ class Clip(NamedTuple):
 def time_headings(*words: str) -> list[str]:
     ends = ("", " s", " sec", " seconds", " time", "time", " time s")
     return [word + end for word in words for end in ends]
+
+
+SEGMENT_HEADINGS = {
+    **CLIP_HEADINGS,
+    "start": time_headings("start", "begin", "from"),
+    "end": time_headings("end", "stop", "to"),
+}
+_START, _END = 2, 3
+
+
+def span_in(row: Row) -> tuple[float, float]:
+    """The start and the end of a row that starts with `SEGMENT_HEADINGS`."""
+    start_s = row.seconds(_START, "the start") if row.cells[_START] else 0.0
+    end_s = row.seconds(_END, "the end") if row.cells[_END] else math.inf
+    if end_s <= start_s:
+        raise row.error(f"the end, {end_s:g} s, must come after the start, {start_s:g} s")
+    return start_s, end_s
 
 
 def read_clip_labels(path: Path) -> list[Clip]:

@@ -26,6 +26,7 @@ Network = (
     | YowoV2
     | RtmPose
     | Agcn
+    | C3d
     | Tsm
     | ActionFormer
     | SegmentDetector
@@ -104,7 +105,7 @@ def load_network(path: str | os.PathLike[str]) -> Network:
     tensors = read_tensors(path)
     try:
         name, network = _build(tensors)
-        load_tensors(network, tensors, name)
+        load_tensors(network, flat_keys(tensors) if isinstance(network, C3d) else tensors, name)
     except CheckpointError as error:
         raise CheckpointError(f"{path}: {error}") from error
     return network.eval()

@@ -129,7 +129,7 @@ def _train_analysis(
         torch.manual_seed(recipe.train.seed)
         changes = import_module(f".analyses.{name}", __package__).teach(course)
         if first:
-            report = {key: _outcome(*run) for key, run in course.runs.items()}
+            report = {key: _outcome(*run) for key, run in course.runs.items()} | course.figures
             _write_report(out.folder, recipe, report, Material([]), Material([]))
             licence = None if recipe.train.from_scratch else table.licence
             out.write_recipe(recipe, {name: {"licence": licence, **changes}})

@@ -28,6 +28,8 @@ class Course:
     validation: list[Path]
     output: Output
     runs: dict[str, tuple[Schedule, History]] = field(default_factory=dict)
+    # For the report: what was learned without the loop, by name.
+    figures: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:

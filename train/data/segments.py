@@ -6,9 +6,9 @@ import math
 import os
 from pathlib import Path
 
-from ...evaluate.clips import CLIP_HEADINGS, clip_in, read_skeletons, time_headings
+from ...evaluate.clips import CLIP_HEADINGS, SEGMENT_HEADINGS, clip_in, read_skeletons, span_in
 from ...evaluate.mistakes import Mistakes
-from ...evaluate.rows import Row, table_rows
+from ...evaluate.rows import table_rows
 from ...runtime.errors import ActedgeError
 from ...runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
 from ...runtime.video.find import VIDEO_SUFFIXES
@@ -17,13 +17,8 @@ from .draft import Draft, Segment
 from .footage import open_video
 from .material import SkeletonClip
 
-_HEADINGS = {
-    **CLIP_HEADINGS,
-    "start": time_headings("start", "begin", "from"),
-    "end": time_headings("end", "stop", "to"),
-    "who": (),
-}
-_START, _END, _WHO = 2, 3, 4
+_HEADINGS = {**SEGMENT_HEADINGS, "who": ()}
+_WHO = 4
 
 
 def read_class_folders(root: Path) -> Draft:
@@ -66,7 +61,7 @@ def read_segment_table(path: Path) -> Draft | None:
         with mistakes:
             clip = clip_in(row)
             file, label = Path(os.path.normpath(path.parent / clip.file)), draft.column(clip.label)
-            start_s, end_s = _times(row)
+            start_s, end_s = span_in(row)
             who = row.cells[_WHO].casefold()
             if who not in ("", "left", "right", "all"):
                 raise row.error(f"`who` is left, right, all or empty, not {row.cells[_WHO]!r}")
@@ -89,14 +84,6 @@ def read_segment_table(path: Path) -> Draft | None:
             draft.segments.append(Segment(file, label, where, start_s, end_s, who))
     mistakes.raise_any()
     return draft
-
-
-def _times(row: Row) -> tuple[float, float]:
-    start_s = row.seconds(_START, "the start") if row.cells[_START] else 0.0
-    end_s = row.seconds(_END, "the end") if row.cells[_END] else math.inf
-    if end_s <= start_s:
-        raise row.error(f"the end, {end_s:g} s, must come after the start, {start_s:g} s")
-    return start_s, end_s
 
 
 def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:

@@ -1,0 +1,9 @@
+"""C3D: what happens in each clip of 16 ticks, and which videos are alike."""
+
+from .describer import Describer
+from .descriptions import Description
+from .follower import follow
+from .index import Index, Match
+from .similarity import similarity_vector
+
+__all__ = ["Describer", "Description", "Index", "Match", "follow", "similarity_vector"]

@@ -1,0 +1,67 @@
+"""From the network's outputs for a video's clips to the video's descriptor and class."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...model import Outputs
+from ...results import Floats
+
+# In the order of the similarity vector. A backbone has no scores.
+FEATURES = ("scores", "fc7", "fc6", "pool5")
+
+
+@dataclass(frozen=True)
+class Description:
+    """A video, or a piece of one."""
+
+    source: str
+    start_s: float
+    end_s: float
+    # The mean over its clips of each of `FEATURES`.
+    features: dict[str, Floats]
+    labels: Sequence[str]
+    # Of the network that made it.
+    fingerprint: str
+
+    @property
+    def descriptor(self) -> Floats:
+        return unit(self.features["fc6"])
+
+    def best(self, count: int = 1) -> list[tuple[str, float]]:
+        """The likeliest labels with their probabilities. A backbone has none."""
+        scores = self.features.get("scores", np.empty(0))
+        order = np.argsort(-scores, kind="stable")[:count]
+        return [(self.labels[index], float(scores[index])) for index in order]
+
+
+def unit(vectors: NDArray[Any]) -> Floats:
+    """Scaled to a length of 1 along the last axis. Zeros stay zeros."""
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-12), np.float32)
+
+
+def mean_features(
+    batches: Iterable[Outputs], svm_bias: Sequence[float] | None = None
+) -> dict[str, Floats]:
+    """An SVM's scores are those of the video's descriptor, and not the mean of its clips'."""
+    sums: Outputs = {}
+    clips = 0
+    for outputs in batches:
+        rows = {name: outputs[name] for name in FEATURES if name in outputs}
+        if svm_bias is not None:
+            # Without its bias and its division by the length, the SVM is linear in fc6.
+            lengths = np.linalg.norm(outputs["fc6"], axis=1, keepdims=True)
+            rows["scores"] = (outputs["logits"] - svm_bias) * lengths
+        sums = {name: sums.get(name, 0) + each.sum(0, np.float64) for name, each in rows.items()}
+        clips += len(outputs["fc6"])
+    means = {name: total / clips for name, total in sums.items()}
+    if svm_bias is not None:
+        logits = means["scores"] / max(float(np.linalg.norm(means["fc6"])), 1e-12) + svm_bias
+        means["scores"] = np.exp(logits - np.logaddexp.reduce(logits))
+    return {name: mean.astype(np.float32) for name, mean in means.items()}

@@ -1,0 +1,5 @@
+"""Teaching C3D your classes: an SVM on its descriptors, or every layer."""
+
+from .teaching import teach
+
+__all__ = ["teach"]

@@ -1,0 +1,106 @@
+"""The labelled stretches of video that C3D learns from."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ....evaluate.clip_lists import is_clip_list, read_clip_list
+from ....evaluate.mistakes import Mistakes
+from ....runtime.analyses.clips.cutting import cut_clips
+from ....runtime.analyses.contract import Analysis
+from ....runtime.errors import ActedgeError
+from ...data.draft import Draft, Segment
+from ...data.footage import ROUNDING_S
+from ...data.formats import read_path
+from ...split import held_out_origins
+from ..course import Course
+from ..tick_store import TickStore
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    video: int  # In the store.
+    ticks: range
+    label: int
+
+    def clips(self, stride: int) -> list[list[int]]:
+        """The ticks of each clip, as the runtime cuts them."""
+        return list(cut_clips(self.ticks, stride))
+
+
+@dataclass(frozen=True)
+class Footage:
+    labels: list[str]
+    store: TickStore
+    training: list[Stretch]
+    validation: list[Stretch]
+
+
+def read_footage(course: Course, analysis: Analysis, validation_share: float) -> Footage:
+    known = _read(course.data, Draft())
+    labels = known.labels
+    if len(labels) < 2:
+        raise ActedgeError(f"A classifier needs two classes, and the data has only {labels[0]!r}.")
+    checked = _read(course.validation, Draft(list(labels))) if course.validation else Draft()
+    if new := checked.labels[len(labels) :]:
+        raise ActedgeError(f"The validation data has the label {new[0]!r}, and --data does not.")
+
+    by_video = defaultdict(set)
+    for segment in known.segments:
+        by_video[_origin(segment)].add(segment.label)
+    held_out = set(map(_origin, checked.segments))
+    if both := held_out & by_video.keys():
+        raise ActedgeError(f"{min(both)} is in both the training and the validation data.")
+    held_out = held_out or held_out_origins(by_video, validation_share, course.settings.seed)
+
+    segments = [*known.segments, *checked.segments]
+    places = {origin: row for row, origin in enumerate(dict.fromkeys(map(_origin, segments)))}
+    store = TickStore([Path(origin) for origin in places], analysis, course.cache)
+    parts: tuple[list[Stretch], list[Stretch]] = ([], [])
+    for segment in segments:
+        origin = _origin(segment)
+        times_s = store.times_s[places[origin]] + ROUNDING_S
+        first, end = np.searchsorted(times_s, [segment.start_s, segment.end_s]).tolist()
+        # One that falls between two ticks takes the nearest that there is.
+        first = min(first, len(times_s) - 1)
+        ticks = range(first, max(end, first + 1))
+        parts[origin in held_out].append(Stretch(places[origin], ticks, segment.label))
+    logger.info("Training on %d clips, and validating on %d.", *map(len, parts))
+    return Footage(labels, store, *parts)
+
+
+def _origin(segment: Segment) -> str:
+    return str(segment.path.resolve())
+
+
+def _read(paths: Sequence[Path], whole: Draft) -> Draft:
+    drafts, mistakes = [], Mistakes()
+    for path in {path.resolve(): path for path in paths}.values():
+        with mistakes:
+            draft = _read_list(path) if is_clip_list(path) else read_path(path, None)
+            if draft.videos or draft.clips or not draft.segments:
+                raise ActedgeError(
+                    f"{path} labels people or joints, and the clips stage learns from whole "
+                    "pictures. Give a folder of videos for each class, or a CSV of file and label."
+                )
+            drafts.append(draft)
+    mistakes.raise_any()
+    for line in whole.with_all(drafts).skipped:
+        logger.warning("Skipped %s", line)
+    return whole
+
+
+def _read_list(path: Path) -> Draft:
+    # UCF101's archives unpack side by side, as ucfTrainTestlist/ and UCF-101/.
+    above, draft = path.resolve().parent.parent, Draft()
+    for video, label in read_clip_list(path, [path.parent, above / "UCF-101", above]):
+        draft.segments.append(Segment(video, draft.column(label), str(path)))
+    return draft
