@@ -35,12 +35,9 @@ _WITH_BANK = ("resnext101", "shufflenetv2_2x", "nano")
 _ROUNDS = 5
 
 
-def measure(name: str) -> list[str]:
+def measure(name: str, backbone_only: bool) -> list[str]:
     backend = open_backend("onnxruntime", threads=1)
-    network: Yowo | YowoV2 = (
-        YowoV2(VARIANTS[name]) if name == "nano" else Yowo(YowoConfig(24, CLIP_BACKBONES[name]))
-    )
-    fill_weights(network, g2=1.28)
+    network = fill_weights(_network(name, backbone_only), g2=1.28)
     recipe, banked = (
         DetectorRecipe(weights="", anchors=[(1, 2)] * 5, feature_bank=has_bank)
         for has_bank in (False, True)
@@ -61,7 +58,7 @@ def measure(name: str) -> list[str]:
         (lambda: plain.run(ready), 1),
         (streamed_tick, 1),
     ]
-    if name in _WITH_BANK:
+    if name in _WITH_BANK and not backbone_only:
         parts = detector_networks(name, network, ends, banked)
         rest, clips = (_load(backend, parts[role].graphs("cpu")) for role in ("detector", "bank"))
         bank, key = FeatureBank(clips, banked.bank_clips), KeyFrame(BankMemory(), frame, 1, None)
@@ -77,6 +74,14 @@ def measure(name: str) -> list[str]:
     backend.close()
     row = [name, f"{plain_ms:.0f}", f"{ours_ms:.0f}", f"{plain_ms / ours_ms:.2f}x", f"{error:.0e}"]
     return [*row, *(f"{ms:.0f} ({plain_ms / ms:.2f}x)" for ms in bank_ms)]
+
+
+def _network(name: str, backbone_only: bool) -> Yowo | YowoV2:
+    if name == "nano":
+        return YowoV2(VARIANTS[name])
+    if backbone_only:
+        return Yowo(YowoConfig(24, CLIP_BACKBONES[name], fusion_width=8, has_image_branch=False))
+    return Yowo(YowoConfig(24, CLIP_BACKBONES[name]))
 
 
 def _load(backend: Backend, graphs: StageGraphs) -> Model:
@@ -99,10 +104,15 @@ def _cpu_ms(call: Callable[[], object]) -> float:
 if __name__ == "__main__":
     parser = ArgumentParser(prog="python -m benchmarks.detectors", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    names = parser.parse_args().names or NAMES
-    if unknown := set(names) - set(NAMES):
+    parser.add_argument(
+        "--backbone-only", action="store_true", help="YOWO with no 2D branch and a token fusion"
+    )
+    arguments = parser.parse_args()
+    known = tuple(CLIP_BACKBONES) if arguments.backbone_only else NAMES
+    names = arguments.names or known
+    if unknown := set(names) - set(known):
         parser.error(f"there is no network {min(unknown)}")
     print("| Network | Plain, ms | actedge, ms | Against plain | Error | With the bank, ms |")
     print("|---|---:|---:|---:|---:|---:|")
     for each in names:
-        print(f"| {' | '.join(measure(each))} |", flush=True)
+        print(f"| {' | '.join(measure(each, arguments.backbone_only))} |", flush=True)
