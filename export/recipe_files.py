@@ -67,7 +67,7 @@ def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
     if labels is None:
         return [f"{stage} class {index}" for index in range(count)]
     if isinstance(labels, str):
-        path = BUILT_IN / "labels" / f"{labels}.txt" if _is_built_in_list(labels) else Path(labels)
+        path = BUILT_IN / "labels" / f"{labels}.txt" if is_built_in_list(labels) else Path(labels)
         labels = [line.strip() for line in read_text(path, "labels").splitlines() if line.strip()]
     if len(labels) != count:
         raise ActedgeError(
@@ -139,7 +139,7 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
             for part in (stage, stage.get("train")):
                 for key in filter(_PATH_KEY.fullmatch, part if isinstance(part, dict) else ()):
                     part[key] = full(part[key])
-            if isinstance(stage.get("labels"), str) and not _is_built_in_list(stage["labels"]):
+            if isinstance(stage.get("labels"), str) and not is_built_in_list(stage["labels"]):
                 stage["labels"] = full(stage["labels"])
     training = table.get("train")
     if isinstance(training, dict) and isinstance(detector := training.get("detector"), dict):
@@ -148,7 +148,7 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
     return table
 
 
-def _is_built_in_list(name: str) -> bool:
+def is_built_in_list(name: str) -> bool:
     return name in {path.stem for path in (BUILT_IN / "labels").glob("*.txt")}
 
 

@@ -72,6 +72,9 @@ def _order(seed: int, epoch: int, count: int) -> Ints:
 
 
 def _start_worker(_: int) -> None:
-    # Ctrl-C reaches the workers too, and they must outlive the step that it lets finish.
+    # Ctrl-C and torchrun's SIGTERM go to the whole process group, and the workers must outlive
+    # the step that those let finish.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":
+        os.setpgrp()
     cv2.setNumThreads(0)

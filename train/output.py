@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 
 from ..export.recipe import Recipe
+from ..export.recipe_files import is_built_in_list
 from ..export.weights import is_url
 from ..runtime.errors import ActedgeError
 from ..runtime.files import replacing
@@ -121,7 +122,7 @@ class Output:
             elif value and key.endswith(("weights", "_file")):
                 changes[key] = copy(value, stage if key == "weights" else f"{stage}-{key}")
         labels = table.get("labels")
-        if isinstance(labels, str) and Path(labels).is_file():
+        if isinstance(labels, str) and not is_built_in_list(labels):
             changes["labels"] = copy(labels, f"{stage}-labels")
         return changes
 

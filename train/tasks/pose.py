@@ -42,14 +42,14 @@ class PoseTask:
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         # A joint's score is its raw logit, so a network must keep the loss that scaled its logits.
-        is_published = self.network.config.hidden == RtmPoseConfig.hidden
-        axis_loss = published_simcc_loss if is_published else simcc_loss
+        axis_loss = published_simcc_loss if _is_published(self.network) else simcc_loss
         *places, known = batch["joints"].unbind(-1)
         return {
             axis: axis_loss(logits.float(), place * BINS_PER_PIXEL, known) / 2
             for axis, logits, place in zip("xy", self._simcc(batch["crop"]), places, strict=True)
         }
 
+    @torch.no_grad()
     def validate(self) -> Scores:
         """The mean keypoint similarity, with each box's area standing for the person's."""
         people, config = self.held_out, self.network.config
@@ -125,10 +125,17 @@ def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache:
         Normalise(stage.input or IMAGENET),
         People(validation.videos, cropping, cache / "validation.people"),
     )
-    passes, least, rate = (60, 3000, 4e-3) if from_scratch else (10, 200, 5e-4)
+    passes, least, rate = (60, 3000, 4e-3)
+    if not from_scratch:
+        passes, least, rate = 10, 200, 5e-4 if _is_published(network) else 2e-3
     return Lesson(
         "pose", task, Schedule(max(math.ceil(passes * len(people) / _BATCH), least), _BATCH, rate)
     )
+
+
+def _is_published(network: RtmPose) -> bool:
+    """Every published size has the same head, and the starter's is narrower."""
+    return network.config.hidden == RtmPoseConfig.hidden
 
 
 def _with_joints(old: RtmPose, joints: int) -> RtmPose:
