@@ -68,6 +68,8 @@ def detector_lesson(
     held_out = ClipExamples(validation.videos, training.labels, sampling, folder)
 
     overlapping = bool(((examples.actions > 0).sum(axis=1) > 1).any())
+    if overlapping and not detector.multi_label:
+        logger.info("detector: some people have several labels, so multi_label is now true.")
     changes: dict[str, Any] = {"multi_label": detector.multi_label or overlapping}
     if isinstance(start.network, Yowo):
         changes["anchors"] = _anchors(detector, settings, start, examples)
