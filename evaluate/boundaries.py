@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from ..runtime.analyses.boundaries import ENCODER, BoundarySettings, pick
 from ..runtime.errors import ActedgeError
 from ..runtime.files import replacing
 from ..runtime.pipeline import Pipeline
 from .boundary_files import PICKLE_SUFFIXES, Marked, read_boundaries
+from .protocols import progress
 
 # Shares of a video's duration. The first is the headline.
 DISTANCES = tuple(step / 20 for step in range(1, 11))
@@ -151,7 +151,7 @@ def evaluate_boundaries(
                 for segment in result.segments
                 if segment.stage == ENCODER
             ]
-            for name, path in tqdm(paths.items(), "Evaluating", leave=False, disable=None)
+            for name, path in progress(paths.items(), "video")
         }
         if scratch:
             is_pickle = scratch.suffix.lower() in PICKLE_SUFFIXES

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .resnet2d import ResNet2d, ResNet2dConfig
 from .tensor_shapes import Tensors, out_channels
@@ -55,21 +56,21 @@ def correlate(first: Tensor, second: Tensor) -> Tensor:
 
     The maps come from a ReLU, so no product is negative. Beyond the edge they are 0.
     """
-    places, inside = _neighbours(int(first.shape[2]), int(first.shape[3]))
+    height, width = int(first.shape[2]), int(first.shape[3])
+    with_outside = functional.pad(second.flatten(2), (0, 1))
     with torch.autocast(first.device.type, enabled=False):
-        products = (first.flatten(2).transpose(1, 2) @ second.flatten(2)).flatten(1)
-    near = products.index_select(1, torch.as_tensor(places, device=first.device))
-    return near.reshape(-1, *inside.shape) * torch.as_tensor(inside, device=first.device)
+        products = (first.flatten(2).transpose(1, 2) @ with_outside).flatten(1)
+    places = torch.as_tensor(_neighbours(height, width), device=first.device)
+    return products.index_select(1, places).reshape(-1, height * width, SIDE**2)
 
 
 @lru_cache(maxsize=4)
-def _neighbours(height: int, width: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Where each neighbour is among all products of two places, and whether it is on the map."""
+def _neighbours(height: int, width: int) -> NDArray[np.int64]:
+    """Where each neighbour of each place is among the products. The last column is the outside."""
     count = height * width
-    numbers = np.pad(np.arange(count).reshape(height, width), RADIUS, constant_values=-1)
+    numbers = np.pad(np.arange(count).reshape(height, width), RADIUS, constant_values=count)
     around = np.lib.stride_tricks.sliding_window_view(numbers, (SIDE, SIDE)).reshape(count, -1)
-    places = np.arange(count)[:, None] * count + around.clip(0)
-    return places.ravel(), (around >= 0).astype(np.float32)
+    return np.ravel(np.arange(count)[:, None] * (count + 1) + around)
 
 
 def displacement(correlation: Tensor, steady: bool = False) -> Tensor:
@@ -80,22 +81,17 @@ def displacement(correlation: Tensor, steady: bool = False) -> Tensor:
     `steady` takes the middle of those that tie, and is otherwise the same.
     """
     steps = torch.arange(-RADIUS, RADIUS + 1, device=correlation.device, dtype=torch.float32)
-    offsets = steps.repeat(SIDE), steps.repeat_interleave(SIDE)
-
-    def mean_offset(logits: Tensor) -> list[Tensor]:
-        weights = logits.softmax(2)
-        return [(weights * offset).sum(2, keepdim=True) for offset in offsets]
-
-    if steady:
-        peak = mean_offset(correlation.detach() * _PEAK_SHARPNESS)
-    else:
-        best = correlation.argmax(2, keepdim=True)
-        peak = [offset[best] for offset in offsets]
-    across, down = (((steps - centre).square() * (-0.5 / _SIGMA**2)).exp() for centre in peak)
-    kernel = ((down * _TEMPERATURE)[..., None] * across[:, :, None]).flatten(2)
-    right, below = mean_offset(kernel * correlation)
-    confidence = correlation.amax(2, keepdim=True)
-    return torch.cat([right / RADIUS, below / RADIUS, confidence], 2).transpose(1, 2)
+    offsets = torch.stack([steps.repeat(SIDE), steps.repeat_interleave(SIDE)], 1)
+    confidence, best = correlation.max(2)
+    with torch.autocast(correlation.device.type, enabled=False):
+        if steady:
+            peak = (correlation.detach() * _PEAK_SHARPNESS).softmax(2) @ offsets
+        else:
+            peak = offsets[best]
+        across, down = ((steps - peak[..., None]).square() * (-0.5 / _SIGMA**2)).exp().unbind(2)
+        kernel = ((down * _TEMPERATURE)[..., None] * across[:, :, None]).flatten(2)
+        moved = (kernel * correlation).softmax(2) @ (offsets / RADIUS)
+    return torch.cat([moved, confidence[..., None]], 2).transpose(1, 2)
 
 
 class MotionSqueeze(nn.Module):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from actedge.cli.display import table
 
-from . import feature_bank, int8_training, penn, real_video, skeletons, starter, trained_models
+from . import boundaries, clips, feature_bank, int8_training, penn, real_video, skeletons, starter, trained_models
 
 CASES = {
     "starter": starter.on_scenes,
@@ -17,6 +17,9 @@ CASES = {
     "penn": penn.measure,
     "skeletons": skeletons.measure,
     "int8-training": int8_training.measure,
+    "clips": clips.measure,
+    "boundaries-scenes": boundaries.on_scenes,
+    "boundaries-splices": boundaries.on_splices,
     "movenet": trained_models.movenet,
     "yolox": trained_models.yolox,
 }

@@ -6,12 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from ....evaluate.boundaries import LEAST_AGREEMENT
 from ....evaluate.boundary_files import SUFFIXES, Marked, read_boundaries
 from ....runtime.errors import ActedgeError
 from ....runtime.video.find import expand_folder
+from ...split import held_out_origins
 
 
 @dataclass(frozen=True)
@@ -37,9 +36,9 @@ def read_videos(
     if both := _marked(training).keys() & held_out.keys():
         raise ActedgeError(f"{min(both)} is labelled for both training and validation.")
     if not validation:
-        marked = list(_marked(training).items())
-        order = np.random.default_rng(seed).permutation(len(marked))
-        held_out = dict(marked[index] for index in order[: round(share * len(marked))])
+        marked = _marked(training)
+        chosen = held_out_origins({str(path): {0} for path in marked}, share, seed)
+        held_out = {path: marks for path, marks in marked.items() if str(path) in chosen}
     training = {path: marks for path, marks in training.items() if path not in held_out}
     if not training:
         raise ActedgeError("Every video is held out for validation, so none is left to train on.")
