@@ -29,7 +29,10 @@ from .worker import Rounds
 _CALIBRATION_SAMPLES = 8
 
 
-def export(path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: Precision) -> Rounds:
+def export(
+    path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: Precision, batch: int | None
+) -> Rounds:
+    """With a `batch`, a GPU's graphs are made for that many rows, whatever the runtime would choose."""
     stages = stages_for(recipe)
     manifest = stages.manifest
     target: Target = "cpu" if dialect == "onnxruntime" else "gpu"
@@ -43,7 +46,8 @@ def export(path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: P
             samples = generated_samples(manifest, traced, {role: count}, 0)[role]
             checked, expected = samples[:1], network.reference(samples[:1])
             graphs = traced[role]
-            variants = VariantWriter(writer, role, checked, expected)
+            batches = (network.batches[0], (batch, batch)) if batch else network.batches
+            variants = VariantWriter(writer, role, checked, expected, batches)
             lowered, outputs = variants.check([Lowered(graphs)])
             if precision != "fp32":
                 lowered = _lower(graphs, precision, samples[1:])

@@ -25,6 +25,8 @@ _FETCHED = {
     "detector": ["boxes", "scores", "actions"],
     "pose": ["keypoints"],
     "skeleton": ["scores"],
+    "clips": ["scores"],
+    "boundaries": ["features", "described"],
 }
 
 
@@ -75,7 +77,7 @@ def ticker(
     parts: list[Inputs]
     if model.history is None:
         batches = model.inputs_for(np.repeat(sample, rows, axis=0))
-        parts = [{INPUT: upload(np.asarray(batch[INPUT]))} for batch in batches]
+        parts = [{name: upload(np.asarray(x)) for name, x in batch.items()} for batch in batches]
         return lambda: model.run(parts, fetch)
     parts = [next(model.inputs_for(sample)) for _ in range(rows)]
     frame = upload(sample[0, -1:])

@@ -12,6 +12,9 @@ from torch import nn
 from actedge.export import load_recipe
 from actedge.export.stages import Stages, load_stages
 from actedge.models.agcn import Agcn, AgcnConfig
+from actedge.models.boundaries import BoundaryNet, EncoderConfig
+from actedge.models.c3d import C3d, C3dConfig
+from actedge.models.resnet2d import RESNET50, ResNet2dConfig
 from actedge.models.rtmpose import RtmPose, RtmPoseConfig
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2
@@ -34,6 +37,10 @@ _RECIPES: dict[str, tuple[str, list[str]]] = {
     "resnext": ("paper", _DETECTOR_ONLY),
     "large": ("ucf24-large", _DETECTOR_ONLY),
     "agcn": ("paper", [*_SKELETON_ONLY, "skeleton.frames=100"]),
+    "c3d": ("c3d-ucf101", []),
+    "tiny-c3d": ("c3d-small", []),
+    "boundaries": ("boundaries-pc", []),
+    "tiny-boundaries": ("boundaries-pc", ["boundaries.size_hw=[64, 64]"]),
     "starter": ("starter", []),
     "tiny-nano": ("starter", _FIXED_WORK),
     "tiny-resnext": ("starter", _DETECTOR_ONLY),
@@ -73,4 +80,11 @@ def _seeded_networks(name: str) -> dict[str, nn.Module]:
     if name == "agcn":
         paper = Agcn(AgcnConfig("paper", "openpose18", slots=1))
         return {"skeleton.weights.joint": fill_weights(paper, g2=0.78)}
+    if name.endswith("c3d"):
+        config = C3dConfig(101) if name == "c3d" else C3dConfig(4, (8, 16, 32, 32, 64), 128, 1)
+        return {"clips.weights": fill_weights(C3d(config), g2=1.3)}
+    if name.endswith("boundaries"):
+        resnet = RESNET50 if name == "boundaries" else ResNet2dConfig(width=16)
+        network = BoundaryNet(EncoderConfig(resnet), compares=True)
+        return {"boundaries.weights": fill_weights(network, g2=1.1)}
     return {}

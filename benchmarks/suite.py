@@ -22,7 +22,12 @@ _NETWORKS = {
     "resnext": ("YOWO ResNeXt-101", "resnext", "detector", 1),
     "agcn": ("2s-AGCN, the paper's, one stream, 4 people", "agcn", "skeleton", 4),
     "large": ("YOWOv2 large", "large", "detector", 1),
+    "c3d": ("C3D", "c3d", "clips", 1),
+    "boundaries": ("Boundaries: ResNet-50 with MotionSqueeze", "boundaries", "boundaries", 1),
+    "boundaries-frame": ("The same, a frame each", "boundaries", "boundaries", 1),
 }
+# The frames that a network as published encodes for each answer, where actedge encodes one.
+_WINDOWS = {"boundaries": 10}
 NAMES = ("chain", *_NETWORKS, "scaling", "hour")
 
 _CHAIN_ROLES = ("detector", "pose", "skeleton", None)
@@ -69,12 +74,19 @@ class Suite:
     def _network(self, name: str, sources: int, rounds: int = 5) -> Measurement:
         title, recipe, role, rows = _NETWORKS[name]
         recipe = self._recipe(recipe)
-        bundles = self._bundles(recipe)
+        window = _WINDOWS.get(name, 1)
+        bundles = self._bundles(recipe, window)
         shared = {"role": role, "rows": rows * sources, "seconds": self.seconds / rounds}
+        published = shared | {"rows": rows * sources * window}
         contenders = self._eager(
-            "network", recipe=recipe, bundle=bundles[PLAIN].arguments["path"], **shared
+            "network", recipe=recipe, bundle=bundles[PLAIN].arguments["path"], **published
         ) | {
-            who: self._on_device("networks.exported", bundle, streamed=who != PLAIN, **shared)
+            who: self._on_device(
+                "networks.exported",
+                bundle,
+                streamed=who != PLAIN,
+                **(published if who == PLAIN else shared),
+            )
             for who, bundle in bundles.items()
         }
         title += f", {sources} sources" if sources > 1 else ""
@@ -127,18 +139,21 @@ class Suite:
     def _recipe(self, name: str) -> str:
         return f"tiny-{name}" if self.tiny else name
 
-    def _bundles(self, recipe: str) -> dict[str, Task]:
+    def _bundles(self, recipe: str, window: int = 1) -> dict[str, Task]:
         dialect, usual = self.machine["dialect"], "fp16" if self._on_gpu else "fp32"
         precisions = {PLAIN: usual, OURS: usual} | ({OURS_INT8: "int8"} if self._on_gpu else {})
         tasks = {}
         for who, precision in precisions.items():
             name = f"{recipe}-{'plain' if who == PLAIN else 'rewritten'}-{dialect}-{precision}"
+            batch = window if who == PLAIN and window > 1 else None
+            name += f"-batch{batch}" if batch else ""
             arguments = {
                 "path": str(self.folder / "bundles" / name),
                 "recipe": recipe,
                 "rewrite": who != PLAIN,
                 "dialect": dialect,
                 "precision": precision,
+                "batch": batch,
             }
             tasks[who] = Task(sys.executable, "bundles.export", arguments)
         return tasks

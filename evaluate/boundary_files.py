@@ -16,10 +16,10 @@ import numpy as np
 from ..runtime.errors import ActedgeError
 from ..runtime.video import ImageSequence, VideoFile
 from ..runtime.video.find import expand_folder
-from .clips import CLIP_HEADINGS, time_headings
+from .clips import SEGMENT_HEADINGS, span_in, time_headings
 from .mistakes import Mistakes
 from .pickles import read_pickle
-from .rows import Row, read_text, table_rows
+from .rows import read_text, table_rows
 
 logger = logging.getLogger(__name__)
 
@@ -29,12 +29,8 @@ SUFFIXES = (*PICKLE_SUFFIXES, ".json", ".csv", ".tsv", ".txt")
 # Kinetics-GEBD's `min_change_duration`: marks this near an end, or twice this apart, are dropped.
 _BRIEFEST_S = 0.3
 _FEWEST_RATERS = 3
-_HEADINGS = {
-    "file": CLIP_HEADINGS["file"],
-    "time": (*time_headings("time", "boundary"), "timestamp", "seconds"),
-    "start": time_headings("start", "begin", "from"),
-    "end": time_headings("end", "stop", "to"),
-}
+_HEADINGS = {**SEGMENT_HEADINGS, "time": [*time_headings("time"), "timestamp", "seconds"]}
+_TIME = 4
 # Kinetics' downloaders add the clip's start and end to YouTube's id.
 _TRIM = re.compile(r"_\d{6}_\d{6}$")
 
@@ -182,11 +178,10 @@ def _read_table(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
             if video not in videos:
                 videos[video] = name, _duration_s(video)
             duration_s = videos[video][1]
-            moment, segment = _times(row, 1), _times(row, 2, 3)
-            if (time_s := max([0, *moment, *segment[:1]])) > duration_s:
+            moment = [row.seconds(_TIME, "the time")] if row.cells[_TIME] else []
+            segment = span_in(row)
+            if (time_s := max([*moment, segment[0]])) > duration_s:
                 raise row.error(f"it is at {time_s:g} s, but {name} is {duration_s:.1f} s long")
-            if segment != sorted(segment):
-                raise row.error("the segment ends before it starts")
             moments[video].update(moment)
             ends[video].extend(t for t in segment if _BRIEFEST_S <= t <= duration_s - _BRIEFEST_S)
     mistakes.raise_any()
@@ -194,10 +189,6 @@ def _read_table(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
         name: Marked(duration_s, [sorted([*moments[video], *_apart(ends[video])])], path=video)
         for video, (name, duration_s) in videos.items()
     }
-
-
-def _times(row: Row, *columns: int) -> list[float]:
-    return [row.seconds(at, f"the {list(_HEADINGS)[at]}") for at in columns if row.cells[at]]
 
 
 def _duration_s(path: Path) -> float:

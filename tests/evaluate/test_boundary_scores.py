@@ -109,7 +109,7 @@ def test_a_table_gives_times_or_the_ends_of_segments(videos, tmp_path, text):
         ("m.csv", "file,time\nb.mp4,1", "line 2: there is no video 'b.mp4'"),
         ("m.csv", "file,time\na.mp4,75", "line 2: it is at 75 s, but a.mp4 is 5.0 s long"),
         ("m.csv", "file,start,end\na.mp4,75,90", "line 2: it is at 75 s"),
-        ("m.csv", "file,start,end\na.mp4,3,2", "ends before it starts"),
+        ("m.csv", "file,start,end\na.mp4,3,2", "must come after the start"),
         ("m.json", "[1]", "does not hold Kinetics-GEBD annotations"),
         ("m.json", '{"a": {"video_duration": 5}}', "video a: .*substages_timestamps"),
         ("m.json", json.dumps({"a": entry()}), "a rater's boundaries are missing"),
