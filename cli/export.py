@@ -5,7 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from .display import AGREEMENT_COLUMNS, agreement_cells, table, task_bar
+from .display import AGREEMENT_COLUMNS, agreement_cells, share, table, task_bar
 from .options import add_settings
 
 
@@ -57,4 +57,6 @@ def execute(arguments: Namespace) -> None:
     if summary.chain.agreement:
         rows.append(["whole chain", "", "", "", *agreement_cells(summary.chain.agreement)])
     print(table(["against FP32", "precision", "in INT8", "raw error", *AGREEMENT_COLUMNS], rows))
+    if (chain := summary.chain.agreement) and chain.segments_unchanged.count:
+        print(f"Segments unchanged: {share(chain.segments_unchanged)}.")
     print(f"Wrote {summary.bundle}. Its report is {summary.bundle / REPORT_NAME}.")

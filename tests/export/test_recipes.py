@@ -13,6 +13,9 @@ PAPER_FILES = ["detector.weights=yowo.pth", "skeleton.weights.joint=joint.pt"]
 @pytest.mark.parametrize("name", built_in_recipes())
 def test_built_in_recipes_name_only_labels_that_exist(name):
     recipe = load_recipe(name, PAPER_FILES if name.startswith("paper") else [])
+    if not recipe.detector:
+        assert recipe.analyses
+        return
     counts = {"ava": 80, "ucf24": 24, "jhmdb21": 21}
     listed = recipe.detector.labels
     detector = read_labels(
