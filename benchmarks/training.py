@@ -1,0 +1,108 @@
+"""python -m benchmarks.training [CASE...]: the timing table of docs/training-detectors.md.
+
+Each case fine-tunes with its default settings on generated scenes, after one small step to warm up.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import torch
+
+from actedge.cli.display import table
+from actedge.export import load_recipe
+from actedge.models.yowov2 import VARIANTS, YowoV2
+from actedge.runtime.video import write_video
+from actedge.scenes import LABELS, Scene
+from actedge.train import frame_store
+from actedge.train.data.material import Keyframe, LabelledVideo, Material, SkeletonClip
+from actedge.train.loop import train
+from actedge.train.stages import Stage, lessons_for
+
+from .weights import fill_weights
+
+FPS = 25
+# A recipe, its stage, the steps to time, and whether frames are stored as a large set's are.
+CASES: dict[str, tuple[str, Stage, int, bool]] = {
+    "starter": ("starter", "detector", 12, False),
+    "nano": ("ucf24", "detector", 2, False),
+    "nano-jpeg": ("ucf24", "detector", 2, True),
+    "pose": ("starter", "pose", 12, False),
+    "skeleton": ("starter", "skeleton", 40, False),
+}
+_DATA_EXAMPLES = 100
+
+
+def film(folder: Path, seeds: range) -> Material:
+    material = Material(list(LABELS))
+    for scene in (Scene(seed, duration_s=4, people=3) for seed in seeds):
+        path, times = folder / f"{scene.seed}.mp4", scene.times(FPS)
+        write_video(path, map(scene.render, times), FPS)
+        truths = [scene.truth(time_s) for time_s in times]
+        joints = np.stack([truth.keypoints for truth in truths])
+        joints = np.concatenate([joints, np.ones_like(joints[..., :1])], axis=-1)
+        keyframes = [
+            Keyframe(time_s, truth.boxes_xyxy, np.eye(len(LABELS), dtype=bool)[truth.labels], own)
+            for time_s, truth, own in zip(times, truths, joints, strict=True)
+        ]
+        material.videos.append(LabelledVideo(path, scene.size_hw, keyframes))
+        for tube in scene.tubes(FPS):
+            frames = joints[None, tube.start_frame : tube.end_frame + 1, tube.person]
+            label = LABELS.index(tube.label)
+            material.clips.append(SkeletonClip(frames, scene.size_hw, label, str(path), FPS))
+    return material
+
+
+def measure(case: str, material: Material, folder: Path) -> dict[str, str]:
+    name, stage, steps, as_jpeg = CASES[case]
+    settings = []
+    if name == "ucf24":
+        torch.save(fill_weights(YowoV2(VARIANTS["nano"]), g2=1.35).state_dict(), folder / "nano.pt")
+        settings.append(f"detector.weights={folder / 'nano.pt'}")
+    recipe, nothing = load_recipe(name, settings), Material(material.labels)
+    limit = 0 if as_jpeg else frame_store.EXACT_LIMIT_BYTES
+    with mock.patch.object(frame_store, "EXACT_LIMIT_BYTES", limit):
+        lesson = lessons_for(stage, recipe, material, nothing, folder / case)[0]
+    examples, schedule = lesson.task.examples, lesson.schedule
+
+    start = time.process_time()
+    for index in range(_DATA_EXAMPLES):
+        examples.example(index % len(examples), np.random.default_rng(index))
+    data_s = time.process_time() - start
+
+    train(lesson.task, replace(schedule, steps=1, batch=2))
+    start = time.process_time()
+    history = train(lesson.task, replace(schedule, steps=steps))
+    core_s = time.process_time() - start
+    return {
+        "case": case,
+        "batch": str(schedule.batch),
+        "steps": str(steps),
+        "samples/s": f"{history.samples_per_s:.3g}",
+        "samples/core-s": f"{history.samples / core_s:.1f}",
+        "waiting for data": f"{history.waiting_share:.0%}",
+        "data alone, samples/core-s": f"{_DATA_EXAMPLES / data_s:.0f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)}")
+    torch.set_flush_denormal(True)  # As `actedge train` does.
+    with tempfile.TemporaryDirectory() as scratch:
+        material = film(Path(scratch), range(2))
+        rows = [measure(case, material, Path(scratch)) for case in arguments.cases or CASES]
+    print(table(list(rows[0]), [list(row.values()) for row in rows]))
+
+
+if __name__ == "__main__":
+    main()
