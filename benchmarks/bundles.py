@@ -32,7 +32,7 @@ _CALIBRATION_SAMPLES = 8
 def export(
     path: str, recipe: str, rewrite: bool, dialect: Dialect, precision: Precision, batch: int | None
 ) -> Rounds:
-    """With a `batch`, a GPU's graphs are made for that many rows, whatever the runtime would choose."""
+    """With a `batch`, a GPU's graphs are for that many rows, whatever the runtime would choose."""
     stages = stages_for(recipe)
     manifest = stages.manifest
     target: Target = "cpu" if dialect == "onnxruntime" else "gpu"

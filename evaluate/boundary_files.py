@@ -6,6 +6,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated
@@ -61,19 +62,16 @@ class _Entry(msgspec.Struct):
 
 
 def read_boundaries(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
-    """By the file's name for each video, which is looked for in `folders`.
+    """By the file's name for each video, which is taken from the first of `folders` with it.
 
     Kinetics loses videos as YouTube does, so some of those may have no `path`.
     """
     if path.suffix.lower() not in (*PICKLE_SUFFIXES, ".json"):
         return _read_table(path, folders)
     marks = read_kinetics_gebd(path)
-    videos = [video for folder in folders for video in expand_folder(folder)]
-    by_name = defaultdict(set)
-    for video in videos:
-        stem = video.name if video.is_dir() else video.stem
-        for name in (stem, _TRIM.sub("", stem)):
-            by_name[name].add(video.resolve())
+    by_name: dict[str, set[Path]] = defaultdict(set)
+    for folder in reversed(folders):
+        by_name |= _videos_in(folder)
     for name in marks:
         if len(copies := sorted(by_name[name])) > 1:
             raise ActedgeError(f"Both {copies[0]} and {copies[1]} could be the video {name}.")
@@ -84,6 +82,17 @@ def read_boundaries(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
         counts = len(missing), len(marks)
         logger.warning("%d of the %d videos are not in %s, such as %s.", *counts, where, missing[0])
     return {name: replace(m, path=min(by_name[name], default=None)) for name, m in marks.items()}
+
+
+def _videos_in(folder: Path) -> dict[str, set[Path]]:
+    """A folder of annotations may well hold no videos."""
+    by_name = defaultdict(set)
+    with suppress(ActedgeError):
+        for video in expand_folder(folder):
+            stem = video.name if video.is_dir() else video.stem
+            for name in (stem, _TRIM.sub("", stem)):
+                by_name[name].add(video.resolve())
+    return by_name
 
 
 def read_kinetics_gebd(path: Path) -> dict[str, Marked]:

@@ -109,6 +109,17 @@ def test_held_out_videos_are_not_pretrained_on(marks):
         read_videos([marks], [marks], 0.25, 0)
 
 
+@pytest.mark.parametrize("name", ["boundaries.csv", "boundaries.json"])
+def test_a_file_means_the_videos_beside_it_before_their_namesakes(marks, tmp_path, name):
+    write_shots(tmp_path, [0])
+    (tmp_path / "boundaries.json").write_text(
+        '{"0": {"video_duration": 4, "substages_timestamps": [[1.2]]}}'
+    )
+    videos = read_videos([marks.parent], [tmp_path / name], 0, 0)
+    assert [videos.paths[number] for number in videos.validation] == [tmp_path / "0.mp4"]
+    assert len(videos.training) == 12
+
+
 @pytest.mark.parametrize("layout", ["torchvision", "moco", "msnet", "pc"])
 def test_training_starts_from_any_published_resnet(tmp_path, layout):
     pc = narrow_network("pc")

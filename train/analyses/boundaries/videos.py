@@ -30,7 +30,7 @@ def read_videos(
     """Without `validation`, a `share` of the labelled videos is held out, from pre-training too."""
     folders = [path for path in data if path.is_dir()]
     training = _read(data, folders)
-    held_out = _marked(_read(validation, [*folders, *filter(Path.is_dir, validation)]))
+    held_out = _marked(_read(validation, [*filter(Path.is_dir, validation), *folders]))
     if validation and not held_out:
         raise ActedgeError("--validation needs a file of boundaries, not only videos.")
     if both := _marked(training).keys() & held_out.keys():
@@ -58,7 +58,7 @@ def _read(paths: Sequence[Path], folders: Sequence[Path]) -> dict[Path, Marked |
         if not path.exists():
             raise ActedgeError(f"There is no file or folder at {path}.")
         if path.is_file() and path.suffix.lower() in SUFFIXES:
-            marks = read_boundaries(path, list(dict.fromkeys([*folders, path.parent]))).values()
+            marks = read_boundaries(path, list(dict.fromkeys([path.parent, *folders]))).values()
             videos |= {each.path: each for each in marks if each.path}
         else:
             for video in expand_folder(path) if path.is_dir() else [path]:
