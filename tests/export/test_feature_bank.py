@@ -207,12 +207,13 @@ def test_the_self_check_finds_a_fault_in_the_bank(bundle, tmp_path):
 
 
 @pytest.mark.slow
-def test_one_bundle_serves_files_either_way_and_cameras(bundle, scene_clip):
-    def scores(**options):
-        with Pipeline(bundle, "onnxruntime", threads=1, **options) as pipeline:
-            return [result.people.scores.tolist() for result in pipeline.run(scene_clip)]
+def test_one_bundle_serves_files_either_way_and_cameras(bundle, scene_clip, capsys):
+    def people(*options):
+        command = ["run", str(bundle), str(scene_clip), "--backend=onnxruntime", "--threads=1"]
+        assert main([*command, "--frames=-", *options]) == 0
+        return [json.loads(line)["people"] for line in capsys.readouterr().out.splitlines()]
 
-    ahead, past = scores(), scores(past_only=True)
+    ahead, past = people(), people("--past-only")
     assert len(ahead) == len(past) == 40
     assert ahead != past
     with MjpegCamera() as camera, Pipeline(bundle, "onnxruntime", threads=1) as pipeline:
