@@ -53,16 +53,25 @@ RESNET18 = ResNet2dConfig()
 RESNET50 = ResNet2dConfig(bottleneck=True, depths=(3, 4, 6, 3))
 
 
+def shift_clips(clips: Tensor, time_axis: int, channel_axis: int) -> Tensor:
+    """Some channels take the next frame's values and some the last one's, or zeros at the ends."""
+    channels, frames = int(clips.shape[channel_axis]), int(clips.shape[time_axis])
+    fold = channels // SHIFT_DIVISOR
+    ahead, behind, kept = clips.split([fold, fold, channels - 2 * fold], channel_axis)
+    nothing = torch.zeros_like(ahead.narrow(time_axis, 0, 1))
+    ahead = torch.cat([ahead.narrow(time_axis, 1, frames - 1), nothing], time_axis)
+    behind = torch.cat([nothing, behind.narrow(time_axis, 0, frames - 1)], time_axis)
+    return torch.cat([ahead, behind, kept], channel_axis)
+
+
 def shift_in_time(x: Tensor, frames: int) -> Tensor:
-    """Shifts [clips * frames, C, H, W] within each clip, with zeros at its ends."""
-    fold = x.shape[1] // SHIFT_DIVISOR
-    # Channels last, so that a tensor in that memory format stays in it.
-    clips = x.permute(0, 2, 3, 1).unflatten(0, (-1, frames))
-    ahead, behind, kept = clips.split([fold, fold, x.shape[1] - 2 * fold], dim=-1)
-    nothing = torch.zeros_like(ahead[:, :1])
-    ahead = torch.cat([ahead[:, 1:], nothing], dim=1)
-    behind = torch.cat([nothing, behind[:, :-1]], dim=1)
-    return torch.cat([ahead, behind, kept], dim=-1).flatten(0, 1).permute(0, 3, 1, 2)
+    """Shifts [clips * frames, C, H, W] within each clip."""
+    # Training keeps its channels last in memory. In a graph, the permutations would be real work.
+    if x.is_contiguous(memory_format=torch.channels_last) and not torch.onnx.is_in_onnx_export():
+        clips = x.permute(0, 2, 3, 1).unflatten(0, (-1, frames))
+        return shift_clips(clips, 1, 4).flatten(0, 1).permute(0, 3, 1, 2)
+    shape = [int(size) for size in x.shape[1:]]
+    return shift_clips(x.reshape(-1, frames, *shape), 1, 2).reshape(-1, *shape)
 
 
 class Wrapped(nn.Module):

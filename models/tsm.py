@@ -27,8 +27,9 @@ class TsmConfig:
 
 def snippet_features(backbone: ResNet2d, frames: Tensor) -> Tensor:
     """[snippets * frames, C, H, W] to [snippets, channels]: the mean over space and time."""
+    config = backbone.config
     pooled: Tensor = backbone(frames).mean((2, 3))
-    return pooled.unflatten(0, (-1, backbone.config.shift_frames)).mean(1)
+    return pooled.reshape(-1, config.shift_frames, config.stage_channels[-1]).mean(1)
 
 
 class Tsm(nn.Module):

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Literal
 
 import msgspec
 import torch
 from torch import Tensor, nn
 
-from ...models.resnet2d import ResNet2d
 from ...models.segment_detector import Fusion, SegmentDetector
-from ...models.tsm import SNIPPET_FRAMES, snippet_features
+from ...models.tsm import SNIPPET_FRAMES
 from ...runtime.analyses.contract import Analysis, Framing
 from ...runtime.analyses.segments import BACKBONE, HEAD
 from ...runtime.analyses.segments.settings import (
@@ -28,7 +28,7 @@ from ..exportable import Exportable, SingleStep
 from ..heads import Head, Normalise
 from ..recipe_files import read_labels
 from ..recipe_training import StageTraining
-from ..rewrites import Target
+from ..rewrites.tsm import rewrite_tsm
 from ..stages import IMAGENET, load_checkpoint
 from ..weights import fetch_weights
 from .contract import AnalysisRecipe
@@ -71,21 +71,18 @@ class Table(AnalysisRecipe, frozen=True, kw_only=True):
     rate_hz: Rate = 15
     size_hw: tuple[Side, Side] = (112, 112)
     # A size, or the length of the shorter side, before the middle is cut to `size_hw`.
-    scale_to: tuple[Side, Side] | Side | None = None
+    scale_to: tuple[Side, Side] | int | None = None
     snippet_frames: SnippetFrames = SNIPPET_FRAMES
     window_steps: WindowSteps = 64
     threshold: Threshold = 0.3
     nms: Suppression = Suppression()
     train: SegmentTraining = SegmentTraining()
 
+    def __post_init__(self) -> None:
+        self.framing()
 
-class SnippetFeatures(nn.Module):
-    def __init__(self, backbone: ResNet2d) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return snippet_features(self.backbone, frames)
+    def framing(self) -> Framing:
+        return Framing(size_hw=self.size_hw, scale_to=self.scale_to, filter="area")
 
 
 class NormaliseSnippets(Normalise):
@@ -119,9 +116,7 @@ def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
     labels = read_labels(table.labels, config.head.classes, "segments")
     analysis = analysis_of(table, labels, len(config.head.windows))
 
-    def features(target: Target | None) -> nn.Module:
-        return SnippetFeatures(network.base_model)
-
+    features = partial(rewrite_tsm, network.base_model, table.size_hw)
     snippet = torch.zeros(1, table.snippet_frames, *table.size_hw, 3, dtype=torch.uint8)
     name = "TSM-50" if config.backbone.bottleneck else "TSM-18"
     backbone = SingleStep(name, features, NormaliseSnippets(), _Raw("features"), {INPUT: snippet})
@@ -161,7 +156,7 @@ def analysis_of(table: Table, labels: list[str], levels: int) -> Analysis:
     )
     return Analysis(
         rate_hz=table.rate_hz,
-        framing=Framing(size_hw=table.size_hw, scale_to=table.scale_to, filter="area"),
+        framing=table.framing(),
         labels=labels,
         context_s=min(table.window_steps * table.snippet_frames / table.rate_hz, _MOST_CONTEXT_S),
         settings=msgspec.to_builtins(settings),

@@ -1,0 +1,95 @@
+"""Convolutions as matrix products, on maps that are [height, width, frames, channels].
+
+With space outermost, each of Winograd's transforms (Lavin and Gray, 2016) is one product with long
+rows. A 3x3 convolution then takes a third to a fifth of its multiplications.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .folded_conv import FoldedConv
+from .toom_cook import transforms
+
+# Longer tiles lose more than 1e-5 to rounding.
+_TILES = range(2, 8)
+# Fetching a matrix of weights takes about as long as multiplying this many rows by it.
+_FETCH_ROWS = 24
+
+
+def lower(conv: FoldedConv, size_hw: tuple[int, int], frames: int) -> nn.Module:
+    """A dense 1x1 or 3x3 convolution of maps of `size_hw`, of which there are usually `frames`."""
+    if conv.weight.shape[2:] == (3, 3) and conv.stride == (1, 1):
+        return WinogradConv(conv, size_hw, frames)
+    return PatchConv(conv, size_hw)
+
+
+class PatchConv(nn.Module):
+    """One product, with each output's patch of the input as a row."""
+
+    def __init__(self, conv: FoldedConv, size_hw: tuple[int, int]) -> None:
+        super().__init__()
+        self.size_hw, self.stride, self.taps = size_hw, conv.stride[0], conv.weight.shape[2]
+        self.weight = nn.Parameter(conv.weight.permute(0, 2, 3, 1).flatten(1))
+        self.bias = conv.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        (height, width), stride = self.size_hw, self.stride
+        if self.taps > 1:
+            x = functional.pad(x, (0, 0, 0, 0, 1, 1, 1, 1))
+        if self.taps > 1 or stride > 1:
+            rows = [x[top : top + height : stride] for top in range(self.taps)]
+            lefts = range(self.taps)
+            x = torch.cat(
+                [row[:, left : left + width : stride] for row in rows for left in lefts], 3
+            )
+        outputs, inputs = map(int, self.weight.shape)
+        y = functional.linear(x.reshape(-1, inputs), self.weight, self.bias)
+        return y.reshape(math.ceil(height / stride), math.ceil(width / stride), -1, outputs)
+
+
+class _Axis(nn.Module):
+    """The transforms of all the tiles along one axis, as two matrices."""
+
+    def __init__(self, size: int, tile: int) -> None:
+        super().__init__()
+        self.size, self.tiles = size, math.ceil(size / tile)
+        signal, _, output = transforms(tile, taps=3)
+        places = torch.arange(tile + 2)[:, None] + torch.arange(self.tiles) * tile - 1
+        # The zero padding has no column.
+        picks = (places[..., None] == torch.arange(size)).double()
+        spread = torch.einsum("pw,wts->pts", signal, picks).flatten(0, 1)
+        gather = torch.einsum("op,tu->topu", output, torch.eye(self.tiles).double())
+        self.spread = nn.Parameter(spread.float().contiguous())
+        self.gather = nn.Parameter(gather.reshape(-1, len(spread))[:size].float().contiguous())
+
+
+class WinogradConv(nn.Module):
+    def __init__(self, conv: FoldedConv, size_hw: tuple[int, int], frames: int) -> None:
+        super().__init__()
+
+        def cost(tile: int) -> int:
+            rows = frames * math.prod(math.ceil(size / tile) for size in size_hw)
+            return (tile + 2) ** 2 * (rows + _FETCH_ROWS)
+
+        tile = min(_TILES, key=cost)
+        self.points, self.outputs, self.inputs = tile + 2, *conv.weight.shape[:2]
+        self.rows, self.columns = (_Axis(size, tile) for size in size_hw)
+        kernel = transforms(tile, taps=3).kernel
+        weight = torch.kron(kernel.contiguous(), kernel.contiguous()).float()
+        weight = weight @ conv.weight.permute(2, 3, 1, 0).reshape(9, -1)
+        self.weight = nn.Parameter(weight.view(-1, self.inputs, self.outputs))
+        self.bias = conv.bias
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows, columns, points = self.rows, self.columns, self.points
+        x = rows.spread @ x.reshape(rows.size, -1)
+        x = columns.spread @ x.reshape(points * rows.tiles, columns.size, -1)
+        x = x.reshape(points, rows.tiles, points, -1).transpose(1, 2)
+        x = x.reshape(points * points, -1, self.inputs) @ self.weight
+        x = x.reshape(points, points, rows.tiles, -1).transpose(1, 2)
+        x = columns.gather @ x.reshape(points * rows.tiles, points * columns.tiles, -1)
+        x = rows.gather @ x.reshape(points * rows.tiles, -1)
+        return x.reshape(rows.size, columns.size, -1, self.outputs) + self.bias
