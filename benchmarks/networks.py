@@ -26,6 +26,8 @@ _FETCHED = {
     "pose": ["keypoints"],
     "skeleton": ["scores"],
     "clips": ["scores"],
+    "segments": ["logits", "offsets"],
+    "segments.backbone": ["features"],
     "boundaries": ["features", "described"],
 }
 

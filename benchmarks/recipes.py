@@ -11,11 +11,14 @@ from torch import nn
 
 from actedge.export import load_recipe
 from actedge.export.stages import Stages, load_stages
+from actedge.models.actionformer import THUMOS14
 from actedge.models.agcn import Agcn, AgcnConfig
 from actedge.models.boundaries import BoundaryNet, EncoderConfig
 from actedge.models.c3d import C3d, C3dConfig
 from actedge.models.resnet2d import RESNET50, ResNet2dConfig
 from actedge.models.rtmpose import RtmPose, RtmPoseConfig
+from actedge.models.segment_detector import SegmentDetector, SegmentDetectorConfig, fused_width
+from actedge.models.tsm import TSM18, TSM50
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2
 
@@ -39,6 +42,10 @@ _RECIPES: dict[str, tuple[str, list[str]]] = {
     "agcn": ("paper", [*_SKELETON_ONLY, "skeleton.frames=100"]),
     "c3d": ("c3d-ucf101", []),
     "tiny-c3d": ("c3d-small", []),
+    "tsm18": ("segments", []),
+    "tsm50": ("segments-tsm50", []),
+    "tiny-tsm18": ("segments", []),
+    "tiny-tsm50": ("segments", []),
     "boundaries": ("boundaries-pc", []),
     "tiny-boundaries": ("boundaries-pc", ["boundaries.size_hw=[64, 64]"]),
     "starter": ("starter", []),
@@ -83,6 +90,14 @@ def _seeded_networks(name: str) -> dict[str, nn.Module]:
     if name.endswith("c3d"):
         config = C3dConfig(101) if name == "c3d" else C3dConfig(4, (8, 16, 32, 32, 64), 128, 1)
         return {"clips.weights": fill_weights(C3d(config), g2=1.3)}
+    if "tsm" in name:
+        backbone = TSM50 if name.endswith("50") else TSM18
+        head = THUMOS14
+        if name.startswith("tiny"):
+            backbone, head = replace(backbone, width=8), replace(head, width=16)
+        head = replace(head, inputs=fused_width(backbone, "attention"))
+        student = SegmentDetector(SegmentDetectorConfig(backbone, head, "attention"))
+        return {"segments.weights": fill_weights(student, g2=1.1)}
     if name.endswith("boundaries"):
         resnet = RESNET50 if name == "boundaries" else ResNet2dConfig(width=16)
         network = BoundaryNet(EncoderConfig(resnet), compares=True)

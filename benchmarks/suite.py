@@ -23,6 +23,9 @@ _NETWORKS = {
     "agcn": ("2s-AGCN, the paper's, one stream, 4 people", "agcn", "skeleton", 4),
     "large": ("YOWOv2 large", "large", "detector", 1),
     "c3d": ("C3D", "c3d", "clips", 1),
+    "tsm18": ("Segments: TSM-18, 8 frames of 112x112", "tsm18", "segments.backbone", 1),
+    "tsm50": ("Segments: TSM-50, 8 frames of 224x224", "tsm50", "segments.backbone", 1),
+    "actionformer": ("Segments: fusion and ActionFormer, 64 steps", "tsm18", "segments", 1),
     "boundaries": ("Boundaries: ResNet-50 with MotionSqueeze", "boundaries", "boundaries", 1),
     "boundaries-frame": ("The same, a frame each", "boundaries", "boundaries", 1),
 }

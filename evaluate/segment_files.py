@@ -67,9 +67,12 @@ def read_annotations(
 
 
 def find_named_video(folders: Iterable[Path], name: str) -> Path | None:
-    """ActivityNet's files have `v_` before the name that its annotations use."""
+    """ActivityNet's files have `v_` before the name that its annotations use.
+
+    A folder of frames will not do, since it does not say its rate and the labels are in seconds.
+    """
     places = ((folder, stem) for folder in folders for stem in (name, f"v_{name}"))
-    return next((path for place in places for path in video_copies(*place, True)), None)
+    return next((path for place in places for path in video_copies(*place, False)), None)
 
 
 def write_predictions(path: Path, found: ByVideo) -> None:

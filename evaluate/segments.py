@@ -15,7 +15,7 @@ from ..runtime.analyses.segments import HEAD, follow
 from ..runtime.analyses.segments.settings import settings_for_scoring
 from ..runtime.errors import ActedgeError
 from ..runtime.pipeline import Pipeline
-from ..runtime.video import Frame, ImageSequence, VideoFile
+from ..runtime.video import Frame, VideoFile
 from .precision import MeanAP
 from .protocols import progress, refuse_missing
 from .scoring import require_labels
@@ -50,7 +50,7 @@ def evaluate_segments(
     paths = {name: path for name in truth if (path := find_named_video([data], name))}
     refuse_missing(data, [name for name in truth if name not in paths])
     found = {
-        name: detect_all(pipeline, ImageSequence(path) if path.is_dir() else VideoFile(path))
+        name: detect_all(pipeline, VideoFile(path))
         for name, path in progress(paths.items(), "video")
     }
     if predictions:
