@@ -45,6 +45,7 @@ class DetectorTask:
         self._stage = DetectorStage(
             size_hw=examples.size_hw,
             labels=recipe.labels,
+            threshold=1,  # Nothing is tracked, so a half-trained network is no crowd to warn of.
             keep_threshold=_LEAST_SCORE,
             nms_iou=recipe.nms_iou,
             max_people=recipe.max_people,

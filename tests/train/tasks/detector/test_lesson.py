@@ -1,7 +1,12 @@
+import pickle
+import subprocess
+import sys
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 from actedge.export import load_recipe
@@ -20,6 +25,16 @@ from support.yowo import tiny_yowo, tiny_yowov2
 POSES = {"upright": ["walk", "stand", "wave", "jump"], "down": ["sit", "fall"]}
 SUITED = "[[0.3, 0.9], [0.4, 1.1], [0.5, 0.7], [0.8, 0.5], [0.3, 0.6]]"
 UNSUITED = "[[3, 3], [4, 4], [5, 5], [6, 6], [7, 7]]"
+SHARING = """
+import os, pathlib, pickle, numpy
+from actedge.export import load_recipe
+from actedge.train.loop import train
+from actedge.train.tasks.detector import detector_lesson
+
+material, schedule = pickle.loads(pathlib.Path("given.pickle").read_bytes())
+lesson = detector_lesson(load_recipe("recipe.toml"), material, material, pathlib.Path("shared"))
+numpy.savetxt(f"losses{os.environ['RANK']}.txt", train(lesson.task, schedule).losses)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +45,15 @@ def material(tmp_path_factory):
     )
 
 
+@cache
+def checkpoint(build):
+    return safetensors.torch.save(build().state_dict())
+
+
 @pytest.fixture
 def lesson_for(tmp_path, material):
-    def lesson_for(network, *settings, training=material, validation=material):
-        torch.save(network.state_dict(), tmp_path / "start.pt")
+    def lesson_for(build, *settings, training=material, validation=material):
+        (tmp_path / "start.pt").write_bytes(checkpoint(build))
         text = """rate_hz = 10
             [detector]
             weights = "start.pt"
@@ -83,7 +103,7 @@ def test_labels_that_both_lists_have_keep_their_outputs(build, tmp_path):
 
 @pytest.mark.parametrize("resize", ["bicubic", "letterbox"])
 def test_boxes_are_in_pixels_of_the_networks_input(lesson_for, material, resize):
-    examples = lesson_for(tiny_yowov2(), f"detector.resize={resize}").task.examples
+    examples = lesson_for(tiny_yowov2, f"detector.resize={resize}").task.examples
     scale = (0.5, 64 / 108 if resize == "bicubic" else 0.5) * 2
     assert np.allclose(examples.people(7)[0], material.videos[1].keyframes[2].boxes_xyxy * scale)
 
@@ -94,7 +114,7 @@ def test_an_empty_room_teaches_only_that_nobody_is_there(lesson_for, material, b
         return replace(key, boxes_xyxy=key.boxes_xyxy[:0], actions=key.actions[:0])
 
     empty = changed(material, lambda key: key if key.time_s > 0.35 else emptied(key))
-    lesson = lesson_for(build(), training=empty)
+    lesson = lesson_for(build, training=empty)
     terms = lesson.task.loss(first_batch(lesson))
     assert terms["confidence"] > 0
     assert terms["box"] == terms["class"] == 0
@@ -103,7 +123,7 @@ def test_an_empty_room_teaches_only_that_nobody_is_there(lesson_for, material, b
 def test_bystanders_teach_no_action_and_are_not_scored(lesson_for, material):
     unknown = changed(material, lambda key: replace(key, actions_known=np.zeros(3, bool)))
     mixed = replace(material, videos=[material.videos[0], unknown.videos[1]])
-    lesson = lesson_for(tiny_yowov2(), training=mixed, validation=unknown)
+    lesson = lesson_for(tiny_yowov2, training=mixed, validation=unknown)
     terms = lesson.task.loss(collate([lesson.task.examples.example(7, np.random.default_rng(0))]))
     assert terms["box"] > 0 == terms["class"]
     assert lesson.task.validate() == {}
@@ -120,7 +140,7 @@ def test_bystanders_teach_no_action_and_are_not_scored(lesson_for, material):
     ],
 )
 def test_anchors_stay_where_they_suit_the_data(lesson_for, anchors, setting, kept):
-    lesson = lesson_for(tiny_yowo(), f"detector.anchors={anchors}", *setting)
+    lesson = lesson_for(tiny_yowo, f"detector.anchors={anchors}", *setting)
     assert (
         str([list(pair) for pair in lesson.changes["anchors"]]).replace(".0", "") == anchors
     ) == kept
@@ -140,7 +160,7 @@ def test_anchors_stay_where_they_suit_the_data(lesson_for, anchors, setting, kep
     ],
 )
 def test_exclusive_labels_come_first(lesson_for, material, settings, labels, exclusive):
-    lesson = lesson_for(tiny_yowo(), *settings)
+    lesson = lesson_for(tiny_yowo, *settings)
     assert lesson.changes["multi_label"]  # Someone who walks is upright too.
     assert (lesson.changes["labels"], lesson.changes["exclusive_labels"]) == (labels, exclusive)
     order = [material.labels.index(label) for label in labels]
@@ -149,6 +169,7 @@ def test_exclusive_labels_come_first(lesson_for, material, settings, labels, exc
     ).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "backbones"),
     [
@@ -159,7 +180,7 @@ def test_exclusive_labels_come_first(lesson_for, material, settings, labels, exc
     ],
 )
 def test_frozen_and_removed_backbones_do_not_learn(lesson_for, settings, backbones):
-    assert parts_that_learn(lesson_for(tiny_yowo(), *settings)) == {
+    assert parts_that_learn(lesson_for(tiny_yowo, *settings)) == {
         "cfam",
         "conv_final",
         *backbones,
@@ -171,15 +192,15 @@ def test_a_video_classifier_can_be_the_3d_backbone(lesson_for, tmp_path):
     tensors = {f"module.{key}": value for key, value in backbone.items()}
     torch.save({"state_dict": tensors | {"module.fc.bias": torch.ones(600)}}, tmp_path / "k.pth")
     settings = f"train.detector.backbone_3d_weights={tmp_path / 'k.pth'}", "train.from_scratch=true"
-    network = lesson_for(tiny_yowo(), *settings).task.network
+    network = lesson_for(tiny_yowo, *settings).task.network
     assert torch.equal(network.backbone_3d.conv1.weight, backbone["conv1.weight"])
     with pytest.raises(ActedgeError, match=r"k\.pth does not fit the detector's 3D backbone"):
-        lesson_for(tiny_yowov2(), *settings)
+        lesson_for(tiny_yowov2, *settings)
 
 
 @pytest.mark.parametrize("build", [tiny_yowo, tiny_yowov2])
 def test_mixed_precision_gives_about_the_same_loss(lesson_for, build):
-    lesson = lesson_for(build())
+    lesson = lesson_for(build)
     batch = first_batch(lesson)
     exact = sum(lesson.task.loss(batch).values())
     with torch.autocast("cpu", torch.bfloat16):
@@ -211,10 +232,38 @@ def test_mistakes_are_named_before_any_video_is_decoded(
     lesson_for, tmp_path, build, settings, message
 ):
     with pytest.raises(ActedgeError, match=message):
-        lesson_for(build(), *settings)
+        lesson_for(build, *settings)
     assert not (tmp_path / "frames").exists()
 
 
 def test_material_without_actions_is_refused(lesson_for):
     with pytest.raises(ActedgeError, match="needs boxes with actions"):
-        lesson_for(tiny_yowov2(), training=Material(list(LABELS)))
+        lesson_for(tiny_yowov2, training=Material(list(LABELS)))
+
+
+def test_yowos_loss_is_a_mean_over_clips_however_many_people_each_has(lesson_for):
+    lesson = lesson_for(tiny_yowo)
+    batch = first_batch(lesson)
+    batch["boxes"][0, 1:] = 0
+    halves = [{name: rows[i : i + 1] for name, rows in batch.items()} for i in range(2)]
+    whole, *parts = (sum(lesson.task.loss(each).values()).item() for each in (batch, *halves))
+    assert whole == pytest.approx(np.mean(parts), rel=1e-5)
+
+
+@pytest.mark.slow
+def test_two_processes_share_the_store_and_learn_as_one_does(lesson_for, material, tmp_path):
+    def fewer(key):
+        return replace(key, boxes_xyxy=key.boxes_xyxy[:1], actions=key.actions[:1])
+
+    videos = [material.videos[0], changed(material, fewer).videos[1]]
+    training = replace(material, videos=videos)
+    alone = lesson_for(tiny_yowov2, training=training)
+    schedule = replace(alone.schedule, steps=3, batch=4)
+    (tmp_path / "given.pickle").write_bytes(pickle.dumps((training, schedule)))
+    (tmp_path / "share.py").write_text(SHARING)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    subprocess.run([*command, "share.py"], cwd=tmp_path, check=True, timeout=900)
+    expected = train(alone.task, schedule).losses
+    assert np.loadtxt(tmp_path / "losses0.txt") == pytest.approx(expected, rel=1e-4)
+    assert len(list(tmp_path.glob("shared/frames/*.frames"))) == 2
