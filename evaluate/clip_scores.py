@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from ..runtime.analyses.clips import Describer
 from ..runtime.errors import ActedgeError
@@ -22,6 +21,7 @@ from .clip_lists import is_clip_list, read_clip_list
 from .clip_pairs import draw_pairs, to_pair
 from .clips import CLIP_HEADINGS, SEGMENT_HEADINGS, clip_in, span_in
 from .mistakes import Mistakes
+from .protocols import progress
 from .rows import table_rows
 
 _BLOCK_ROWS = 1024
@@ -47,7 +47,7 @@ def evaluate_clips(pipeline: Pipeline, data: Path, annotations: Path) -> SimpleN
             + suggestion(odd[0], describer.labels)
         )
     paired, kept, descriptors, choices = to_pair(len(clips)), {}, [], []
-    for row, clip in enumerate(tqdm(clips, "Evaluating", unit="clip", leave=False, disable=None)):
+    for row, clip in enumerate(progress(clips, "clip")):
         description = describer.describe(_open(clip))
         descriptors.append(description.descriptor)
         choices.append([label for label, _ in description.best(5)])

@@ -117,6 +117,8 @@ class Index:
             )
 
     def _is_whole(self) -> bool:
-        rows, _ = self.descriptors.shape
-        shapes = self.sources.shape, self.labels.shape, self.spans_s.shape
-        return shapes == ((rows,), (rows,), (rows, 2)) and bool(np.isfinite(self.descriptors).all())
+        rows, width = self.descriptors.shape
+        arrays = self.sources, self.labels, self.spans_s, self.descriptors
+        forms = [(array.dtype.kind, array.shape) for array in arrays]
+        wanted = [("U", (rows,)), ("U", (rows,)), ("f", (rows, 2)), ("f", (rows, width))]
+        return forms == wanted and rows > 0 and bool(np.isfinite(self.descriptors).all())
