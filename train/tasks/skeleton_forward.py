@@ -29,8 +29,10 @@ def skeleton_logits(network: Agcn, skeletons: Tensor) -> Tensor:
     x = x.transpose(1, 3).contiguous()
     for block in network.blocks:
         y = _temporal(block.temporal, _graph(block.graph, x))
-        if block.has_shortcut:
-            y = y + (x if block.residual is None else _temporal(block.residual, x))
+        if residual := block.residual:
+            y = y + _normed(residual.bn, _pointwise(x[:, :, :: block.stride], residual.conv))
+        elif block.has_shortcut:
+            y = y + x
         x = y.relu()
     return cast(Tensor, network.classifier(x.mean(dim=(1, 2))[sources].mean(dim=1)))
 
