@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from .data.material import Material
+
+# The clips of one of UCF101's groups were cut from the same video.
+_UCF101_GROUP = re.compile(r"v_\w+_g\d\d(?=_c\d\d)")
 
 
 def labels_by_origin(material: Material) -> dict[str, set[int]]:
@@ -23,7 +29,22 @@ def labels_by_origin(material: Material) -> dict[str, set[int]]:
 
 
 def held_out_origins(labels: Mapping[str, set[int]], share: float, seed: int) -> set[str]:
-    """About `share` of each class's origins, but never a class's last."""
+    """About `share` of each class's recordings, but never a class's last."""
+    recordings = {origin: _recording(origin) for origin in labels}
+    joined: dict[str, set[int]] = defaultdict(set)
+    for origin, each in labels.items():
+        joined[recordings[origin]] |= each
+    held_out = _held_out(joined, share, seed)
+    return {origin for origin in labels if recordings[origin] in held_out}
+
+
+def _recording(origin: str) -> str:
+    """One file may be named in several ways, as by a link in each of two classes' folders."""
+    group = _UCF101_GROUP.match(Path(origin).name)
+    return group[0] if group else os.path.realpath(origin)
+
+
+def _held_out(labels: Mapping[str, set[int]], share: float, seed: int) -> set[str]:
     remaining = Counter(label for each in labels.values() for label in each)
     by_rarest = defaultdict(list)
     for origin, each in labels.items():

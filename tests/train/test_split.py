@@ -23,3 +23,17 @@ def test_no_origin_is_on_both_sides_and_every_class_is_trained(pairs, share):
 def test_each_class_gives_its_share():
     _, validation = split_material(material(enumerate([0] * 20 + [1] * 5 + [2] * 2)), 0.2, 0)
     assert Counter(clip.label for clip in validation.clips) == {0: 4, 1: 1}
+
+
+def test_ucf101s_clips_of_one_video_stay_together():
+    names = [f"Dive/v_Dive_g{group}_c0{clip}.avi" for group in range(10, 15) for clip in range(4)]
+    _, validation = split_material(material((name, 0) for name in names), 0.2, 0)
+    assert list(Counter(clip.origin[:15] for clip in validation.clips).values()) == [4]
+
+
+def test_a_file_and_a_link_to_it_stay_together(tmp_path):
+    for index in range(10):
+        (tmp_path / f"b{index}").symlink_to(tmp_path / f"a{index}")
+    pairs = [(tmp_path / f"{name}{i}", label) for label, name in enumerate("ab") for i in range(10)]
+    _, validation = split_material(material(pairs), 0.2, 0)
+    assert list(Counter(clip.origin[-1] for clip in validation.clips).values()) == [2, 2]
