@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from .ucf import is_ucf_layout, read_ucf
 
 _PICKLES = (".pkl", ".pickle")
 _TABLES = (".csv", ".tsv", ".txt")
+_HELD_OUT = {"val", "valid", "validation", "test"}
 # What labels the folder that it lies in, in order of precedence.
 _ANNOTATIONS = (
     *("*.xml", "annotations/*.xml", "*/annotations.xml"),
@@ -63,10 +65,8 @@ def _read_folder(root: Path, labels: Sequence[str] | None) -> Draft:
         return read_ucf(root)
     # `train` and `test` are not classes.
     names = {path.name.casefold(): path for path in root.iterdir()}
-    is_split = "train" in names and not names.keys().isdisjoint(
-        ("val", "valid", "validation", "test")
-    )
-    if files := _annotation_files(root):
+    is_split = "train" in names and not _HELD_OUT.isdisjoint(names)
+    if files := _training_part(_annotation_files(root), root):
         drafts, mistakes = [], Mistakes()
         for path in files:
             with mistakes:
@@ -76,6 +76,14 @@ def _read_folder(root: Path, labels: Sequence[str] | None) -> Draft:
     if is_split:
         return read_path(names["train"], labels)
     return read_class_folders(root)
+
+
+def _training_part(files: list[Path], root: Path) -> list[Path]:
+    """Beside `train.xml` or `train/annotations.xml`, those of `val` and `test` are not read."""
+    words = {path: re.findall("[a-z]+", str(path.relative_to(root)).casefold()) for path in files}
+    if not any("train" in own for own in words.values()):
+        return files
+    return [path for path, own in words.items() if "train" in own or _HELD_OUT.isdisjoint(own)]
 
 
 def _annotation_files(root: Path) -> list[Path]:

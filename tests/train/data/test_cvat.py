@@ -105,3 +105,12 @@ def test_a_skeleton_joins_its_box_in_cocos_order(read):
 def test_mistakes(read, tracks, message):
     with pytest.raises(ActedgeError, match=message):
         read(*tracks)
+
+
+@pytest.mark.parametrize("pattern", ["{}/annotations.xml", "hall_{}2.xml"])
+def test_a_folders_test_part_is_not_trained_on(tmp_path, blank_video, pattern):
+    for part in ("train", "val", "Test"):
+        path = tmp_path / pattern.format(part)
+        blank_video(path.with_suffix(".mp4"))
+        path.write_text(f"<annotations>{track(part, box(39, 0))}</annotations>")
+    assert read_material([tmp_path]).labels == ["train"]
