@@ -117,7 +117,7 @@ def read_split(path: Path, annotated: Collection[str]) -> list[str]:
     """
     chosen: dict[str, None] = {}
     for row in spaced_rows(path):
-        row.expect("Class/video", 1)
+        row.expect("Class/video", 1, 2)  # UCF101's training lists add the class's number.
         entry = PureWindowsPath(row.cells[0])  # It splits at either kind of slash.
         if entry.suffix.lower() in {".txt", *IMAGE_SUFFIXES}:
             entry = entry.parent

@@ -104,7 +104,7 @@ def test_mistakes_in_frame_labels(tmp_path, files, message):
 
 
 @pytest.mark.parametrize(
-    "line", ["A/x", "A/x.avi", "A\\x.mp4", "labels/A/x/00009.txt", "A/x/1.png"]
+    "line", ["A/x", "A/x.avi", "A/x.avi 1", "A\\x.mp4", "labels/A/x/00009.txt", "A/x/1.png"]
 )
 def test_split_lines(tmp_path, line):
     (tmp_path / "list").write_text(f"{line}\nArchery/v_Archery_g01_c01.avi\n{line}\n")
