@@ -6,16 +6,20 @@ import math
 import os
 from pathlib import Path
 
+import numpy as np
+
 from ...evaluate.clips import CLIP_HEADINGS, SEGMENT_HEADINGS, clip_in, read_skeletons, span_in
 from ...evaluate.mistakes import Mistakes
 from ...evaluate.rows import table_rows
 from ...runtime.errors import ActedgeError
 from ...runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
+from ...runtime.skeleton.keypoint_files import KeypointFile
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ...runtime.video.images import IMAGE_SUFFIXES, natural_key
 from .draft import Draft, Segment
 from .footage import open_video
 from .material import SkeletonClip
+from .sightings import on_ticks
 
 _HEADINGS = {**SEGMENT_HEADINGS, "who": ()}
 _WHO = 4
@@ -32,7 +36,7 @@ def read_class_folders(root: Path) -> Draft:
     if loose := [path for path in root.iterdir() if _is_clip_file(path)]:
         draft.skipped += [f"{path}: it is in no class's folder" for path in sorted(loose)]
     for folder in folders:
-        label, clips = draft.column(folder.name), _clips_in(folder)
+        label, clips = draft.column(folder.name), _clips_in(folder, draft.skipped)
         if not clips:
             mistakes.add(ActedgeError(f"{folder} holds no videos and no folders of frames."))
         for path in clips:
@@ -88,21 +92,32 @@ def read_segment_table(path: Path) -> Draft | None:
 
 def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:
     people, frame_hw = read_skeletons(path)
-    if len(people):
-        draft.clips.append(SkeletonClip(people, frame_hw, label, str(path)))
-    else:
+    if not len(people):
         draft.skipped.append(f"{path}: nobody is in it")
+        return
+    times_s, rate_hz = np.array([frame.time_s for frame in KeypointFile(path)]), None
+    # Frames that are seconds apart are no motion to cut windows from.
+    if 0 < (duration_s := float(times_s[-1] - times_s[0])) < len(times_s):
+        rate_hz, seen = (len(times_s) - 1) / duration_s, people.any(axis=(2, 3))
+        span = times_s[seen[0]][0], times_s[seen[0]][-1]
+        each = zip(people, seen, strict=True)
+        people = np.stack([on_ticks(times_s[has], own[has], span, rate_hz) for own, has in each])
+    draft.clips.append(SkeletonClip(people, frame_hw, label, str(path), rate_hz))
 
 
-def _clips_in(folder: Path) -> list[Path]:
+def _clips_in(folder: Path, skipped: list[str]) -> list[Path]:
     """The videos and keypoint files in and below a folder; if none, its folders of frames."""
     paths = [path for path in folder.iterdir() if _is_clip_file(path)]
     for inner in filter(_is_shown_folder, folder.iterdir()):
-        if below := _clips_in(inner):
+        if below := _clips_in(inner, skipped):
             paths += below
         elif any(path.suffix.lower() in IMAGE_SUFFIXES for path in inner.iterdir()):
             paths.append(inner)
-    return sorted([path for path in paths if not path.is_dir()] or paths, key=natural_key)
+    paths.sort(key=natural_key)
+    if files := [path for path in paths if not path.is_dir()]:
+        # They may be thumbnails, or the frames of those very videos.
+        skipped += [f"{path}: it is images beside videos" for path in paths if path.is_dir()]
+    return files or paths
 
 
 def _is_clip_file(path: Path) -> bool:

@@ -110,3 +110,22 @@ def test_a_header_that_cannot_be_trusted_is_refused(tmp_path, text, message):
 
 def test_accents_match_however_they_are_encoded():
     assert Draft(["caf\u00e9"]).column("Cafe\u0301") == 0
+
+
+def test_a_keypoint_file_keeps_its_rate_and_holds_a_missed_pose(tmp_path):
+    keypoints = np.ones((6, 17, 3)) * np.arange(6)[:, None, None]
+    keypoints[3] = 0
+    (tmp_path / "sit").mkdir()
+    np.savez(tmp_path / "sit/a", keypoints=keypoints, fps=12.5, image_hw=(8, 8))
+    (clip,) = read_material([tmp_path]).clips
+    assert clip.rate_hz == pytest.approx(12.5)
+    assert clip.keypoints[0, :, 0, 0].tolist() == [1, 2, 2, 4, 5]
+
+
+def test_frames_that_are_passed_over_are_reported(tmp_path, blank_video):
+    blank_video(tmp_path / "sit/a.mp4")
+    (tmp_path / "sit/b").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "sit/b/1.png")
+    assert read_path(tmp_path, None).skipped == [
+        f"{tmp_path / 'sit/b'}: it is images beside videos"
+    ]
