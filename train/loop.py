@@ -52,7 +52,13 @@ def train(task: Task, schedule: Schedule, folder: Path | None = None, name: str 
         for step, batch in enumerate(batches, done + 1):
             history.waiting_s += time.perf_counter() - asked
             rate = run.optimiser.set_rate(step)
-            terms, stop = run.learn(batch, step, stopping)
+            try:
+                terms, stop = run.learn(batch, step, stopping)
+            except torch.OutOfMemoryError as error:
+                raise ActedgeError(
+                    f"The GPU has too little free memory for a batch of {schedule.batch}. "
+                    "Lower the stage's batch in the recipe's [train] table."
+                ) from error
             loss = sum(terms.values())
             history.losses.append(loss)
             history.samples += schedule.batch
@@ -131,7 +137,10 @@ class _Run:
         news = torch.cat([losses.detach(), losses.new_tensor([stopping.is_set()])])
         *means, stop = accelerator.reduce(news, "mean").tolist()
         if not math.isfinite(sum(means)):
-            raise ActedgeError(f"The loss is {sum(means)} at step {step}. Lower the learning rate.")
+            remedy = "Lower the learning rate."
+            if accelerator.mixed_precision == "fp16":
+                remedy = "FP16 may have overflowed: set train.mixed_precision=no, or a lower rate."
+            raise ActedgeError(f"The loss is {sum(means)} at step {step}. {remedy}")
         return dict(zip(terms, means, strict=True)), stop > 0
 
     def validate(self, step: int) -> Scores:

@@ -103,6 +103,18 @@ def test_another_run_or_a_damaged_snapshot_is_refused(tmp_path):
         train(ToyTask(), SCHEDULE, tmp_path)
 
 
-def test_a_diverging_run_says_so():
-    with pytest.raises(ActedgeError, match="Lower the learning rate"):
-        train(ToyTask(), replace(SCHEDULE, learning_rate=1e20))
+@pytest.mark.parametrize(
+    ("precision", "remedy"), [("no", "Lower the learning rate"), ("fp16", "mixed_precision=no")]
+)
+def test_a_diverging_run_says_so(precision, remedy):
+    with pytest.raises(ActedgeError, match=remedy):
+        train(ToyTask(), replace(SCHEDULE, learning_rate=1e20, mixed_precision=precision))
+
+
+def test_a_full_gpu_names_the_batch():
+    class TooLarge(ToyTask):
+        def loss(self, batch):
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(ActedgeError, match="memory for a batch of 8"):
+        train(TooLarge(), SCHEDULE)
