@@ -45,7 +45,8 @@ class Optimiser(torch.optim.AdamW):
             ],
             betas=(0.9, 0.99),
             # FP16's loss scaler trusts a fused optimiser to skip overflowed steps by itself.
-            fused=next(network.parameters()).is_cpu,
+            # False, unlike None, would also make a GPU step one tensor at a time.
+            fused=next(network.parameters()).is_cpu or None,
         )
 
     def set_rate(self, step: int) -> float:
