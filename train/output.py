@@ -72,12 +72,16 @@ class Output:
         if recorded := self._identity.read_bytes():
             earlier = msgspec.json.decode(recorded)
             differing = [k for k in identity | earlier if identity.get(k) != earlier.get(k)]
-            if differing and any(self.logs.glob(f"*/{SNAPSHOT}")):
+            saved = {path.parent.name for path in self.logs.glob(f"*/{SNAPSHOT}")}
+            begun = {name if name in STAGES else "skeleton" for name in saved}
+            # Mending a later stage's batch or rate must not cost the stages that are done.
+            free = tuple(f"train.{stage}." for stage in STAGES if stage not in begun)
+            if saved and (binding := [key for key in differing if not key.startswith(free)]):
                 raise ActedgeError(
-                    f"{self.folder} holds an unfinished run with another {differing[0]}. "
+                    f"{self.folder} holds an unfinished run with another {binding[0]}. "
                     "Resume it with the command that started it, or name another folder."
                 )
-            if differing:  # It stopped before it had learned anything.
+            if differing and not saved:  # It stopped before it had learned anything.
                 for folder in (self.logs, self.cache / "data"):
                     shutil.rmtree(folder, ignore_errors=True)
         with replacing(self._identity) as scratch:

@@ -8,6 +8,7 @@ from actedge.export import load_recipe
 from actedge.export.stages import load_stages
 from actedge.runtime.errors import ActedgeError
 from actedge.train.data.material import Material
+from actedge.train.loop import SNAPSHOT
 from actedge.train.output import Output
 from actedge.train.stages import STAGES, taught_stages
 from actedge.train.tasks.skeleton import SkeletonTask
@@ -63,6 +64,22 @@ def test_only_the_same_run_resumes(tmp_path, monkeypatch):
     for folder in (out, tmp_path / "unbroken"):
         train_recipe(recipe, MATERIAL, folder)
     assert len({path.read_bytes() for path in tmp_path.glob("*/joint.safetensors")}) == 1
+
+
+def test_a_stage_that_has_not_begun_may_change_without_losing_the_others(tmp_path):
+    def claim(*settings):
+        return Output(tmp_path).claimed(load_recipe("starter", settings), STAGES)
+
+    snapshot = tmp_path / "logs/detector" / SNAPSHOT
+    with pytest.raises(KeyboardInterrupt), claim():
+        snapshot.parent.mkdir(parents=True)
+        snapshot.touch()
+        raise KeyboardInterrupt
+    refused = pytest.raises(ActedgeError, match=r"another train\.detector\.batch")
+    with refused, claim("train.detector.batch=18"):
+        pass
+    with claim("train.skeleton.batch=18"):
+        assert snapshot.exists()
 
 
 def test_a_run_that_learned_nothing_does_not_hold_its_folder(tmp_path):
