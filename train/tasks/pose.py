@@ -116,21 +116,21 @@ def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache:
             module.requires_grad_(from_scratch)
 
     cropping = Cropping(network.config.size_hw, stage.padding, recipe.rate_hz)
-    people = People(training.videos, cropping, cache / "training.people")
+    people = People(training.videos, cropping, cache)
     if not len(people):
         raise ActedgeError("The training part of the data has nobody with labelled joints.")
     task = PoseTask(
         network,
         PoseExamples(people, recipe.train.pose.rotation_degrees),
         Normalise(stage.input or IMAGENET),
-        People(validation.videos, cropping, cache / "validation.people"),
+        People(validation.videos, cropping, cache),
     )
     passes, least, rate = (60, 3000, 4e-3)
     if not from_scratch:
         passes, least, rate = 10, 200, 5e-4 if _is_published(network) else 2e-3
-    return Lesson(
-        "pose", task, Schedule(max(math.ceil(passes * len(people) / _BATCH), least), _BATCH, rate)
-    )
+    batch = recipe.train.pose.batch or _BATCH
+    steps = max(math.ceil(passes * len(people) / batch), least)
+    return Lesson("pose", task, Schedule(steps, batch, rate))
 
 
 def _is_published(network: RtmPose) -> bool:

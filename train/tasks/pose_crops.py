@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -42,16 +43,18 @@ class Cropping:
 
 
 class People:
-    """Everyone who has a known joint, each in the middle of a square JPEG in the file `path`.
+    """Everyone who has a known joint, each in the middle of a square JPEG in a file in `folder`.
 
     A square has the scale of the runtime's crop, which is therefore its middle.
     """
 
-    def __init__(self, videos: Sequence[LabelledVideo], cropping: Cropping, path: Path) -> None:
+    def __init__(self, videos: Sequence[LabelledVideo], cropping: Cropping, folder: Path) -> None:
+        # By content, since no run clears the folder on the other machines of a cluster.
+        path = folder / f"{_key(videos, cropping)}.people"
         self.size_hw, self._path = cropping.size_hw, path
         self._side = 2 * math.ceil(max(self.size_hw) * _SURROUNDINGS / 2)
         index = path.with_suffix(".npz")
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not index.exists():
                 self._write(videos, cropping, index)
@@ -91,6 +94,15 @@ class People:
                     areas.append(area(box) * scale**2)
         with replacing(index) as scratch:
             np.savez(scratch, offsets=offsets, keypoints=np.array(keypoints, "f4"), areas=areas)
+
+
+def _key(videos: Sequence[LabelledVideo], cropping: Cropping) -> str:
+    digest = hashlib.sha256(ascii(cropping).encode())
+    for video in videos:
+        digest.update(ascii((video.path, [float(key.time_s) for key in video.keyframes])).encode())
+        for key in video.keyframes:
+            digest.update(key.boxes_xyxy.tobytes() + key.keypoints.tobytes())
+    return digest.hexdigest()[:32]
 
 
 def _people(video: LabelledVideo, cropping: Cropping) -> Iterator[tuple[Image, Floats, Floats]]:

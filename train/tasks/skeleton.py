@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ...export.recipe import Recipe, SkeletonRecipe
 from ...export.recipe_files import read_labels
+from ...export.recipe_training import Training
 from ...export.stages import load_checkpoint
 from ...export.weights import fetch_weights
 from ...models.agcn import Agcn, AgcnConfig
@@ -84,7 +85,7 @@ def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -
         [replace(c, label=present.index(c.label)) for c in part.clips if c.label in present]
         for part in (training, validation)
     )
-    pair_labels = [label for label in stage.pair_labels if label in labels]
+    pair_labels = _pair_labels(stage, clips, labels)
     networks = {
         stream: _fresh(recipe, clips, len(labels), 2 if pair_labels else 1)
         if recipe.train.from_scratch
@@ -114,17 +115,30 @@ def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -
     for stream, network in networks.items():
         examples = SkeletonExamples(clips, windowing, stream, mirror)
         task = SkeletonTask(network, examples, windowing, stream, held_out)
-        schedule = _schedule(network, len(examples), recipe.train.from_scratch)
+        schedule = _schedule(network, len(examples), recipe.train)
         lessons.append(Lesson(stream, task, schedule, changes))
     return lessons
 
 
-def _schedule(network: Agcn, examples: int, from_scratch: bool) -> Schedule:
-    steps = max(math.ceil(15 * examples / _BATCH), 400 if from_scratch else 200)
-    if from_scratch:
-        return Schedule(steps, _BATCH, 2e-2)
+def _pair_labels(
+    stage: SkeletonRecipe, clips: Sequence[SkeletonClip], labels: Sequence[str]
+) -> list[str]:
+    """The runtime reports these only for two people, so they must be learned from two."""
+    of_two = {labels[clip.label] for clip in clips if len(clip.keypoints) > 1}
+    if alone := [label for label in stage.pair_labels if label in labels and label not in of_two]:
+        logger.warning(
+            "skeleton: no clip of %s has two people, so it leaves pair_labels.", " or ".join(alone)
+        )
+    return [label for label in stage.pair_labels if label in of_two]
+
+
+def _schedule(network: Agcn, examples: int, settings: Training) -> Schedule:
+    batch = settings.skeleton.batch or _BATCH
+    steps = max(math.ceil(15 * examples / batch), 400 if settings.from_scratch else 200)
+    if settings.from_scratch:
+        return Schedule(steps, batch, 2e-2)
     head = next(name for name, module in network.named_modules() if module is network.classifier)
-    return Schedule(steps, _BATCH, 3e-3, rate_factors={head: 10})
+    return Schedule(steps, batch, 3e-3, rate_factors={head: 10})
 
 
 def _fresh(recipe: Recipe, clips: Sequence[SkeletonClip], classes: int, slots: int) -> Agcn:

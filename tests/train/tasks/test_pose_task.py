@@ -30,14 +30,19 @@ def photograph(folder, joints=17):
 
 def test_an_unchanged_crop_is_the_runtimes(tmp_path):
     image, video = photograph(tmp_path)
-    crop, _ = People([video], CROPPING, tmp_path / "a.people").crop(0)
+    crop, _ = People([video], CROPPING, tmp_path).crop(0)
     wanted = crop_people(image, crop_regions(BOX, (64, 48), 1.25), (64, 48))[0]
     assert np.abs(crop.astype(int) - wanted).max() < 16  # JPEG rings round a white spot.
 
 
+def test_an_earlier_runs_crops_are_not_taken_for_other_data(tmp_path):
+    _, video = photograph(tmp_path)
+    assert [len(People([video] * count, CROPPING, tmp_path)) for count in (1, 2)] == [1, 2]
+
+
 def test_joints_follow_the_picture_and_change_sides_in_a_mirror(tmp_path, monkeypatch):
     monkeypatch.setattr("actedge.train.tasks.pose_crops._COVERED_SHARE", 0)
-    examples = PoseExamples(People([photograph(tmp_path)[1]], CROPPING, tmp_path / "a.people"), 60)
+    examples = PoseExamples(People([photograph(tmp_path)[1]], CROPPING, tmp_path), 60)
     sides = set()
     for seed in range(20):
         example = examples.example(0, np.random.default_rng(seed))

@@ -90,7 +90,7 @@ def test_only_the_rows_of_new_classes_are_new(tmp_path, caplog, flavour):
 def test_the_recipes_label_lists_follow_the_new_classes(tmp_path):
     lists = 'allow=["wave", "hug"]', 'pair_labels=["hug", "nod"]', 'label_map={wave="a", hug="b"}'
     recipe = skeleton_recipe(tmp_path, *(f"skeleton.{setting}" for setting in lists))
-    material = replace(skeleton_material(["bow", "hug"]), labels=["bow", "hug", "unseen"])
+    material = replace(skeleton_material(["bow", "hug"], people=2), labels=["bow", "hug", "unseen"])
     assert lesson_for(recipe, material).changes == {
         "labels": ["bow", "hug"],
         "convention": "mmaction2",
@@ -98,6 +98,17 @@ def test_the_recipes_label_lists_follow_the_new_classes(tmp_path):
         "pair_labels": ["hug"],
         "label_map": {"hug": "b"},
     }
+
+
+def test_a_class_that_was_shown_by_one_person_is_reported_for_one(tmp_path):
+    recipe = skeleton_recipe(tmp_path, 'skeleton.pair_labels=["hug"]')
+    assert lesson_for(recipe, skeleton_material(["bow", "hug"])).changes["pair_labels"] == []
+
+
+def test_a_smaller_batch_keeps_the_number_of_passes(tmp_path):
+    lesson = lesson_for(skeleton_recipe(tmp_path), skeleton_material(["bow", "hug"], each=20))
+    assert (len(lesson.task.examples), lesson.schedule.batch) == (80, 4)
+    assert lesson.schedule.steps == 15 * 80 / 4
 
 
 def test_the_runtime_is_set_to_ask_about_short_and_still_actions(tmp_path):
@@ -116,4 +127,4 @@ def test_the_runtime_is_set_to_ask_about_short_and_still_actions(tmp_path):
 )
 def test_mistakes_are_named(tmp_path, labels, setting, message):
     with pytest.raises(ActedgeError, match=message):
-        lesson_for(skeleton_recipe(tmp_path, setting, slots=1), skeleton_material(labels))
+        lesson_for(skeleton_recipe(tmp_path, setting, slots=1), skeleton_material(labels, people=2))

@@ -81,7 +81,7 @@ def detector_lesson(
     if not start.labels:
         set_priors(start.network, examples.box_sizes())
     changes["labels"] = examples.labels
-    schedule = _schedule(start, len(examples))
+    schedule = _schedule(start, len(examples), settings.batch or _BATCH)
     relabel(start.network, start.labels, examples.labels, examples.label_shares())
     task = DetectorTask(
         start.network, msgspec.structs.replace(detector, **changes), examples, held_out
@@ -135,9 +135,9 @@ def _exclusive(
     return [examples.labels[index] for index in columns] if suits else []
 
 
-def _schedule(start: Start, clips: int) -> Schedule:
+def _schedule(start: Start, clips: int, batch: int) -> Schedule:
     least_steps, epochs = (100, 5) if start.is_whole else (2000, 10)
-    steps = max(least_steps, math.ceil(epochs * clips / _BATCH))
+    steps = max(least_steps, math.ceil(epochs * clips / batch))
     share = _FINE_TUNING_RATE if start.labels else _SCRATCH_RATE
     factors = {
         f"backbone_{name}": (_FINE_TUNING_RATE if is_trained else _SCRATCH_RATE) / share
@@ -146,4 +146,4 @@ def _schedule(start: Start, clips: int) -> Schedule:
     if start.labels:
         factors |= dict.fromkeys(("cls_preds", "conv_final"), _CLASS_LAYER_FACTOR)
     rate = float(f"{share * typical_weight(start.network):.2g}")
-    return Schedule(steps, _BATCH, rate, rate_factors=factors)
+    return Schedule(steps, batch, rate, rate_factors=factors)
