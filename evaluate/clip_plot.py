@@ -40,7 +40,8 @@ def plot_index(
     for place, name in enumerate(shown):
         marker, colour = divmod(place, _COLOURS)
         own = points[np.asarray(groups) == name]
-        handles.append(axes.scatter(*own.T, size, f"C{colour}", _MARKERS[marker], linewidths=0))
+        style = {"color": f"C{colour}", "marker": _MARKERS[marker], "linewidths": 0}
+        handles.append(axes.scatter(*own.T, size, **style))
     if any(shown):
         names = [n if len(n) <= _LONGEST_NAME else f"…{n[1 - _LONGEST_NAME :]}" for n in shown]
         legend = figure.legend(

@@ -20,6 +20,8 @@ from ....runtime.results import Floats, Ints
 _CS = (1.0, 10.0, 100.0)
 _USUAL_C = 10.0
 _FOLDS = 3
+# With more values a row, the dual solver is the faster one even where rows outnumber them.
+_WIDE = 256
 _SCALES = np.geomspace(0.1, 30, 60)
 # The measures are standardised and nearly collinear, which calls for a soft margin.
 _SAME_C = 0.01
@@ -100,7 +102,8 @@ def _svm(rows: NDArray[Any], labels: NDArray[Any], c: float) -> Linear:
     with warnings.catch_warnings():
         # The last digits of a margin do not change a class.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        svm = LinearSVC(C=c, class_weight="balanced", random_state=0).fit(rows, labels)
+        dual = True if rows.shape[1] > _WIDE else "auto"
+        svm = LinearSVC(C=c, dual=dual, class_weight="balanced", random_state=0).fit(rows, labels)
     return Linear(svm.coef_, svm.intercept_)
 
 
