@@ -6,15 +6,12 @@ import threading
 import time
 from functools import partial
 
-import av
-
 from ..errors import ActedgeError
-from ..secrets import redact
 from ..video import Frame
 from ..video.display import Display
 from ..video.frame import check_size
 from .clock import LiveClock
-from .connection import Connection
+from .connection import Connection, explain
 from .feed import LiveSource
 from .queues import Captured, FrameQueue, Outage
 from .settings import LiveSettings
@@ -51,18 +48,17 @@ class Capture:
     def _run(self) -> None:
         pause_s = _FIRST_RETRY_S
         while not self._closed.is_set():
-            start_s, refused = time.monotonic(), False
+            start_s = time.monotonic()
             try:
                 self._capture()
             except Exception as error:  # Whatever one camera does, the others go on.
                 now_s = time.monotonic()
                 self.queue.put(Outage(explain(error), self._clock.time_of(now_s), now_s))
-                refused = isinstance(error, av.HTTPUnauthorizedError | av.HTTPForbiddenError)
             self._connection.close()
             if time.monotonic() - start_s > _SOUND_S:
                 pause_s = _FIRST_RETRY_S
             pause_s = min(pause_s, self._settings.max_retry_s)
-            if not self._closed.wait(_REFUSED_RETRY_S if refused else pause_s):
+            if not self._closed.wait(_REFUSED_RETRY_S if self._connection.refused else pause_s):
                 self._connection = Connection(self._source, self._settings)
             pause_s *= 2
         self._connection.close()
@@ -82,11 +78,3 @@ class Capture:
             time_s = self._clock.time_of(decoded.arrived_s, decoded.stamp_s)
             frame = Frame(index, time_s, display.size_hw, partial(display.show, picture))
             self.queue.put(Captured(frame, decoded.arrived_s, decoded.decode_s))
-
-
-def explain(error: Exception) -> str:
-    """The cause in a few words. FFmpeg's full message quotes the address, password and all."""
-    if isinstance(error, av.FFmpegError | OSError) and error.strerror:
-        return error.strerror
-    text = str(error) if isinstance(error, ActedgeError) else f"{type(error).__name__}: {error}"
-    return redact(text).rstrip(".")

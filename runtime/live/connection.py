@@ -10,11 +10,13 @@ from dataclasses import dataclass
 import av
 
 from ..errors import ActedgeError
-from .feed import ENDED, Feed, LiveSource
+from ..secrets import redact
+from .feed import ENDED, Feed, LiveSource, Refused
 from .queues import PacketQueue
 from .settings import LiveSettings
 
 _LOOK_EVERY_S = 0.1
+_REFUSALS = (Refused, av.HTTPUnauthorizedError, av.HTTPForbiddenError)
 
 
 @dataclass(frozen=True)
@@ -34,32 +36,33 @@ class Connection:
     """
 
     feed: Feed  # From the first packet on.
+    refused = False  # Whether it ended because the camera would not take the password.
 
     def __init__(self, source: LiveSource, settings: LiveSettings) -> None:
         self._source, self._settings = source, settings
         self._packets = PacketQueue()
-        self._failure: Exception = ActedgeError(ENDED)
+        self._reason = ENDED
         self.receiver = threading.Thread(target=self._receive, name="actedge-receive", daemon=True)
         self.receiver.start()
 
     def pictures(self) -> Iterator[Decoded]:
         """Ends only by raising the cause."""
         settings, packets = self._settings, self._packets
-        last_picture_s, flowing = time.monotonic(), False
+        last_picture_s = time.monotonic()
         expected = skipped = 0
         while True:
             received = packets.get(_LOOK_EVERY_S)
             now_s = time.monotonic()
             if received is None and packets.closed:
-                raise self._failure
+                raise ActedgeError(self._reason)
             silent_s = now_s - (packets.last_arrival_s or now_s)
-            if received is None and flowing and silent_s > settings.stall_s:
+            if received is None and silent_s > settings.stall_s:
                 raise ActedgeError(f"it sent nothing for {settings.stall_s:g} s")
             if received:
                 skipped += received.number - expected
                 expected = received.number + 1
                 for picture in self._decode(received.packet):
-                    last_picture_s, flowing = time.monotonic(), True
+                    last_picture_s = time.monotonic()
                     tick_s = self.feed.tick_s
                     stamp_s = picture.pts * tick_s if tick_s and picture.pts is not None else None
                     decode_s = last_picture_s - now_s
@@ -86,6 +89,17 @@ class Connection:
                         break
                     self._packets.put(packet, time.monotonic())
         except Exception as error:
-            self._failure = error
+            self._reason, self.refused = explain(error), isinstance(error, _REFUSALS)
+            # In a cycle through its traceback, the decoder and its pictures would wait for a full
+            # garbage collection, which a steady run may not have for days.
+            error.__traceback__ = None
         finally:
             self._packets.close()
+
+
+def explain(error: Exception) -> str:
+    """The cause in a few words. FFmpeg's full message quotes the address, password and all."""
+    if isinstance(error, av.FFmpegError | OSError) and error.strerror:
+        return error.strerror
+    text = str(error) if isinstance(error, ActedgeError) else f"{type(error).__name__}: {error}"
+    return redact(text).rstrip(".")

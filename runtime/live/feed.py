@@ -19,6 +19,10 @@ from .settings import LiveSettings
 ENDED = "the stream ended"
 
 
+class Refused(ActedgeError):
+    """The camera would not take the password."""
+
+
 @dataclass(frozen=True)
 class Feed:
     """One connection. All but `packets` stay valid after it has closed."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import atexit
+import os
+import re
 import shlex
 import shutil
 import socket
@@ -19,7 +21,7 @@ import av
 from ..errors import ActedgeError
 from ..secrets import redact
 from ..video.jetson import DECODER_ELEMENTS
-from .feed import Feed, LiveSource, feed_of, timeouts_s
+from .feed import Feed, LiveSource, Refused, feed_of, timeouts_s
 from .network import escaped_url
 from .settings import LiveSettings
 
@@ -35,6 +37,8 @@ _TAIL = (
 # FFmpeg looks at its timeout only between reads, so each must return.
 _READ_TIMEOUT = struct.pack("ll", 0, 200_000)
 _GRACE_S = 0.5
+# How rtspsrc and souphttpsrc word the statuses 401 and 403.
+_REFUSAL = re.compile(r": (Unauthorized|Not authorized|Forbidden)")
 _BT709, _UNSPECIFIED = 1, 2  # Of FFmpeg's AVColorSpace.
 
 
@@ -100,6 +104,7 @@ def _launched(command: Sequence[str], output: socket.socket) -> Iterator[None]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             pass_fds=[output.fileno()],
+            env={**os.environ, "LANGUAGE": "C"},  # Its complaints are known by their English words.
             start_new_session=True,  # Or Ctrl-C would reach it first, and look like a fault.
             text=True,
             errors="replace",
@@ -119,7 +124,8 @@ def _launched(command: Sequence[str], output: socket.socket) -> Iterator[None]:
         atexit.unregister(process.kill)
         listener.join(_GRACE_S)
         if complaints:
-            raise ActedgeError(f"GStreamer says: {complaints[0]}") from None
+            kind = Refused if _REFUSAL.search(complaints[0]) else ActedgeError
+            raise kind(f"GStreamer says: {complaints[0]}") from None
 
 
 def _listen(lines: IO[str], complaints: deque[str]) -> None:

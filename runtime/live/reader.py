@@ -8,7 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..reading import Arrival, Preparer
-from .capture import Capture, explain
+from .capture import Capture
+from .connection import explain
 from .queues import Captured, Outage
 
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 import av
 import cv2
 import numpy as np
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 
 from ..results import Image
@@ -30,7 +31,8 @@ class Display:
         self._width = max(round(first.width * (pixel_aspect or 1)), 1)
         self._colour_tags = first.colorspace, first.color_range
         # libavutil/display.h: the stored point (x, y) is shown at (a x + c y, b x + d y).
-        matrix = first.side_data.get("DISPLAYMATRIX")
+        # Not `first.side_data`, which PyAV 17 keeps in a cycle with the whole picture.
+        matrix = SideDataContainer(first).get("DISPLAYMATRIX")  # type: ignore[call-arg]
         a, b, _, c, d = (1, 0, 0, 0, 1) if matrix is None else memoryview(matrix).cast("i")[:5]
         self._transposed = abs(b) > abs(a)
         mirrored_x, mirrored_y = (c < 0, b < 0) if self._transposed else (a < 0, d < 0)

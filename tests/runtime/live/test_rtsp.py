@@ -7,7 +7,9 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from actedge.runtime.live import gstreamer
+from actedge.runtime import ActedgeError
+from actedge.runtime.live import LiveSettings, gstreamer, live_source
+from actedge.runtime.live.connection import Connection
 from support.cameras import MjpegCamera, RtspCamera, write_camera_clip
 from support.mosquitto import find_program
 from support.watching import Watcher
@@ -55,6 +57,19 @@ def test_a_password_is_taken_as_typed_and_a_wrong_one_is_named(pipeline_with, ca
             watcher.until_states(hidden, "offline")
     assert "401" in watcher.events(hidden, "offline")[0].reason
     assert "hunter2" not in caplog.text + repr(watcher.results)
+
+
+@pytest.mark.parametrize("route", [live_source, gstreamer.GStreamerPipeline.decoding])
+def test_a_wrong_password_is_known_as_one_in_any_language(camera_clip, monkeypatch, route):
+    monkeypatch.setattr(gstreamer, "DECODER_ELEMENTS", "avdec_h264")
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    monkeypatch.setenv("LANGUAGE", "de")
+    with RtspCamera(camera_clip, login=("admin", "right")) as camera:
+        source = route(camera.url.replace("//", "//admin:wrong@"))
+        connection = Connection(source, LiveSettings(connect_s=60))
+        with pytest.raises(ActedgeError, match="authoriz"):
+            next(connection.pictures())
+    assert connection.refused
 
 
 @pytest.mark.parametrize("size_hw", [(720, 1280), (480, 854), (241, 427)])
