@@ -14,6 +14,7 @@ from .analyses.following import Following
 from .chain import Chain, Step
 from .live import LiveSettings, LiveSource
 from .live.capture import Capture
+from .live.connection import explain
 from .live.queues import Outage
 from .live.reader import LiveReader
 from .look_ahead import LookAhead
@@ -108,17 +109,29 @@ class Lane(ABC):
 
 
 class FileLane(Lane):
-    """Every frame is processed. With `wake`, the lane does not wait for one, and calls it later."""
+    """Every frame is processed.
+
+    Beside cameras there is a `wake`, which is called when a frame is ready. The lane then neither
+    waits nor fails: a file that cannot be read on goes offline for good.
+    """
 
     def __init__(self, chain: Chain, source: AnySource, wake: Callable[[], None] | None) -> None:
         super().__init__(chain, source.name, live=False)
-        self._waits = wake is None
+        self._beside_cameras = wake is not None
         reader, ahead = Reader(source, self._preparer, wake), chain.look_ahead_ticks
         self._reader = LookAhead(reader, ahead, source.name) if ahead else reader
 
     def advance(self) -> Advancing:
-        while not self.finished and (self._waits or self._reader.ready()):
-            arrival = self._reader.take()
+        while not self.finished:
+            try:
+                if self._beside_cameras and not self._reader.ready():
+                    break
+                arrival = self._reader.take()
+            except Exception as error:
+                if not self._beside_cameras:
+                    raise
+                yield self._give_up(explain(error))
+                break
             if arrival is None:
                 self.finished = True
             elif arrival.needs_a_network:
@@ -133,6 +146,13 @@ class FileLane(Lane):
 
     def close(self) -> None:
         self._reader.close()
+
+    def _give_up(self, reason: str) -> FrameResult:
+        self.finished = True
+        notice = self.notice(is_last=True)
+        logger.error("The rest of %s is left out: %s.", notice.source, reason)
+        offline = Event("offline", notice.source, notice.time_s, reason=reason)
+        return replace(notice, events=[*notice.events, offline])
 
 
 class LiveLane(Lane):

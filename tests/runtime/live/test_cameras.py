@@ -1,15 +1,21 @@
 """Live runs against HTTP cameras and replayed files, which need no other program."""
 
 import functools
+import gc
 import http.server
 import threading
 import time
-from itertools import pairwise
+from contextlib import contextmanager
+from itertools import islice, pairwise
 
+import av
 import numpy as np
 import pytest
 
-from actedge.runtime.live import Replay
+from actedge.runtime import ActedgeError
+from actedge.runtime.live import LiveSource, Replay
+from actedge.runtime.live.feed import Feed
+from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
 from support.cameras import MjpegCamera, free_port
 from support.watching import Watcher
@@ -59,6 +65,52 @@ def test_a_faulty_camera_goes_offline_and_returns_with_clean_history(pipeline_wi
     assert all(a.time_s < b.time_s for a, b in pairwise([*earlier, notice, *later]))
 
 
+def test_a_lost_connection_frees_its_decoder_without_the_garbage_collector(pipeline_with):
+    def held():
+        return sum(type(each) in (av.VideoCodecContext, av.VideoFrame) for each in gc.get_objects())
+
+    pipeline = pipeline_with(max_retry_s=0.01)
+    gc.collect()
+    gc.disable()
+    try:
+        before, threads, outages = held(), set(threading.enumerate()), 0
+        with MjpegCamera() as camera:
+            for result in pipeline.run(camera.url):
+                kinds = {event.type for event in result.events}
+                outages += "offline" in kinds
+                if "online" in kinds:
+                    camera.hang_up()
+                if outages == 3:
+                    pipeline.stop()
+        for thread in set(threading.enumerate()) - threads:
+            thread.join(30)
+        assert held() <= before
+    finally:
+        gc.enable()
+
+
+def test_a_camera_that_freezes_before_its_first_key_frame_says_so(pipeline_with):
+    thawed = threading.Event()
+
+    def packets():
+        yield av.Packet(bytes(8))
+        thawed.wait()
+
+    class Frozen(LiveSource):
+        name = "hall"
+
+        @contextmanager
+        def connect(self, settings):
+            yield Feed(av.CodecContext.create("h264", "r"), None, None, packets())
+
+    try:
+        with Watcher(pipeline_with(stall_s=0.1), Frozen()) as watcher:
+            watcher.until_states("hall", "offline")
+    finally:
+        thawed.set()
+    assert watcher.events("hall", "offline")[0].reason == "it sent nothing for 0.1 s"
+
+
 def test_a_slow_consumer_loses_the_oldest_frames_and_is_told_how_many(pipeline_with):
     pipeline = pipeline_with(queue_frames=4)
     with MjpegCamera(fps=100) as camera, Watcher(pipeline, {"hall": camera.url}) as watcher:
@@ -88,6 +140,26 @@ def test_cameras_that_are_not_there_hold_up_neither_each_other_nor_a_file(
     for mixed, expected in zip(watcher.frames("file"), alone, strict=True):
         np.testing.assert_array_equal(mixed.people.actions, expected.people.actions)
         assert (mixed.events, mixed.is_last) == (expected.events, expected.is_last)
+
+
+def test_a_file_that_fails_ends_a_run_on_files_but_not_one_with_cameras(pipeline_with, scene_clip):
+    class Failing(VideoFile):
+        def __iter__(self):
+            frames = list(islice(super().__iter__(), 60))
+            yield from frames
+            raise ActedgeError(f"Frame {len(frames)} is gone.")
+
+    pipeline = pipeline_with()
+    with pytest.raises(ActedgeError, match="is gone"):
+        list(pipeline.run(Failing(scene_clip)))
+    sources = {"file": Failing(scene_clip)}
+    with MjpegCamera() as camera, Watcher(pipeline, sources, {"hall": camera.url}) as watcher:
+        watcher.until_states("file", "offline")
+        notice = watcher.results[-1]
+        watcher.more_frames("hall", 3)
+    assert notice.is_last and not notice.is_frame
+    assert notice.events[-1].reason == f"Frame {len(watcher.frames('file'))} is gone"
+    assert len(watcher.events("file", "start")) == len(watcher.events("file", "end")) > 0
 
 
 def test_stopping_closes_every_tube_and_ends_every_thread(pipeline_with, camera_clip):
