@@ -5,7 +5,8 @@ from __future__ import annotations
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from .options import add_bundle, add_decoder, add_past_only, open_pipeline
 
 if TYPE_CHECKING:
     from ..runtime import FrameResult
+    from ..runtime.opening import Opened
     from ..runtime.outputs.settings import OutputSettings
 
 logger = logging.getLogger(__name__)
@@ -48,6 +50,7 @@ def execute(arguments: Namespace) -> int:
     from ..runtime.live import LiveSource
     from ..runtime.opening import open_sources
     from ..runtime.outputs import open_outputs
+    from ..runtime.outputs.console import logging_without_waiting
     from ..runtime.outputs.settings import OutputSettings
     from ..runtime.service import Watchdog, stopping_on_signals
 
@@ -69,19 +72,18 @@ def execute(arguments: Namespace) -> int:
     describe = _events if live or config.rules else _tubes
     watchdog, tubes, listing = Watchdog(), 0, settings == OutputSettings()
     with ExitStack() as stack:
+        if live:
+            stack.enter_context(logging_without_waiting())
         outputs = stack.enter_context(opening_outputs)
         pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config))
-        bar = stack.enter_context(frame_bar(sources))
-        results = pipeline.run(*sources)
+        show = stack.enter_context(_showing_live(pipeline.stop) if live else _showing(sources))
+        results = stack.enter_context(closing(pipeline.run(*sources)))
         signals = stack.enter_context(stopping_on_signals(pipeline.stop))
         watchdog.ready()
         for result in results:
             outputs.write(result)
-            for line in describe(result) if listing else ():
-                bar.write(line)
-                sys.stdout.flush()
+            show(result, describe(result) if listing else [])
             tubes += len(result.tubes) + len(result.segments)
-            bar.update(result.is_frame)
             watchdog.beat()
     timings = pipeline.timings
     logger.info(
@@ -96,6 +98,33 @@ def execute(arguments: Namespace) -> int:
         logger.warning("Stopped early. The outputs hold the results up to there.")
         return 128 + signals[0]
     return 0
+
+
+@contextmanager
+def _showing(sources: list[Opened]) -> Iterator[Callable[[FrameResult, list[str]], None]]:
+    with frame_bar(sources) as bar:
+
+        def show(result: FrameResult, lines: list[str]) -> None:
+            for line in lines:
+                bar.write(line)
+                sys.stdout.flush()
+            bar.update(result.is_frame)
+
+        yield show
+
+
+@contextmanager
+def _showing_live(stop: Callable[[], None]) -> Iterator[Callable[[FrameResult, list[str]], None]]:
+    """With no bar, since a terminal that is paused would hold up inference."""
+    from ..runtime.outputs.console import Console
+
+    with Console("listing", sys.stdout, on_hang_up=stop) as console:
+
+        def show(_: FrameResult, lines: list[str]) -> None:
+            for line in lines:
+                console.write(f"{line}\n")
+
+        yield show
 
 
 def _output_settings(arguments: Namespace, configured: OutputSettings) -> OutputSettings:

@@ -1,5 +1,6 @@
 """`run` and `bench` on cameras, as processes of their own."""
 
+import fcntl
 import json
 import os
 import signal
@@ -67,6 +68,31 @@ def test_a_signal_closes_the_tubes_and_leaves_valid_files(starter_bundle, tmp_pa
     with av.open(str(files["video"])) as video:
         assert len(list(video.decode())) > 1
     assert "hunter2" not in log + "".join(p.read_text("latin-1") for p in files.values())
+
+
+@pytest.mark.slow
+def test_a_listing_that_nobody_reads_stalls_nothing_and_one_that_is_closed_ends_the_run(
+    starter_bundle, tmp_path
+):
+    reading, writing = os.pipe()
+    room = fcntl.fcntl(writing, fcntl.F_GETPIPE_SZ)
+    os.write(writing, bytes(room))
+    with MjpegCamera() as camera, (tmp_path / "log").open("w") as log:
+        camera.image = Scene(3, size_hw=(192, 320), people=1).render(1.0)
+        (tmp_path / "site.toml").write_text('[rules.anyone]\nlabels = ["person"]\n')
+        options = ["--config", tmp_path / "site.toml", "--backend=onnxruntime", "--threads=1"]
+        command = [*COMMAND, "run", starter_bundle, camera.url, *options]
+        with subprocess.Popen(command, stdout=writing, stderr=log) as process:
+            try:
+                wait_until(lambda: "is online" in (tmp_path / "log").read_text())
+                wait_until(lambda: camera.sent > 40)
+                camera.hang_up()  # The `end` is listed before the return is logged.
+                wait_until(lambda: (tmp_path / "log").read_text().count("is online") > 1)
+                os.close(reading)
+                assert process.wait(60) == 0
+            finally:
+                process.kill()
+                os.close(writing)
 
 
 def test_a_signal_keeps_what_a_file_has_given_so_far(starter_bundle, scene_clip, tmp_path):

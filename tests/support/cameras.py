@@ -84,6 +84,7 @@ class MjpegCamera:
         self.image = np.full((96, 160, 3), 128, np.uint8)
         self.flowing = threading.Event()
         self.flowing.set()
+        self.sent = 0
         self._period_s = 1 / fps
         self._ended = threading.Event()
         camera = self
@@ -124,3 +125,4 @@ class MjpegCamera:
                 jpeg = cv2.imencode(".jpg", self.image[..., ::-1])[1].tobytes()
                 head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                 request.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
+                self.sent += 1
