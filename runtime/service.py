@@ -11,18 +11,24 @@ from contextlib import contextmanager, suppress
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _BEAT_S = 1.0
+# `timeout` signals the process and then its group, and wrappers pass on a Ctrl-C that it also got.
+_ECHO_S = 0.5
 
 
 @contextmanager
 def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
     """The first SIGTERM or Ctrl-C calls `stop`, and joins the list. A second one interrupts."""
     received: list[int] = []
+    first_s = 0.0
 
     def handle(number: int, _: object) -> None:
-        if received:
+        nonlocal first_s
+        if not received:
+            first_s = time.monotonic()
+            received.append(number)
+            stop()
+        elif time.monotonic() - first_s > _ECHO_S:
             raise KeyboardInterrupt
-        received.append(number)
-        stop()
 
     before = [signal.signal(number, handle) for number in _SIGNALS]
     try:
