@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .display import task_bar
-from .options import add_bundle, add_decoder, positive
+from .options import add_bundle, add_decoder, add_past_only, positive
 
 if TYPE_CHECKING:
     from ..runtime.archive import Outcome
@@ -31,6 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--no-frames", action="store_true", help="write only tubes and events")
     add_decoder(parser)
+    add_past_only(parser)
     parser.epilog = "Run it again to resume. The exit status is 1 if any video failed."
 
 
@@ -58,6 +59,7 @@ def execute(arguments: Namespace) -> int:
             backend=arguments.backend,
             threads=arguments.threads,
             hardware_decoding=arguments.decoder == "hardware",
+            past_only=arguments.past_only,
             progress=progress,
         )
     reused, failed = sum(outcome.reused for outcome in summary.outcomes), len(summary.failed)

@@ -51,6 +51,7 @@ def process_archive(
     backend: BackendName = "auto",
     threads: int | None = None,
     hardware_decoding: bool = False,
+    past_only: bool = False,
     progress: Callable[[Outcome, int], None] = lambda outcome, total: None,
 ) -> Summary:
     """Run a bundle on each video in `folders` whose results in `output` are missing or outdated.
@@ -62,7 +63,7 @@ def process_archive(
     if workers is not None and (not ray or workers < 1):
         raise ActedgeError("A number of workers must be at least 1, and needs Ray: --ray local.")
     opened = Bundle(bundle)
-    if not (opened.manifest.detector or opened.manifest.pose):
+    if not opened.manifest.takes_video:
         raise ActedgeError(f"The bundle {bundle} is a skeleton stage alone, and takes no video.")
     given = load_config(config) if isinstance(config, str | os.PathLike) else config or Config()
     # Sources and outputs may hold passwords, which have no business on a cluster.
@@ -75,8 +76,9 @@ def process_archive(
         backend,
         threads,
         hardware_decoding,
+        past_only,
     )
-    config_sha256 = _digest(used)
+    config_sha256 = _digest(used, past_only)
     videos = _find_videos(folders)
     store = Store(Path(output))
     outcomes: dict[str, Outcome] = {}
@@ -125,9 +127,9 @@ def _find_videos(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(videos.values())
 
 
-def _digest(config: Config) -> str:
-    tables = [config.rules, config.linking, config.detector]
-    return hashlib.sha256(msgspec.json.encode(tables)).hexdigest()
+def _digest(config: Config, past_only: bool) -> str:
+    settings = [config.rules, config.linking, config.detector, past_only]
+    return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()
 
 
 def _plan(video: Path, setup: Setup, config_sha256: str, store: Store) -> Job | Outcome:

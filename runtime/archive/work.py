@@ -44,6 +44,7 @@ class Setup:
     backend: BackendName
     threads: int | None
     hardware_decoding: bool
+    past_only: bool = False
     # INT8 or not is decided by timing, which could go either way from one worker to the next.
     choices: Choices = field(default_factory=dict)
 
@@ -85,7 +86,13 @@ class Worker:
                 "started with. Give every machine the same bundle, and run again."
             )
         bundle.manifest = _held_to(bundle.manifest, setup.choices)
-        self._pipeline = Pipeline(bundle, setup.backend, config=setup.config, threads=setup.threads)
+        self._pipeline = Pipeline(
+            bundle,
+            setup.backend,
+            config=setup.config,
+            threads=setup.threads,
+            past_only=setup.past_only,
+        )
         try:  # Or a mistake in a rule would be blamed on each video in turn.
             EventRules(setup.config, self._pipeline.labels, self._pipeline.chain.manifest)
         except ActedgeError:

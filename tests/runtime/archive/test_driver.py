@@ -11,8 +11,8 @@ import pytest
 from msgspec.structs import replace
 
 from actedge.cli import main
-from actedge.runtime import ActedgeError, Bundle
-from actedge.runtime.archive import process_archive
+from actedge.runtime import ActedgeError, Bundle, Pipeline
+from actedge.runtime.archive import process_archive, work
 from actedge.runtime.archive.store import Store
 from actedge.runtime.archive.work import _held_to
 from support.mosquitto import wait_until
@@ -111,6 +111,21 @@ def test_a_config_applies_as_in_run_and_outdates_results(archive, starter_bundle
 
     site.write_text(site.read_text() + '[outputs]\nevents = "elsewhere.jsonl"\n')
     assert redone(archive("north", config=site)) == []
+
+
+def test_past_only_reaches_the_pipeline_and_outdates_results(archive, starter_bundle, monkeypatch):
+    asked = []
+
+    def noting(*arguments, **options):
+        asked.append(options["past_only"])
+        return Pipeline(*arguments, **options)
+
+    monkeypatch.setattr(work, "Pipeline", noting)
+    archive("north")
+    options = "north -o out --past-only --backend onnxruntime --threads 1"
+    assert main(["archive", str(starter_bundle), *options.split()]) == 0
+    assert redone(archive("north", past_only=True)) == []
+    assert asked == [False, True]
 
 
 def test_a_video_that_is_cut_short_gives_results_and_keeps_its_warning(archive):
