@@ -13,7 +13,7 @@ from .errors import ActedgeError
 from .live import MAX_LIVE_SOURCES, LiveSource, is_live_address, live_source
 from .manifest import Manifest
 from .reading import AnySource
-from .secrets import redact
+from .secrets import HIDDEN, redact
 from .skeleton.keypoint_files import SUFFIXES, KeypointFile, keypoint_sources
 from .skeleton.layouts import JOINT_COUNTS
 from .video import find_sources
@@ -46,8 +46,10 @@ def open_sources(manifest: Manifest, *given: Given, hardware: bool = False) -> l
         )
     for name, count in Counter(source.name for source in sources).items():
         if count > 1:
+            # Addresses can differ in just the part that is hidden with a password.
+            advice = " Name each under [sources.NAME] in a config file." if HIDDEN in name else ""
             raise ActedgeError(
-                f"{name} is given {count} times; its results could not be told apart."
+                f"{name} is given {count} times; its results could not be told apart.{advice}"
             )
     return sources
 

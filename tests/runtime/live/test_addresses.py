@@ -69,6 +69,12 @@ def test_a_bad_address_is_refused_at_once(starter_bundle, address, cause):
     assert "hunter2" not in str(raised.value)
 
 
+def test_channels_that_are_hidden_with_the_password_must_be_named(starter_bundle):
+    addresses = [f"rtsp://127.0.0.1/user=a_password=b_channel={n}.sdp" for n in (1, 2)]
+    with pytest.raises(ActedgeError, match=r"given 2 times.* Name each under \[sources"):
+        open_sources(Bundle(starter_bundle).manifest, *addresses)
+
+
 def test_too_many_cameras_are_refused(starter_bundle):
     addresses = [f"rtsp://127.0.0.1/{n}" for n in range(MAX_LIVE_SOURCES + 1)]
     with pytest.raises(ActedgeError, match="65 live sources, and one run takes up to 64"):
