@@ -29,14 +29,6 @@ _COMMANDS = (
     "scene",
 )
 
-# What to install when a module that only some commands need is missing.
-_EXTRAS = {
-    **dict.fromkeys(("torch", "onnx", "onnxsim", "safetensors", "pooch", "jinja2"), "export"),
-    **dict.fromkeys(("accelerate", "sklearn", "tensorboard"), "train"),
-    "cv2": "cpu",
-    "ray": "ray",
-}
-
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -71,13 +63,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:  # Such as a full disk.
         return _fail(f"{error}.")
     except ImportError as error:
-        if not isinstance(error, ModuleNotFoundError) or error.name not in _EXTRAS:
-            return _fail(f"A package does not load: {error}. `actedge doctor` gives the fix.")
-        hint = " On a Jetson, use a venv made with --system-site-packages instead."
-        return _fail(
-            f"This command needs {error.name}. In actedge's folder, run "
-            f'pip install ".[{_EXTRAS[error.name]}]".{hint if error.name == "cv2" else ""}'
-        )
+        return _fail(_what_to_install(error))
+
+
+def _what_to_install(error: ImportError) -> str:
+    from ..doctor.libraries import EXTRAS
+
+    extras = [
+        name for name, modules in {"cpu": ("cv2",), **EXTRAS}.items() if error.name in modules
+    ]
+    if not (extras and isinstance(error, ModuleNotFoundError)):
+        return f"A package does not load: {error}. `actedge doctor` gives the fix."
+    hint = " On a Jetson, use a venv made with --system-site-packages instead."
+    return (
+        f"This command needs {error.name}. In actedge's folder, run "
+        f'pip install ".[{extras[0]}]".{hint if error.name == "cv2" else ""}'
+    )
 
 
 def _execute(arguments: argparse.Namespace) -> int:

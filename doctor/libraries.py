@@ -16,10 +16,10 @@ PLAIN = {
     "prometheus_client": "prometheus-client",
     "tqdm": "tqdm",
 }
-_EXTRAS = {
+EXTRAS = {
     "export": ("torch", "onnx", "onnxsim", "safetensors", "pooch", "jinja2"),
-    "train": ("accelerate", "tensorboard"),
-    "eval": ("pycocotools", "scipy"),
+    "train": ("accelerate", "sklearn", "tensorboard", "tomli_w", "trimesh"),
+    "eval": ("matplotlib", "pycocotools", "sklearn", "scipy"),
     "ray": ("ray",),
 }
 # These bring pip's OpenCV with them, or are of no use without one that does.
@@ -80,7 +80,7 @@ def plain_check(answer: Answer) -> Check:
 
 def extra_checks(jetpack: JetPack | None) -> list[Check]:
     extras = {
-        e: modules for e, modules in _EXTRAS.items() if not jetpack or e not in _NOT_FOR_A_JETSON
+        e: modules for e, modules in EXTRAS.items() if not jetpack or e not in _NOT_FOR_A_JETSON
     }
     present = ask("present", *(name for modules in extras.values() for name in modules)).facts
     checks = []
