@@ -132,4 +132,6 @@ def _hold_foundations(network: Yowo | YowoV2) -> None:
 def typical_weight(network: nn.Module) -> float:
     """The median, over the convolutions, of the root mean square of their weights."""
     layers = (module for module in network.modules() if isinstance(module, _CONVOLUTIONS))
-    return float(torch.stack([layer.weight.square().mean() for layer in layers]).median().sqrt())
+    # Summed in double precision, so that a run resumes at the same rate on any number of threads.
+    squares = [layer.weight.double().square().mean().float() for layer in layers]
+    return float(torch.stack(squares).median().sqrt())

@@ -1,3 +1,4 @@
+import os
 import pickle
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from actedge.train.batches import collate
 from actedge.train.data.material import Material
 from actedge.train.loop import train
 from actedge.train.tasks.detector import detector_lesson
+from actedge.train.tasks.detector.network import typical_weight
 from actedge.train.tasks.detector.relabelling import relabel
 from support.material import scene_material
 from support.recipes import write_recipe
@@ -236,6 +238,15 @@ def test_mistakes_are_named_before_any_video_is_decoded(
     assert not (tmp_path / "frames").exists()
 
 
+def test_the_typical_weight_does_not_depend_on_the_order_of_its_sum():
+    torch.manual_seed(0)
+    layer, found = torch.nn.Conv2d(64, 64, 3), set()
+    for _ in range(20):
+        layer.weight.data = layer.weight.data.flatten()[torch.randperm(layer.weight.numel())]
+        found.add(typical_weight(layer))
+    assert len(found) == 1
+
+
 def test_material_without_actions_is_refused(lesson_for):
     with pytest.raises(ActedgeError, match="needs boxes with actions"):
         lesson_for(tiny_yowov2, training=Material(list(LABELS)))
@@ -263,7 +274,8 @@ def test_two_processes_share_the_store_and_learn_as_one_does(lesson_for, materia
     (tmp_path / "share.py").write_text(SHARING)
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    subprocess.run([*command, "share.py"], cwd=tmp_path, check=True, timeout=900)
+    on_the_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    subprocess.run([*command, "share.py"], cwd=tmp_path, env=on_the_cpu, check=True, timeout=900)
     expected = train(alone.task, schedule).losses
     assert np.loadtxt(tmp_path / "losses0.txt") == pytest.approx(expected, rel=1e-4)
     assert len(list(tmp_path.glob("shared/frames/*.frames"))) == 2
