@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import pickle
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
@@ -26,6 +27,9 @@ DISTANCES = tuple(step / 20 for step in range(1, 11))
 LEAST_AGREEMENT = 0.3
 
 _THRESHOLDS = 40
+# The headline's reach in Kinetics' clips. In an hour of video it would be three minutes, and any
+# threshold would do.
+_FARTHEST_S = 0.5
 
 
 class Counts(NamedTuple):
@@ -64,6 +68,7 @@ def count_hits(
     truth: Mapping[str, Marked],
     predictions: Mapping[str, Sequence[float]],
     distance: float = DISTANCES[0],
+    farthest_s: float = math.inf,
 ) -> Counts:
     """Each video is scored against the rater who suits its detections best."""
     videos = [Counts(0, 0, 0)]
@@ -71,7 +76,7 @@ def count_hits(
         if marked.agreement < LEAST_AGREEMENT:
             continue
         found = [time_s for time_s in predictions.get(name, ()) if 0 <= time_s <= marked.duration_s]
-        reach_s = distance * marked.duration_s
+        reach_s = min(distance * marked.duration_s, farthest_s)
         by_rater = (
             Counts(_hits(rater, found, reach_s), len(rater), len(found)) for rater in marked.raters
         )
@@ -128,7 +133,7 @@ def best_level(
         found = {
             name: curve.boundaries_s(level, settings, rate_hz) for name, curve in curves.items()
         }
-        f1s[level] = count_hits(truth, found).f1
+        f1s[level] = count_hits(truth, found, farthest_s=_FARTHEST_S).f1
     best = max(f1s.values())
     return best, median_low(level for level, f1 in f1s.items() if f1 == best)
 

@@ -43,6 +43,13 @@ def test_the_level_lies_midway_between_true_and_false_peaks():
     assert best_level(truth, curves, BoundarySettings(), 10) == (1, pytest.approx(6, abs=0.3))
 
 
+def test_in_a_long_video_a_level_gains_nothing_from_distant_peaks():
+    values = np.zeros(3000)
+    values[[100, 200]] = 10, 4
+    truth, curves = {"v": Marked(300, [[20]])}, {"v": Curve(np.arange(3000) / 10, values)}
+    assert best_level(truth, curves, BoundarySettings(), 10)[1] < 4
+
+
 def entry(*raters, **more):
     return {"video_duration": 10, "substages_timestamps": list(raters), **more}
 

@@ -55,7 +55,7 @@ def test_the_losses_give_the_golden_values(test_data):
 
 
 def test_a_queued_key_is_a_negative_only_for_other_videos():
-    queue, key = Queue(2), torch.eye(128)[:1]
+    queue, key = Queue(3), torch.eye(128)[:1]
     for _ in range(2):
         queue.loss(key, key[:, None], torch.tensor([7]))
     assert queue.loss(key, key[:, None], torch.tensor([7])) == pytest.approx(0)

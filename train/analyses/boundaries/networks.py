@@ -86,8 +86,8 @@ def read_start(path: Path) -> Start:
     heads = {h + key[2:]: t for key, t in inner.items() if key[:3] == "fc." for h in _HEADS}
     weight = tensors.get("fc.weight", torch.empty(0))
     classifies = weight.shape in [(2, parts * encoder.shape.features) for parts in (2, 3)]
-    classifier = {"weight": weight, "bias": tensors["fc.bias"]} if classifies else {}
-    return Start(encoder, heads | inner, classifier)
+    classifier = {"weight": weight, "bias": tensors.get("fc.bias", torch.zeros(2))}
+    return Start(encoder, heads | inner, classifier if classifies else {})
 
 
 def with_motion(start: Start, wanted: bool) -> Start:

@@ -57,14 +57,16 @@ class Queue(nn.Module):
         self.register_buffer("videos", torch.full((length,), -1))
 
     def loss(self, query: Tensor, positives: Tensor, videos: Tensor) -> Tensor:
-        """Also takes in the positives, of all processes."""
-        against = (query @ self.keys.clone().T).float()
-        # Not -inf, whose gradient is NaN where a video has no negative left.
-        against = against.masked_fill(videos[:, None] == self.videos, -100)
+        """The positives of all processes are queued first, so they are each other's negatives.
+
+        Against older keys alone, a short run learns only which keys are the newest.
+        """
         owners = videos.repeat_interleave(positives.shape[1])
         for held, new in ((self.keys, positives.flatten(0, 1)), (self.videos, owners)):
             held.copy_(torch.cat([_of_all_processes(new), held])[: len(held)])
-        return nce(query, positives, against)
+        against = (query @ self.keys.T).float()
+        # Not -inf, whose gradient is NaN where a video has no negative left.
+        return nce(query, positives, against.masked_fill(videos[:, None] == self.videos, -100))
 
 
 def _of_all_processes(rows: Tensor) -> Tensor:
@@ -136,10 +138,11 @@ class Contrast(nn.Module):
 class Pretraining:
     def __init__(self, network: Vclr, examples: Tuples, steps: int, batch: int) -> None:
         self.examples = examples
-        # Keys of a small data set would be many epochs old before a long queue let them go.
-        self.network = Contrast(network, min(max(3 * len(examples), 8 * batch), _LONGEST_QUEUE))
         # MoCo's 0.001 would leave the key network of a short run almost as it began.
-        self._key_share = min(max(20 / steps, _SLOWEST_KEY), 1)
+        self._key_share = min(max(10 / steps, _SLOWEST_KEY), 1)
+        # Keys must not outlive the network that made them, nor stay for many epochs.
+        length = min(round(batch / self._key_share), SEGMENTS * len(examples), _LONGEST_QUEUE)
+        self.network = Contrast(network, max(length, SEGMENTS * batch))
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         network, videos = self.network, batch["video"]
