@@ -38,7 +38,7 @@ from .readings import DetectorReading, PoseReading, SkeletonReading
 
 _STEPS, _BATCH = 600, 8
 # Of the size of a typical weight.
-_RATE = 7e-3
+_RATES: dict[Stage, float] = {"detector": 7e-3, "pose": 7e-3, "skeleton": 3e-3}
 _ROLES: dict[Stage, tuple[Role, ...]] = {
     "detector": ("detector",),
     "pose": ("pose",),
@@ -119,7 +119,7 @@ def _lessons(
     def lesson(
         name: str, network: nn.Module, reading: Reading, inputs: list[list[Any]], **kept: Any
     ) -> Lesson:
-        rate = _RATE * typical_weight(network)
+        rate = _RATES[stage] * typical_weight(network)
         schedule = Schedule(_STEPS, _BATCH, rate, weight_decay=0, validations=1)
         streams = len(recipe.skeleton.weights) if recipe.skeleton and stage == "skeleton" else 1
         task = Distillation(network, reading, Inputs(inputs[0]), Inputs(inputs[1]), streams)
