@@ -7,6 +7,7 @@ import os
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import Any
 
 from ..runtime.analyses import NAMES
 from ..runtime.errors import ActedgeError
@@ -16,7 +17,7 @@ from .options import add_settings
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("recipe", help="starter, ava, ucf24, paper, or a TOML file")
-    paths = {"action": "extend", "nargs": "+", "default": [], "metavar": "PATH"}
+    paths: dict[str, Any] = {"action": "extend", "nargs": "+", "default": [], "metavar": "PATH"}
     parser.add_argument(
         "--data",
         required=True,

@@ -132,7 +132,8 @@ def read_kinetics_gebd(path: Path) -> dict[str, Marked]:
 def _seconds(rater: Sequence[float | _Change], duration_s: float) -> list[float]:
     """Raw changes become moments, by the benchmark's rules. Moments stay as they are."""
     ranges: list[list[float]] = []
-    events, cuts = [], []
+    events: list[float] = []
+    cuts: list[float] = []
     changes = (item for item in rater if isinstance(item, _Change))
     for change in sorted(changes, key=lambda change: change.start_time):
         middle_s = (change.start_time + change.end_time) / 2

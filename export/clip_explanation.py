@@ -62,7 +62,8 @@ def explain_video(
     def prepared(clip: Image) -> torch.Tensor:
         return normalise.forward(torch.from_numpy(clip[None]))
 
-    peaks, strongest = np.zeros(width), {}
+    peaks = np.zeros(width)
+    strongest: dict[int, tuple[float, Image]] = {}
     ticks = ((t, analysis.framing(frame.image)) for t, frame in ticks_of(analysis, source))
     for each in cut_clips(ticks, table.stride):
         clip = np.stack([frame for _, frame in each])

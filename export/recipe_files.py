@@ -137,8 +137,9 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
     for stage in (table.get(name) for name in _STAGES):
         if isinstance(stage, dict):
             for part in (stage, stage.get("train")):
-                for key in filter(_PATH_KEY.fullmatch, part if isinstance(part, dict) else ()):
-                    part[key] = full(part[key])
+                if isinstance(part, dict):
+                    for key in filter(_PATH_KEY.fullmatch, part):
+                        part[key] = full(part[key])
             if isinstance(stage.get("labels"), str) and not is_built_in_list(stage["labels"]):
                 stage["labels"] = full(stage["labels"])
     training = table.get("train")

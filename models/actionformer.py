@@ -67,7 +67,8 @@ def level_masks(mask: Tensor, levels: int) -> list[Tensor]:
 def position_encoding(width: int, trained_steps: int, steps: int) -> Tensor:
     channels = torch.arange(width, dtype=torch.float64)[:, None]
     angles = torch.arange(trained_steps) / 10000 ** (channels // 2 * 2 / width)
-    table = (torch.where(channels % 2 == 0, angles.sin(), angles.cos()) / width**0.5).float()[None]
+    waves = torch.where(channels % 2 == 0, angles.sin(), angles.cos())
+    table: Tensor = (waves / width**0.5).float()[None]
     if steps > trained_steps:
         table = functional.interpolate(table, steps, mode="linear")
     return table[..., :steps]

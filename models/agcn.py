@@ -227,8 +227,8 @@ class Agcn(nn.Module):
         """The blocks' input, `[N * slots, 3, frames, joints]`."""
         _, slots, frames, joints, channels = skeletons.shape
         x = skeletons.permute(0, 1, 3, 4, 2).reshape(-1, slots * joints * channels, frames)
-        x = self.input_norm(x).reshape(-1, joints, channels, frames)
-        return x.permute(0, 2, 3, 1).contiguous()
+        normalised: Tensor = self.input_norm(x).reshape(-1, joints, channels, frames)
+        return normalised.permute(0, 2, 3, 1).contiguous()
 
     def person_features(self, x: Tensor) -> Tensor:
         """Rows of `normalised` to their features, averaged over time and joints."""

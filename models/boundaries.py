@@ -80,7 +80,8 @@ class Encoder(ResNet2d):
             pairs = arriving_motion(later, earlier).unflatten(0, (len(clips), -1))
             motion = torch.cat([pairs[:, :1], pairs], 1).flatten(0, 1)
             maps = maps + self.motion.flow_refinement(motion)
-        return self.late(maps).unflatten(0, clips.shape[:2])
+        features: Tensor = self.late(maps).unflatten(0, clips.shape[:2])
+        return features
 
 
 class SideClassifier(nn.Linear):

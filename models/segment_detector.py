@@ -38,7 +38,7 @@ class SegmentDetectorConfig:
             fusion = "attention"
         elif holds(tensors, "branches"):
             fusion = "sum" if head.inputs == fused_width(backbone, "sum") else "concat"
-        modality = next((name for name in CHANNELS if f"reads_{name}" in tensors), "rgb")
+        modality: Modality = next((name for name in CHANNELS if f"reads_{name}" in tensors), "rgb")
         return cls(backbone, head, fusion, modality)
 
 

@@ -213,7 +213,7 @@ def clips_on_ticks(
 def _most_bytes(video: LabelledVideo, sampling: Sampling) -> int:
     """About what a video's frames take uncompressed; less if it has fewer frames than ticks."""
     times = [-1 / sampling.rate_hz, *(keyframe.time_s for keyframe in video.keyframes)]
-    frames = np.minimum(np.diff(times) * sampling.rate_hz, sampling.clip_frames).sum()
+    frames: float = np.minimum(np.diff(times) * sampling.rate_hz, sampling.clip_frames).sum()
     return math.ceil(frames) * math.prod(sampling.size_hw) * 3
 
 

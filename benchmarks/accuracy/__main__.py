@@ -8,7 +8,17 @@ from pathlib import Path
 
 from actedge.cli.display import table
 
-from . import boundaries, clips, feature_bank, int8_training, penn, real_video, skeletons, starter, trained_models
+from . import (
+    boundaries,
+    clips,
+    feature_bank,
+    int8_training,
+    penn,
+    real_video,
+    skeletons,
+    starter,
+    trained_models,
+)
 
 CASES = {
     "starter": starter.on_scenes,

@@ -139,7 +139,7 @@ def _recipe(*settings: str, from_scratch: bool = True) -> Recipe:
 
 
 def _measure(
-    folder: Path, training: Path, validation_table: Path, test_table: Path, ablations: bool
+    folder: Path, training: Path, validation_table: Path, test_table: Path, *, ablations: bool
 ) -> Iterator[Row]:
     *others, (method, recipe) = trained(folder, training, validation_table, ablations).items()
     validation, test = Part(validation_table), Part(test_table)
@@ -149,7 +149,9 @@ def _measure(
         yield test.row(name, test.found_by(other.analyses["boundaries"]))
     footage = [training.parent / f"{number}.mp4" for number in range(_CALIBRATION_VIDEOS)]
     for precision in ("fp32", "int8"):
-        summary = export_bundle(recipe, folder / precision, precision=precision, calibration=footage)
+        summary = export_bundle(
+            recipe, folder / precision, precision=precision, calibration=footage
+        )
         found = folder / f"{precision}.json"
         with Pipeline(summary.bundle, backend="onnxruntime") as pipeline:
             evaluate_boundaries(pipeline, test_table.parent, test_table, predictions=found)
@@ -161,7 +163,9 @@ def _evenly_spaced(validation: Part, test: Part) -> Row:
     """What this measure gives for not looking at all."""
 
     def guesses(part: Part, period_s: float) -> Found:
-        return {k: list(np.arange(period_s, m.duration_s - 1, period_s)) for k, m in part.truth.items()}
+        return {
+            k: list(np.arange(period_s, m.duration_s - 1, period_s)) for k, m in part.truth.items()
+        }
 
     periods_s = np.arange(1, 5, 0.1).tolist()
     best = max(periods_s, key=lambda s: count_hits(validation.truth, guesses(validation, s)).f1)

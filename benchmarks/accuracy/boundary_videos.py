@@ -87,13 +87,13 @@ def spliced(data: Path, part: str) -> Maker:
 def _splice(sets: Sequence[Sequence[Image]], rng: np.random.Generator) -> tuple[Image, Marks]:
     video = np.empty((0, *_SIZE_HW, 3), np.uint8)
     marks: Marks = []
-    clips, previous = sets[rng.integers(len(sets))], None
+    clips, previous = sets[int(rng.integers(len(sets)))], None
     while len(video) < TICKS:
-        clips = clips if rng.random() < 0.5 else sets[rng.integers(len(sets))]
+        clips = clips if rng.random() < 0.5 else sets[int(rng.integers(len(sets)))]
         others = [clip for clip in clips if clip is not previous]
         previous = clip = others[rng.integers(len(others))]
         overlap = _DISSOLVE_TICKS if len(video) and rng.random() < 0.5 else 0
-        length = min(rng.integers(15, 31) + overlap, len(clip))
+        length = min(int(rng.integers(15, 31)) + overlap, len(clip))
         piece = clip[rng.integers(len(clip) - length + 1) :][:length]
         if len(video):
             marks.append((len(video) - overlap / 2 - 0.5, "dissolve" if overlap else "cut"))

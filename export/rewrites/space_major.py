@@ -92,4 +92,5 @@ class WinogradConv(nn.Module):
         x = x.reshape(points, points, rows.tiles, -1).transpose(1, 2)
         x = columns.gather @ x.reshape(points * rows.tiles, points * columns.tiles, -1)
         x = rows.gather @ x.reshape(points * rows.tiles, -1)
-        return x.reshape(rows.size, columns.size, -1, self.outputs) + self.bias
+        x = x.reshape(rows.size, columns.size, -1, self.outputs)
+        return x if self.bias is None else x + self.bias

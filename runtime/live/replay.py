@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
 
 from ..video.decoder import open_decoder
 from ..video.frame import check_file
@@ -34,7 +35,7 @@ class Replay(LiveSource):
     @contextmanager
     def connect(self, settings: LiveSettings) -> Iterator[Feed]:
         with open_decoder(self._path, HWAccel("cuda") if self._hardware else None) as decoder:
-            feed = feed_of(decoder.stream.container)
+            feed = feed_of(cast(InputContainer, decoder.stream.container))
             packets = list(islice(feed.packets, _MOST_PACKETS))
             yield replace(feed, packets=_paced(packets, decoder.period_s))
 

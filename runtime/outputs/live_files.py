@@ -68,7 +68,7 @@ class LiveTubes(Worker[bytes]):
         super().__init__(Tally("tubes", "tubes"), file.extend, file.close, batch=_BATCH, retry=True)
 
     def write(self, result: FrameResult) -> None:
-        for tube in (*result.tubes, *result.segments):
+        for tube in result.tubes + result.segments:
             self.offer(tube_json(tube, result), _TUBES)
 
 

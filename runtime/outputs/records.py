@@ -66,7 +66,7 @@ class TubesWriter(_JsonSink):
     _started = False
 
     def _write(self, result: FrameResult) -> None:
-        for tube in (*result.tubes, *result.segments):
+        for tube in result.tubes + result.segments:
             self._file.write((b",\n" if self._started else b"[\n") + tube_json(tube, result))
             self._started = True
 

@@ -35,7 +35,8 @@ class TimelineStrip:
         canvas[top:] //= 3
 
         def x_of(time_s: float) -> int:
-            return round(np.clip((time_s - from_s) / max(to_s - from_s, 1e-6), 0, 1) * (width - 1))
+            share = np.clip((time_s - from_s) / max(to_s - from_s, 1e-6), 0, 1)
+            return round(float(share * (width - 1)))
 
         starts_s, ends_s = self._times_s.T
         for index in np.flatnonzero((starts_s <= to_s) & (ends_s >= from_s)):

@@ -77,7 +77,7 @@ def _skeletons(seen: Sightings, people: Sequence[Ints], ticks: int, rate_hz: flo
 def _keyframes(
     seen: Sightings, actions: NDArray[np.bool_], missed: NDArray[np.bool_]
 ) -> list[Keyframe]:
-    known, keypoints = actions.any(axis=1), seen.keypoints.copy()
+    known, keypoints = np.asarray(actions.any(axis=1)), seen.keypoints.copy()
     keypoints[..., 2] *= keypoints[..., 2] >= VISIBLE_SCORE  # A guess is no label.
     starts = np.searchsorted(seen.ticks, np.arange(len(seen.ticks_s) + 1))
     keyframes = []

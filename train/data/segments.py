@@ -98,7 +98,7 @@ def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:
     times_s, rate_hz = np.array([frame.time_s for frame in KeypointFile(path)]), None
     # Frames that are seconds apart are no motion to cut windows from.
     if 0 < (duration_s := float(times_s[-1] - times_s[0])) < len(times_s):
-        rate_hz, seen = (len(times_s) - 1) / duration_s, people.any(axis=(2, 3))
+        rate_hz, seen = (len(times_s) - 1) / duration_s, np.asarray(people.any(axis=(2, 3)))
         span = times_s[seen[0]][0], times_s[seen[0]][-1]
         each = zip(people, seen, strict=True)
         people = np.stack([on_ticks(times_s[has], own[has], span, rate_hz) for own, has in each])

@@ -64,7 +64,7 @@ class Watcher:
                 time_s = frame.time_s
                 tracks = np.flatnonzero((starts_s <= time_s + ROUNDING_S) & (time_s < ends_s))
                 if clock.advance(time_s, frame.size_hw).ticks and len(tracks):
-                    boxes = np.array([trails[track].box_at(time_s) for track in tracks], "f4")
+                    boxes = np.array([trails[t].box_at(time_s) for t in tracks.tolist()], "f4")
                     joints = self._pipeline.estimate_pose(frame.image, boxes)
                     sure = np.ones(len(tracks), np.float32)
                     yield time_s, People(tracks, boxes, sure, joints, boxes[:, :0], ())

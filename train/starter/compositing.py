@@ -30,7 +30,7 @@ def recolour(
 def cloth_colour(rng: np.random.Generator) -> NDArray[np.float64]:
     """Mostly dull and often dark, as clothes and furnishings are."""
     grey = 15 + 220 * rng.random() ** 1.6
-    return np.clip(grey + rng.normal(0, 70 * rng.random() ** 2 + 4, 3), 0, 255)
+    return np.asarray(np.clip(grey + rng.normal(0, 70 * rng.random() ** 2 + 4, 3), 0, 255))
 
 
 def placement(

@@ -56,7 +56,7 @@ class Rooms:
         rgb = np.ascontiguousarray(rgba[..., :3])
         if rng.random() < 0.5:
             # Most of the models are white, and real furniture is not.
-            rgb = cv2.multiply(rgb, self.cloth(rgba.shape[:2]), scale=1 / 170)
+            rgb = np.asarray(cv2.multiply(rgb, self.cloth(rgba.shape[:2]), scale=1 / 170), np.uint8)
         rgba[..., :3] = recolour(rng, rgb, 0.8, hue_odds=0.4)
         return rgba
 
@@ -108,7 +108,7 @@ class Rooms:
             cv2.fillConvexPoly(alpha, cv2.convexHull(corners), [255], cv2.LINE_AA)
         fill = self._part_of(pick(rng, self._views), size_hw)
         if rng.random() < 0.5:
-            fill = cv2.addWeighted(fill, 0.4, self.cloth(size_hw), 0.8, -30)
+            fill = np.asarray(cv2.addWeighted(fill, 0.4, self.cloth(size_hw), 0.8, -30), np.uint8)
         return np.dstack([fill, alpha])
 
 

@@ -42,7 +42,7 @@ class Studio:
             shot = pick(rng, self._material.bystanders)
             # The clips are short, so they play to and fro.
             last = len(shot.frames) - 1
-            rows = abs((rng.integers(2 * last) + ticks) % (2 * last) - last)
+            rows: Ints = abs((int(rng.integers(2 * last)) + ticks) % (2 * last) - last)
             return self._reframed(Shot(*(array[rows] for array in vars(shot).values())))
         if kind < 0.35:
             clip = pick(rng, self._material.footage)

@@ -19,6 +19,7 @@ from ...export.stages import IMAGENET, load_checkpoint
 from ...export.weights import fetch_weights
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.errors import ActedgeError
+from ...runtime.results import Floats
 from ..data.material import Material
 from ..lesson import Lesson
 from ..losses import simcc_loss
@@ -55,7 +56,8 @@ class PoseTask:
         people, config = self.held_out, self.network.config
         if not len(people):
             return {}
-        device, found, truth = next(self.network.parameters()).device, [], []
+        device, found = next(self.network.parameters()).device, []
+        truth: list[Floats] = []
         for start in range(0, len(people), _BATCH):
             rows = range(start, min(start + _BATCH, len(people)))
             crops, joints = zip(*map(people.crop, rows), strict=True)

@@ -104,9 +104,10 @@ class Index:
         """The rows most like `query`, best first. The search is exact."""
         self._check(query.fingerprint, "The index")
         similarities = self.descriptors @ query.descriptor
+        rows = np.argsort(-similarities, kind="stable")[:count]
         return [
-            Match(str(self.sources[row]), *self.spans_s[row].tolist(), float(similarities[row]))
-            for row in np.argsort(-similarities, kind="stable")[:count]
+            Match(str(self.sources[row]), start_s, end_s, float(similarities[row]))
+            for row, (start_s, end_s) in zip(rows, self.spans_s[rows].tolist(), strict=True)
         ]
 
     def _check(self, fingerprint: str, what: str) -> None:

@@ -27,15 +27,16 @@ def similarity_vector(first: Mapping[str, Floats], second: Mapping[str, Floats])
 
 
 def _measures(a: _Doubles, b: _Doubles) -> list[float]:
+    product = float(a @ b)
     both = np.maximum(a + b, _TINY)
     # The last four compare distributions.
     p, q = (each / max(each.sum(), _TINY) for each in (a, b))
     return [
-        a @ b,
-        np.sqrt(a @ b),
+        product,
+        np.sqrt(product),
         np.sqrt(np.sqrt(a * b).sum()),
         np.sqrt((a * b / both).sum()),
-        a @ b / max(np.sqrt((a @ a) * (b @ b)), _TINY),
+        product / max(float(np.sqrt((a @ a) * (b @ b))), _TINY),
         np.sqrt(((a - b) ** 2 / both).sum()),
         np.abs(a - b).sum(),
         np.sqrt(((np.sqrt(a) - np.sqrt(b)) ** 2).sum()),

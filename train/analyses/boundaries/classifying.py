@@ -45,7 +45,7 @@ class Stretches:
         video, first = self._parts[index]
         times_s, marked, length = self._store.times_s[video], self._truth[video], self._length
         count = len(times_s)
-        middle = rng.integers(first, min(first + length, count))
+        middle = int(rng.integers(first, min(first + length, count)))
         start = max(min(middle - length // 2, count - length), 0)
         moments = start + np.arange(length)
         ticks = moments.clip(max=count - 1)

@@ -26,7 +26,8 @@ _MOST_LOG_ODDS = 30
 def window_ticks(moments: Ints, side: int, ticks: int, has_motion: bool) -> Ints:
     """[moments, 2, side]: before and after. The first tick has no motion of its own."""
     offsets = np.array([range(-side, 0), range(1, side + 1)])
-    return np.clip(moments[:, None, None] + offsets, min(has_motion, ticks - 1), ticks - 1)
+    windows: Ints = moments[:, None, None] + offsets
+    return windows.clip(min(has_motion, ticks - 1), ticks - 1)
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,8 @@ def _describe(
 ) -> tuple[Outputs, list[Floats]]:
     """A stretch's mean features, and the fc6 of up to `singles` of its clips."""
     clips = stretch.clips(table.stride)
-    wanted, kept, seen = spread(len(clips), singles), [], 0
+    wanted, seen = spread(len(clips), singles), 0
+    kept: list[Floats] = []
 
     def keep(outputs: Outputs) -> Outputs:
         nonlocal seen

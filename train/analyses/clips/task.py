@@ -91,7 +91,8 @@ def run_clips(
 
 def initialise(network: C3d) -> None:
     """He's initialisation. With no normalising layer, PyTorch's own lets the signal die out."""
-    for layer in (*(conv for _, conv, _ in network.layers()), network.fc6, network.fc7):
+    layers: list[nn.Conv3d | nn.Linear] = [conv for _, conv, _ in network.layers()]
+    for layer in (*layers, network.fc6, network.fc7):
         assert layer.bias is not None
         nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         nn.init.zeros_(layer.bias)

@@ -70,7 +70,8 @@ class ClipExamples:
         return self.boxes_xyxy[:, 2:] - self.boxes_xyxy[:, :2]
 
     def known_actions(self) -> NDArray[np.int8]:
-        return self.actions[self.actions[:, 0] != NO_LABEL]
+        is_known: NDArray[np.bool_] = self.actions[:, 0] != NO_LABEL
+        return self.actions[is_known]
 
     def label_shares(self) -> list[float]:
         """The share of people who have each label."""

@@ -112,7 +112,7 @@ def _check_settings(
 def _anchors(
     detector: DetectorRecipe, settings: DetectorTraining, start: Start, examples: ClipExamples
 ) -> list[tuple[float, float]]:
-    sizes = examples.box_sizes() / YowoHead.stride
+    sizes = examples.box_sizes() / np.float32(YowoHead.stride)
     if detector.anchors and len(detector.anchors) == ANCHORS and not settings.fit_anchors:
         suit = mean_best_iou(np.array(detector.anchors, np.float32), sizes) >= _GOOD_ANCHORS_IOU
         if settings.fit_anchors is False or (start.labels and suit):

@@ -67,12 +67,13 @@ def starting_network(recipe: DetectorRecipe, training: Training) -> Start:
     if settings.backbone_3d_weights:
         _load_clip_backbone(network, settings.backbone_3d_weights)
         is_trained["3d"] = True
-    for name in settings.freeze:
-        if not is_trained.get(name):
+    for branch in settings.freeze:
+        if not is_trained.get(branch):
             raise ActedgeError(
-                f"train.detector.freeze names `{name}`, but there is no trained {name} backbone."
+                f"train.detector.freeze names `{branch}`, "
+                f"but there is no trained {branch} backbone."
             )
-        network.get_submodule(f"backbone_{name}").requires_grad_(False)
+        network.get_submodule(f"backbone_{branch}").requires_grad_(False)
     is_whole = network is given and not settings.backbone_3d_weights
     if is_whole:
         _hold_foundations(network)

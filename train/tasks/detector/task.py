@@ -71,7 +71,7 @@ class DetectorTask:
         count = min(len(clips), _MOST_VALIDATION_CLIPS)
         chosen = np.arange(count) * len(clips) // max(count, 1)
         true_rows = []
-        for index in chosen:
+        for index in chosen.tolist():
             boxes, actions = clips.people(index)
             person, label = np.nonzero(actions > 0)
             true_rows.append((np.full(len(person), index), boxes[person], label))
