@@ -44,7 +44,7 @@ def measure(name: str, backbone_only: bool) -> list[str]:
     )
     ends = detector_ends(recipe, network)
     detector = detector_networks(name, network, ends, recipe)["detector"]
-    plain, ours = (_load(backend, detector.graphs(target)) for target in (None, "cpu"))
+    plain, ours = (load_graphs(backend, detector.graphs(target)) for target in (None, "cpu"))
     clip = np.random.default_rng(0).integers(0, 256, (1, 16, *ends.size_hw, 3), np.uint8)
     frame, ready, states = clip[0, :1], list(plain.inputs_for(clip)), list(ours.inputs_for(clip))
     error = raw_error(detector.reference(clip), ours.run(states))
@@ -60,7 +60,9 @@ def measure(name: str, backbone_only: bool) -> list[str]:
     ]
     if name in _WITH_BANK and not backbone_only:
         parts = detector_networks(name, network, ends, banked)
-        rest, clips = (_load(backend, parts[role].graphs("cpu")) for role in ("detector", "bank"))
+        rest, clips = (
+            load_graphs(backend, parts[role].graphs("cpu")) for role in ("detector", "bank")
+        )
         bank, key = FeatureBank(clips, banked.bank_clips), KeyFrame(BankMemory(), frame, 1, None)
 
         def one_clip() -> None:
@@ -69,7 +71,7 @@ def measure(name: str, backbone_only: bool) -> list[str]:
 
         contenders.append((one_clip, clips.clip_frames))
     # The first round warms up.
-    _, *rounds = ([_cpu_ms(call) / n for call, n in contenders] for _ in range(1 + _ROUNDS))
+    _, *rounds = ([cpu_ms(call) / n for call, n in contenders] for _ in range(1 + _ROUNDS))
     plain_ms, ours_ms, *bank_ms = map(median, zip(*rounds, strict=True))
     backend.close()
     row = [name, f"{plain_ms:.0f}", f"{ours_ms:.0f}", f"{plain_ms / ours_ms:.2f}x", f"{error:.0e}"]
@@ -84,7 +86,7 @@ def _network(name: str, backbone_only: bool) -> Yowo | YowoV2:
     return Yowo(YowoConfig(24, CLIP_BACKBONES[name]))
 
 
-def _load(backend: Backend, graphs: StageGraphs) -> Model:
+def load_graphs(backend: Backend, graphs: StageGraphs) -> Model:
     def engine(graph: ModelProto) -> Engine:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.onnx")
@@ -95,7 +97,7 @@ def _load(backend: Backend, graphs: StageGraphs) -> Model:
     return Model(backend, engine(graphs.network), history, graphs.clip_frames)
 
 
-def _cpu_ms(call: Callable[[], object]) -> float:
+def cpu_ms(call: Callable[[], object]) -> float:
     start = process_time()
     call()
     return 1000 * (process_time() - start)
