@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,6 @@ from typing import TypeAlias
 import msgspec
 
 from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
 from .mistakes import Mistakes
 from .protocols import video_copies
 from .rows import read_text, spaced_rows
@@ -24,6 +24,7 @@ FOR_SCORING = ("test", "testing", "validation")
 
 _Subsets: TypeAlias = dict[str, dict[str, list[Action]]]
 _THUMOS_SUBSETS = {"val": "validation", "test": "test"}
+_CLASS_FILE = re.compile(r"(?!\.|ambiguous_).+_(val|test)\.txt", re.IGNORECASE)
 _SAME_S = 1e-3
 
 
@@ -83,8 +84,7 @@ def write_predictions(path: Path, found: ByVideo) -> None:
         for video, actions in found.items()
     }
     document = {"version": "VERSION 1.3", "external_data": {}, "results": results}
-    with replacing(path) as scratch:
-        scratch.write_bytes(msgspec.json.encode(document))
+    path.write_bytes(msgspec.json.encode(document))
 
 
 def _read_json(path: Path) -> _Subsets:
@@ -107,8 +107,7 @@ def _read_json(path: Path) -> _Subsets:
 
 
 def _class_files(folder: Path) -> list[Path]:
-    files = (path for end in _THUMOS_SUBSETS for path in folder.glob(f"[!.]*_{end}.txt"))
-    return sorted(path for path in files if not path.name.startswith("Ambiguous_"))
+    return sorted(path for path in folder.iterdir() if _CLASS_FILE.fullmatch(path.name))
 
 
 def _read_class_files(folder: Path) -> _Subsets:
@@ -125,7 +124,7 @@ def _read_class_files(folder: Path) -> _Subsets:
                     action = _action(label, row.seconds(1, "the start"), row.seconds(2, "the end"))
                 except ValueError as error:
                     raise row.error(str(error)) from error
-                subsets[_THUMOS_SUBSETS[end]][row.cells[0]].append(action)
+                subsets[_THUMOS_SUBSETS[end.lower()]][row.cells[0]].append(action)
     mistakes.raise_any()
     return subsets
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..runtime.analyses.segments.candidates import tiou
 from .precision import MeanAP, average_precision
@@ -54,7 +55,9 @@ def _by_label(videos: ByVideo) -> dict[str, dict[str, list[Action]]]:
     return grouped
 
 
-def _match(truth: list[Action], found: list[Action], thresholds: Sequence[float]) -> np.ndarray:
+def _match(
+    truth: list[Action], found: list[Action], thresholds: Sequence[float]
+) -> NDArray[np.bool_]:
     """[thresholds, found]: whether each, in turn, takes a true action that is still free."""
     hits = np.zeros((len(thresholds), len(found)), bool)
     if truth:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..runtime.analyses.sampling import ticks_of
 from ..runtime.analyses.segments import HEAD, follow
 from ..runtime.analyses.segments.settings import settings_for_scoring
 from ..runtime.errors import ActedgeError
+from ..runtime.files import replacing
 from ..runtime.pipeline import Pipeline
 from ..runtime.video import Frame, VideoFile
 from .precision import MeanAP
@@ -49,12 +51,12 @@ def evaluate_segments(
     require_labels(labels, (action.label for actions in truth.values() for action in actions))
     paths = {name: path for name in truth if (path := find_named_video([data], name))}
     refuse_missing(data, [name for name in truth if name not in paths])
-    found = {
-        name: detect_all(pipeline, VideoFile(path))
-        for name, path in progress(paths.items(), "video")
-    }
-    if predictions:
-        write_predictions(predictions, found)
+    # Entered first, so that a place that cannot be written costs no hours of detection.
+    with replacing(predictions) if predictions else nullcontext() as scratch:
+        videos = progress(paths.items(), "video")
+        found = {name: detect_all(pipeline, VideoFile(path)) for name, path in videos}
+        if scratch:
+            write_predictions(scratch, found)
     by_threshold = segment_map(truth, found, thresholds)
     return SegmentScores(len(truth), by_threshold, average_map(by_threshold))
 

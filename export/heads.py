@@ -46,6 +46,17 @@ class Head(nn.Module):
     names: tuple[str, ...]
 
 
+class RawOutputs(Head):
+    """For a network whose outputs need no decoding."""
+
+    def __init__(self, *names: str) -> None:
+        super().__init__()
+        self.names = names
+
+    def forward(self, *outputs: Tensor) -> tuple[Tensor, ...]:
+        return outputs
+
+
 class _GridHead(Head):
     """Boxes from offsets and log sizes on a pyramid of grids, cells row by row."""
 

@@ -25,7 +25,7 @@ from ...runtime.errors import ActedgeError
 from ...runtime.model import INPUT
 from ...runtime.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
-from ..heads import Head, Normalise
+from ..heads import Normalise, RawOutputs
 from ..recipe_files import read_labels
 from ..recipe_training import StageTraining
 from ..rewrites.tsm import rewrite_tsm
@@ -96,15 +96,6 @@ class NormaliseSnippets(Normalise):
         return super().forward(images.float().flatten(0, 1))
 
 
-class _Raw(Head):
-    def __init__(self, *names: str) -> None:
-        super().__init__()
-        self.names = names
-
-    def forward(self, *outputs: Tensor) -> tuple[Tensor, ...]:
-        return outputs
-
-
 def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
     network = load_detector(table.weights, table)
     config = network.config
@@ -119,12 +110,14 @@ def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
     features = partial(rewrite_tsm, network.base_model, table.size_hw)
     snippet = torch.zeros(1, table.snippet_frames, *table.size_hw, 3, dtype=torch.uint8)
     name = "TSM-50" if config.backbone.bottleneck else "TSM-18"
-    backbone = SingleStep(name, features, NormaliseSnippets(), _Raw("features"), {INPUT: snippet})
+    backbone = SingleStep(
+        name, features, NormaliseSnippets(), RawOutputs("features"), {INPUT: snippet}
+    )
     window = {
         "features": torch.zeros(1, config.backbone.stage_channels[-1], table.window_steps),
         "mask": torch.ones(1, 1, table.window_steps),
     }
-    outputs = _Raw("logits", "offsets")
+    outputs = RawOutputs("logits", "offsets")
     head = SingleStep("ActionFormer", lambda _: network, nn.Identity(), outputs, window)
     head.batches = ((1, 1), (1, 1))
     return analysis, {BACKBONE: backbone, HEAD: head}

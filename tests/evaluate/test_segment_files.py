@@ -57,7 +57,7 @@ def test_other_json_is_refused(tmp_path, text):
 
 def test_thumos_text_files(tmp_path):
     (tmp_path / "Cliff_Diving_test.txt").write_bytes(b"\xef\xbb\xbfv1  2.5 4\r\n\r\nv2\t1 2\r\n")
-    (tmp_path / "Diving_test.txt").write_text("v1 2.5 4\n")
+    (tmp_path / "Diving_Test.TXT").write_text("v1 2.5 4\n")
     (tmp_path / "Diving_val.txt").write_text("v0 0 1")
     (tmp_path / "Ambiguous_test.txt").write_text("v3 0 1\n")
     assert read_annotations(tmp_path) == {
