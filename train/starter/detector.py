@@ -79,14 +79,15 @@ def new_detector() -> YowoV2:
 
 
 def train_on_stills(network: YowoV2, studio: Studio, steps: int, folder: Path) -> None:
-    """Teach appearance with the clip branch switched off, at half the cost of a sample."""
+    """Teach appearance with the clip branch switched off, which makes a sample cheaper."""
     rng = studio.rng
     stills = Replay(rng, lambda: _clips(studio, 1, shot_frames=1), 5, capacity=2000)
     cells = grid_cells(SIZE_HW, network.strides)
 
     def loss(batch: Batch) -> dict[str, Tensor]:
         images = batch["frames"][:, -1].float().permute(0, 3, 1, 2)
-        raw = network.fuse(*network.backbone_2d(images), _no_motion(network, images))
+        cls, reg = network.backbone_2d(images)
+        raw = network.fuse(cls, reg, _no_motion(network, images))
         return detection_loss(raw.float(), cells.to(raw.device), batch["boxes"], batch["actions"])
 
     task = StreamTask(network, lambda: _example(rng, stills.draw()), loss)
@@ -113,7 +114,8 @@ def train_on_clips(
         # The same as network(clips), with each part in the memory layout that suits it on a CPU.
         volume = branch.maxpool(branch.conv1(clips)).contiguous()
         key_frames = clips[:, :, -1].contiguous(memory_format=torch.channels_last)
-        raw = network.fuse(*network.backbone_2d(key_frames), branch.features(volume).mean(2))
+        cls, reg = network.backbone_2d(key_frames)
+        raw = network.fuse(cls, reg, branch.features(volume).mean(2))
         return detection_loss(raw.float(), cells.to(raw.device), batch["boxes"], batch["actions"])
 
     schedule = Schedule(steps, _BATCH, 2.2e-3, workers=0)
@@ -126,8 +128,8 @@ def find_false_alarms(network: YowoV2, studio: Studio, rooms: int) -> list[_Clip
     stills = np.stack([resize_frame(studio.rooms.room(), SIZE_HW, "bicubic") for _ in range(rooms)])
     scores = []
     for images in torch.from_numpy(stills).split(_BATCH):
-        features = network.eval().backbone_2d(images.float().permute(0, 3, 1, 2))
-        scores.append(network.fuse(*features, _no_motion(network, images))[..., 0].amax(1))
+        cls, reg = network.eval().backbone_2d(images.float().permute(0, 3, 1, 2))
+        scores.append(network.fuse(cls, reg, _no_motion(network, images))[..., 0].amax(1))
     worst = stills[torch.cat(scores).topk(math.ceil(rooms / 6)).indices.numpy()]
     nobody = np.empty((0, 4), np.float32), np.empty(0, np.int64)
     return [_Clip(still[None].repeat(CLIP_FRAMES, axis=0), *nobody) for still in worst]

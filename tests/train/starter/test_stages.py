@@ -33,6 +33,9 @@ def test_the_recipe_feeds_the_networks_what_they_were_trained_on():
     assert recipe.detector.size_hw == detector.SIZE_HW
     assert recipe.detector.clip_frames == detector.CLIP_FRAMES
     assert recipe.pose.padding == pose.PADDING
+    assert recipe.skeleton.frames == skeleton.FRAMES
+    assert recipe.skeleton.window_s * RATE_HZ == skeleton.WINDOW
+    assert recipe.skeleton.min_score > 1 / len(LABELS)
     assert recipe.skeleton.min_window_s * RATE_HZ >= skeleton.SHORTEST_WINDOW
     assert tuple(recipe.detector.labels) == tuple(recipe.skeleton.labels) == LABELS
 
