@@ -27,7 +27,6 @@ _NETWORKS = {
     "tsm50": ("Segments: TSM-50, 8 frames of 224x224", "tsm50", "segments.backbone", 1),
     "actionformer": ("Segments: fusion and ActionFormer, 64 steps", "tsm18", "segments", 1),
     "boundaries": ("Boundaries: ResNet-50 with MotionSqueeze", "boundaries", "boundaries", 1),
-    "boundaries-frame": ("The same, a frame each", "boundaries", "boundaries", 1),
 }
 # The frames that a network as published encodes for each answer, where actedge encodes one.
 _WINDOWS = {"boundaries": 10}

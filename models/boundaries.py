@@ -41,11 +41,7 @@ def arriving_motion(described: Tensor, previous: Tensor) -> Tensor:
     MotionSqueeze as published looks a frame ahead. Looking back needs no later frame, and only the
     few matched channels of the earlier one. The sign is the same: moving right is positive.
     """
-    return as_motion(correlate(described, previous), described)
-
-
-def as_motion(backward_correlation: Tensor, described: Tensor) -> Tensor:
-    found = displacement(backward_correlation, steady=True)
+    found = displacement(correlate(described, previous), steady=True)
     return (found * found.new_tensor([[-1], [-1], [1]])).reshape(-1, 3, *described.shape[2:])
 
 

@@ -85,7 +85,10 @@ def displacement(correlation: Tensor, steady: bool = False) -> Tensor:
     confidence, best = correlation.max(2)
     with torch.autocast(correlation.device.type, enabled=False):
         if steady:
-            peak = (correlation.detach() * _PEAK_SHARPNESS).softmax(2) @ offsets
+            # Sums, since a product with `offsets` would count as a layer and be run in FP16.
+            ties = (correlation.detach() * _PEAK_SHARPNESS).softmax(2)
+            grid = ties.reshape(-1, int(ties.shape[1]), SIDE, SIDE)
+            peak = (torch.stack([grid.sum(2), grid.sum(3)], 2) * steps).sum(3)
         else:
             peak = offsets[best]
         across, down = ((steps - peak[..., None]).square() * (-0.5 / _SIGMA**2)).exp().unbind(2)

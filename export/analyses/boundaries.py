@@ -9,7 +9,7 @@ import msgspec
 import torch
 from torch import Tensor, nn
 
-from ...models.boundaries import BoundaryNet, Encoder, SideDistance, Vclr
+from ...models.boundaries import BoundaryNet, Encoder, SideDistance, Vclr, arriving_motion
 from ...runtime.analyses.boundaries import ENCODER, JUDGE, LABEL, PREVIOUS, BoundarySettings
 from ...runtime.analyses.contract import Analysis, Framing
 from ...runtime.errors import ActedgeError
@@ -18,7 +18,6 @@ from ...runtime.settings import Rate, Settings
 from ..exportable import Exportable, SingleStep
 from ..heads import Head, Normalise
 from ..recipe_training import StageTraining
-from ..rewrites.boundaries import encoder_step
 from ..stages import IMAGENET, load_checkpoint
 from ..weights import fetch_weights
 from .contract import AnalysisRecipe
@@ -50,6 +49,23 @@ class Table(AnalysisRecipe, frozen=True, kw_only=True):
     threshold: Annotated[float, msgspec.Meta(gt=0, lt=1)] | None = None
     window: BoundarySettings = BoundarySettings()
     train: BoundaryTraining = BoundaryTraining()
+
+
+class _Step(nn.Module):
+    """A frame and what was matched of the one before, to its features and the same of it."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, frames: Tensor, *previous: Tensor) -> tuple[Tensor, ...]:
+        encoder, motion = self.encoder, self.encoder.motion
+        maps = encoder.early(frames)
+        if motion is None:
+            return (encoder.late(maps),)
+        described = motion.describe(maps)
+        added = motion.flow_refinement(arriving_motion(described, *previous))
+        return encoder.late(maps + added), described
 
 
 class _Features(Head):
@@ -109,7 +125,7 @@ def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
         inputs[PREVIOUS] = torch.zeros(1, width, *(math.ceil(side / 8) for side in table.size_hw))
     encoding = SingleStep(
         "ResNet with MotionSqueeze" if width else "ResNet",
-        lambda target: encoder_step(encoder, table.size_hw, target),
+        lambda _: _Step(encoder).eval(),
         Normalise(IMAGENET),
         _Features(bool(width)),
         inputs,

@@ -22,10 +22,10 @@ from support.rtx import build_with_rtx
 FRAMES = shots(0, (9, 9))
 
 
-def followed(table, target):
+def followed(table):
     """The networks, their graphs, and what each was given while following `FRAMES`."""
     analysis, networks = load(table)
-    graphs = {role: network.graphs(target) for role, network in networks.items()}
+    graphs = {role: network.graphs(None) for role, network in networks.items()}
     models = {role: RecordingModel(each.model(), 100) for role, each in graphs.items()}
     follower = follow(analysis, models, live=False)
     for frame in FRAMES:
@@ -34,12 +34,10 @@ def followed(table, target):
     return networks, graphs, {role: model.samples() for role, model in models.items()}
 
 
-@pytest.mark.parametrize(
-    ("kind", "target"), [("motion", None), ("motion", "gpu"), *((kind, "cpu") for kind in KINDS)]
-)
-def test_onnx_gives_what_pytorch_gives_and_encodes_each_frame_once(tmp_path, kind, target):
+@pytest.mark.parametrize("kind", KINDS)
+def test_onnx_gives_what_pytorch_gives_and_encodes_each_frame_once(tmp_path, kind):
     network = narrow_network(kind)
-    networks, graphs, samples = followed(narrow_table(tmp_path, network), target)
+    networks, graphs, samples = followed(narrow_table(tmp_path, network))
     np.testing.assert_array_equal(feeds_of(samples["boundaries"])["input"], FRAMES)
     for role, given in samples.items():
         expected, actual = networks[role].reference(given), graphs[role].model().evaluate(given)
@@ -83,7 +81,7 @@ def test_a_table_that_cannot_work_is_refused(tmp_path, keys, message):
     ],
 )
 def test_tensorrt_builds_it_with_the_matching_in_fp32(tmp_path, kind, role, planner):
-    _, graphs, samples = followed(narrow_table(tmp_path, narrow_network(kind, width=16)), "gpu")
+    _, graphs, samples = followed(narrow_table(tmp_path, narrow_network(kind, width=16)))
     model, feeds = graphs[role].network, feeds_of(samples[role])
     plan = planner(model, collect_statistics(model, [feeds]))
     matching = [n.name for n in model.graph.node if n.op_type in ("Softmax", "Sqrt", "Exp")]

@@ -154,7 +154,10 @@ def test_a_start_that_lacks_a_tensor_is_refused(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("labelled", [False, True])
-def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, labelled):
+def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, request, labelled):
+    # The command sets this for the whole process, and hypothesis then refuses to draw floats.
+    request.addfinalizer(lambda: torch.set_flush_denormal(False))
+
     def actedge(*words):
         capsys.readouterr()
         assert main([str(word) for word in words]) == 0
