@@ -74,18 +74,19 @@ def _measure(arguments: Namespace) -> Speed:
     source, *others = open_sources(bundle.manifest, arguments.source, hardware=hardware)
     if others:
         raise ActedgeError(f"{arguments.source} holds {len(others) + 1} sources. Name one.")
-    with open_pipeline(arguments, bundle) as pipeline:
-        if isinstance(source, LiveSource):
-            with frame_bar([source]) as bar:
-                return measure_live(pipeline, source, streams, arguments.seconds, bar.update)
-        with frame_bar([source] * streams) as bar:
-            speed = measure_speed(pipeline, source, streams, bar.update)
-        if not (arguments.streams and isinstance(source, VideoFile)):
-            return speed
-        camera = Replay(source.name, hardware=source.decoder == "nvdec")
-        with frame_bar([camera]) as bar:
-            live = measure_live(pipeline, camera, streams, arguments.seconds, bar.update)
-        return replace(speed, capacity=live.capacity)
+
+    def watch(camera: LiveSource) -> Speed:
+        with open_pipeline(arguments, bundle, live=True) as pipeline, frame_bar([camera]) as bar:
+            return measure_live(pipeline, camera, streams, arguments.seconds, bar.update)
+
+    if isinstance(source, LiveSource):
+        return watch(source)
+    with open_pipeline(arguments, bundle) as pipeline, frame_bar([source] * streams) as bar:
+        speed = measure_speed(pipeline, source, streams, bar.update)
+    if not (arguments.streams and isinstance(source, VideoFile)):
+        return speed
+    camera = Replay(source.name, hardware=source.decoder == "nvdec")
+    return replace(speed, capacity=watch(camera).capacity)
 
 
 def _percentiles(latency_ms: dict[str, float]) -> str:

@@ -24,7 +24,11 @@ def add_bundle(parser: ArgumentParser) -> None:
         default="auto",
         help="auto takes TensorRT where there is an NVIDIA GPU",
     )
-    parser.add_argument("--threads", type=positive, help="for ONNX Runtime (default: all cores)")
+    parser.add_argument(
+        "--threads",
+        type=positive,
+        help="for ONNX Runtime (default: all cores, or half with cameras)",
+    )
 
 
 def add_decoder(parser: ArgumentParser) -> None:
@@ -56,7 +60,11 @@ def add_settings(parser: ArgumentParser) -> None:
 
 
 def open_pipeline(
-    arguments: Namespace, bundle: Bundle, recheck: bool = False, config: Config | None = None
+    arguments: Namespace,
+    bundle: Bundle,
+    recheck: bool = False,
+    config: Config | None = None,
+    live: bool = False,
 ) -> Pipeline:
     from ..runtime import Pipeline
 
@@ -67,4 +75,5 @@ def open_pipeline(
         threads=arguments.threads,
         recheck=recheck,
         past_only=getattr(arguments, "past_only", False),
+        for_cameras=live,
     )

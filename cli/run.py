@@ -75,7 +75,7 @@ def execute(arguments: Namespace) -> int:
         if live:
             stack.enter_context(logging_without_waiting())
         outputs = stack.enter_context(opening_outputs)
-        pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config))
+        pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config, live=live))
         show = stack.enter_context(_showing_live(pipeline.stop) if live else _showing(sources))
         results = stack.enter_context(closing(pipeline.run(*sources)))
         signals = stack.enter_context(stopping_on_signals(pipeline.stop))

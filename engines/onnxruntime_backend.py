@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import platform
 import re
 from collections.abc import Collection, Mapping
@@ -17,6 +16,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
+from .cores import allowed_cores
 from .errors import EngineError
 from .feeds import cannot_run, feed_shapes, fetched_names, parts_of
 from .protocol import Dialect, Feed, Graph, Resident, TensorSpec
@@ -89,7 +89,7 @@ class OnnxRuntimeBackend:
     def __init__(self, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise EngineError(f"The number of threads must be at least 1, not {threads}.")
-        self.threads = threads or _allowed_cores()
+        self.threads = threads or allowed_cores()
         self.version: str = ort.__version__
         self.device = _processor_name()
         self.fingerprint = f"onnxruntime {self.version} on {self.device}"
@@ -157,12 +157,6 @@ def _joined(feed: Feed) -> NDArray[Any]:
 
 def _reason(error: Exception) -> str:
     return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error)).strip()
-
-
-def _allowed_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def _processor_name() -> str:

@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..engines import BackendName, Precision, open_backend
+from ..engines.cores import allowed_cores
 from .building import build_model, build_pixels
 from .bundle import Bundle
 from .chain import Chain
 from .config import Config, load_config
 from .errors import ActedgeError
-from .live import LiveSource
+from .live import LiveSource, is_live_address
 from .manifest import Role
 from .opening import Given, Opened, check_joints, open_sources
 from .results import Floats, FrameResult, Image
@@ -42,6 +43,7 @@ class Pipeline:
     Engines are built and self-checked when they are not in the cache; `recheck` repeats the check.
     `config` is a site's config file, of which all but `[outputs]` applies here.
     With `past_only`, a feature bank does not look ahead in files, just as in live sources.
+    `for_cameras`, which a config with cameras implies, leaves half of a CPU to their decoders.
     """
 
     def __init__(
@@ -54,6 +56,7 @@ class Pipeline:
         hardware_decoding: bool = False,
         recheck: bool = False,
         past_only: bool = False,
+        for_cameras: bool = False,
     ) -> None:
         self._hardware_decoding = hardware_decoding
         self.bundle = bundle if isinstance(bundle, Bundle) else Bundle(bundle)
@@ -62,6 +65,12 @@ class Pipeline:
         )
         manifest = self.config.apply(self.bundle.manifest)
         self._stopping = False
+        if not threads and (
+            for_cameras or any(map(is_live_address, self.config.addresses.values()))
+        ):
+            # ONNX Runtime's threads spin as they wait for each other. When two must share a core,
+            # every layer costs a time slice, and a step can take a hundred times as long.
+            threads = max(1, allowed_cores() // 2)
         self.backend = open_backend(backend, threads=threads)
         logger.info(
             "Backend: %s %s on %s", self.backend.name, self.backend.version, self.backend.device

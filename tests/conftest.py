@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,14 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_nvidia_gpu():
         pytest.skip("there is no NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def denormals():
+    """`actedge train` flushes them for the whole process, and hypothesis then refuses floats."""
+    yield
+    if torch := sys.modules.get("torch"):
+        torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")

@@ -50,7 +50,7 @@ def run(bundle: Path, folder: Path) -> None:
 
     with ExitStack() as stack:
         cameras = {name: stack.enter_context(RtspCamera(clips[0])) for name in (*_FAULTY, "sound")}
-        pipeline = stack.enter_context(Pipeline(bundle))
+        pipeline = stack.enter_context(Pipeline(bundle, for_cameras=True))
         results = pipeline.run({name: camera.url for name, camera in cameras.items()})
         threading.Thread(target=play_faults, daemon=True).start()
         sound: FrameResult | None = None

@@ -21,7 +21,7 @@ _PART_S, _PARTS = 15, 3
 
 def run(bundle: Path, folder: Path) -> None:
     clip = write_camera_clip(folder / "camera.mp4", _SIZE_HW, _FPS)
-    with RtspCamera(clip) as camera, Pipeline(bundle) as pipeline:
+    with RtspCamera(clip) as camera, Pipeline(bundle, for_cameras=True) as pipeline:
         most = 0
         while most < MAX_LIVE_SOURCES // 2:
             capacity = measure_live(pipeline, live_source(camera.url), most + 1, _PROBE_S).capacity

@@ -16,8 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.cameras import RtspCamera, free_port, write_camera_clip
 from tests.support.mosquitto import Mosquitto
 
-# Small, quick cameras, so that a million frames take under an hour.
-_CAMERAS, _SIZE_HW, _FPS = 4, (180, 320), 100
+# Small, quick cameras, so that a million frames take under half an hour.
+_CAMERAS, _SIZE_HW, _FPS = 4, (144, 256), 200
 _SAMPLE_S = 5
 _SAMPLES_BETWEEN_FAULTS = 6
 _CONFIG = """

@@ -184,3 +184,11 @@ def test_a_recording_on_a_web_server_is_not_taken_for_a_camera(pipeline_with, ca
             watcher.until_states(url, "offline")
         server.shutdown()
     assert "download it" in watcher.events(url, "offline")[0].reason
+
+
+def test_cameras_get_half_of_the_cores_for_decoding(starter_bundle, monkeypatch):
+    monkeypatch.setattr("actedge.runtime.pipeline.allowed_cores", lambda: 6)
+    config = Config(sources={"hall": SourceConfig(url="/dev/video99")})
+    for threads, taken in ((None, 3), (1, 1)):
+        with Pipeline(starter_bundle, "onnxruntime", config=config, threads=threads) as pipeline:
+            assert pipeline.backend.threads == taken
