@@ -68,8 +68,8 @@ class Pipeline:
         if not threads and (
             for_cameras or any(map(is_live_address, self.config.addresses.values()))
         ):
-            # ONNX Runtime's threads spin as they wait for each other. When two must share a core,
-            # every layer costs a time slice, and a step can take a hundred times as long.
+            # ONNX Runtime's threads spin as they wait for each other, so on a busy machine two
+            # are slower than one.
             threads = max(1, allowed_cores() // 2)
         self.backend = open_backend(backend, threads=threads)
         logger.info(

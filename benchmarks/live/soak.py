@@ -17,7 +17,7 @@ from tests.support.cameras import RtspCamera, free_port, write_camera_clip
 from tests.support.mosquitto import Mosquitto
 
 # Small, quick cameras, so that a million frames take under half an hour.
-_CAMERAS, _SIZE_HW, _FPS = 4, (144, 256), 200
+_CAMERAS, _SIZE_HW, _FPS = 2, (144, 256), 350
 _SAMPLE_S = 5
 _SAMPLES_BETWEEN_FAULTS = 6
 _CONFIG = """

@@ -12,7 +12,8 @@ import av
 import numpy as np
 import pytest
 
-from actedge.runtime import ActedgeError
+from actedge.runtime import ActedgeError, Config, Pipeline
+from actedge.runtime.config import SourceConfig
 from actedge.runtime.live import LiveSource, Replay
 from actedge.runtime.live.feed import Feed
 from actedge.runtime.video import VideoFile
