@@ -29,8 +29,9 @@ MOST_MOMENTS = 32
 
 _PANEL_WIDTH = 320
 _DEFAULT_MOMENTS = 4
-# In places of the feature map. Slower motion than this is drawn paler, not stretched to fit.
-_SLOWEST_SCALE = 1.0
+_ARROW_SPACING = 20
+# Scales are stretched to fit a moment, but no further than to this speed and this confidence.
+_SLOWEST_SCALE, _SUREST_SCALE = 1.0, 0.99
 _CAPTION = (cv2.FONT_HERSHEY_SIMPLEX, 0.45, (255, 255, 255), 1, cv2.LINE_AA)
 
 
@@ -86,10 +87,12 @@ def _panels(frame: Frame, motion: Floats) -> Iterator[Image]:
     right, down, confidence = motion
     speed, direction = cv2.cartToPolar(right, down, angleInDegrees=True)
     fastest = max(float(speed.max()), _SLOWEST_SCALE)
+    least = min(float(confidence.min()), _SUREST_SCALE)
 
     scene = cv2.resize(frame.image, size.tolist(), interpolation=cv2.INTER_AREA)
     cell = size / speed.shape[::-1]
-    for row, column in np.argwhere(speed > fastest / 4):
+    step = max(round(_ARROW_SPACING / cell.max()), 1)
+    for row, column in step * np.argwhere(speed[::step, ::step] > fastest / 4):
         tip = np.array([column + 0.5, row + 0.5]) * cell
         tail = tip - motion[:2, row, column] * cell
         for colour, thickness in (((0, 0, 0), 3), ((255, 255, 0), 1)):
@@ -99,9 +102,7 @@ def _panels(frame: Frame, motion: Floats) -> Iterator[Image]:
     captions = {
         f"{frame.time_s:.2f} s": scene,
         f"Displacement, 0 to {fastest:.1f} places": cv2.cvtColor(wheel, cv2.COLOR_HSV2RGB) * 255,
-        f"Confidence, {confidence.min():.2f} to 1": np.dstack(
-            [255 * (confidence - confidence.min()) / max(1 - confidence.min(), 1e-3)] * 3
-        ),
+        f"Confidence, {least:.2f} to 1": np.dstack([255 * (confidence - least) / (1 - least)] * 3),
     }
     for caption, values in captions.items():
         pixels = np.asarray(values).clip(0, 255).astype(np.uint8)
