@@ -17,6 +17,9 @@ from .toom_cook import transforms
 _TILES = range(2, 8)
 # Fetching a matrix of weights takes about as long as multiplying this many rows by it.
 _FETCH_ROWS = 24
+# ONNX Runtime packs a single matrix of weights once, but a stack of them on every run. From this
+# many channels, that costs more than taking the rows apart.
+_SEPARATE_CHANNELS = 256
 
 
 def lower(conv: FoldedConv, size_hw: tuple[int, int], frames: int) -> nn.Module:
@@ -80,7 +83,9 @@ class WinogradConv(nn.Module):
         kernel = transforms(tile, taps=3).kernel
         weight = torch.kron(kernel.contiguous(), kernel.contiguous()).float()
         weight = weight @ conv.weight.permute(2, 3, 1, 0).reshape(9, -1)
-        self.weight = nn.Parameter(weight.view(-1, self.inputs, self.outputs))
+        weight = weight.view(-1, self.inputs, self.outputs)
+        separate = self.inputs >= _SEPARATE_CHANNELS
+        self.weights = nn.ParameterList([each.clone() for each in weight] if separate else [weight])
         self.bias = conv.bias
 
     def forward(self, x: Tensor) -> Tensor:
@@ -88,7 +93,12 @@ class WinogradConv(nn.Module):
         x = rows.spread @ x.reshape(rows.size, -1)
         x = columns.spread @ x.reshape(points * rows.tiles, columns.size, -1)
         x = x.reshape(points, rows.tiles, points, -1).transpose(1, 2)
-        x = x.reshape(points * points, -1, self.inputs) @ self.weight
+        x = x.reshape(points * points, -1, self.inputs)
+        if len(self.weights) == 1:
+            x = x @ self.weights[0]
+        else:
+            parts = torch.split(x, [1] * len(self.weights))
+            x = torch.cat([part @ weight for part, weight in zip(parts, self.weights, strict=True)])
         x = x.reshape(points, points, rows.tiles, -1).transpose(1, 2)
         x = columns.gather @ x.reshape(points * rows.tiles, points * columns.tiles, -1)
         x = rows.gather @ x.reshape(points * rows.tiles, -1)

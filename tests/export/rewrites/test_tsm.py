@@ -34,3 +34,12 @@ def test_the_backbone_for_a_cpu_equals_the_published_one(bottleneck, size_hw):
         assert (
             relative_error(rewritten(frames), rewrite_tsm(backbone, size_hw, None)(frames)) < 1e-5
         )
+
+
+def test_a_wide_convolution_with_a_matrix_for_each_point_equals_the_original():
+    conv, maps = FoldedConv(uniform((5, 256, 3, 3), 1) - 0.5, None), uniform((3, 256, 7, 5), 2)
+    lowered = lower(conv, (7, 5), 8)
+    assert len(lowered.weights) > 1
+    with torch.no_grad():
+        found = lowered(maps.permute(2, 3, 0, 1)).permute(2, 3, 0, 1)
+    assert relative_error(found, conv(maps)) < 1e-4
