@@ -42,8 +42,9 @@ def export(
         traced = {
             r: each.graphs(target if rewrite else None) for r, each in stages.networks.items()
         }
+        generated = generated_samples(manifest, traced, dict.fromkeys(traced, count), 0)
         for role, network in stages.networks.items():
-            samples = generated_samples(manifest, traced, {role: count}, 0)[role]
+            samples = generated[role]
             checked, expected = samples[:1], network.reference(samples[:1])
             graphs = traced[role]
             batches = (network.batches[0], (batch, batch)) if batch else network.batches
