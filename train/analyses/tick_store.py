@@ -29,16 +29,22 @@ _INDEX = np.dtype([("time_s", "f8"), ("start", "i8"), ("bytes", "i8"), ("size_hw
 
 
 class TickStore:
-    """Only an index is held in memory. Processes that open the same `folder` share its files."""
+    """Only an index is held in memory. Processes that open the same `folder` share its files.
 
-    def __init__(self, videos: Sequence[Path], analysis: Analysis, folder: Path) -> None:
+    With `exact`, even large frames are not compressed.
+    """
+
+    def __init__(
+        self, videos: Sequence[Path], analysis: Analysis, folder: Path, exact: bool = False
+    ) -> None:
         self._analysis = analysis
-        self._exact = np.prod(analysis.framing.size_hw) <= _MOST_EXACT_PIXELS
+        self._exact = exact or np.prod(analysis.framing.size_hw) <= _MOST_EXACT_PIXELS
+        ending = ".ticks" if self._exact else "-jpeg.ticks"
         try:
-            self._paths = [folder / f"{self._key(video)}.ticks" for video in videos]
+            self.paths = [folder / (self._key(video) + ending) for video in videos]
             folder.mkdir(parents=True, exist_ok=True)
             with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-                done = pool.map(self._index, videos, self._paths)
+                done = pool.map(self._index, videos, self.paths)
                 self._indices = list(tqdm(done, "Decoding", len(videos), disable=None))
         except OSError as error:
             raise ActedgeError(f"Cannot store frames in {folder}: {error}.") from error
@@ -47,7 +53,7 @@ class TickStore:
     def frames(self, video: int, ticks: Iterable[int]) -> Image:
         """RGB [ticks, height, width, 3], scaled but not yet cut."""
         frames = []
-        with self._paths[video].open("rb") as file:
+        with self.paths[video].open("rb") as file:
             for _, start, count, size_hw in self._indices[video][list(ticks)]:
                 file.seek(start)
                 data = np.frombuffer(file.read(count), np.uint8)

@@ -1,8 +1,7 @@
-"""A video's ticks, decoded once into small frames on disk, and the motion between them."""
+"""A stored video with its actions, and the motion between its ticks."""
 
 from __future__ import annotations
 
-import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,12 +19,11 @@ from tqdm import tqdm
 from ....evaluate.segment_map import Action
 from ....models.segment_detector import Modality
 from ....runtime.analyses.contract import Analysis
-from ....runtime.analyses.sampling import ticks_of
 from ....runtime.analyses.segments.candidates import Doubles
 from ....runtime.errors import ActedgeError
 from ....runtime.files import replacing
 from ....runtime.results import Image, Ints
-from ...data.footage import open_video
+from ..tick_store import TickStore
 from .videos import Videos
 
 logger = logging.getLogger(__name__)
@@ -39,7 +37,8 @@ _MAX_THREADS = 4
 class Reel:
     """Holds no pixels, and so goes cheaply to a worker process."""
 
-    stem: Path
+    store: TickStore
+    video: int
     ticks: int
     size_hw: tuple[int, int]
     bounds: Doubles  # [actions, 2], in ticks
@@ -50,66 +49,40 @@ class Reel:
         ticks = np.arange(start, stop)
         now, before = (each.clip(0, self.ticks - 1) for each in (ticks, ticks - 1))
         if modality == "flow":
-            return np.asarray(
-                self._open(".flow", np.int8)[now] * (now > before)[:, None, None, None]
-            )
-        frames = self._open(".rgb", np.uint8)
+            flow = np.memmap(self.flow_path, np.int8, "r").reshape(self.ticks, *self.size_hw, 2)
+            return np.asarray(flow[now] * (now > before)[:, None, None, None])
         if modality == "gradient":
-            return np.asarray(np.subtract(frames[now], frames[before], dtype=np.int16))
-        return np.asarray(frames[now])
+            frames = self.store.frames(self.video, [before[0], *now])
+            return np.asarray(np.subtract(frames[1:], frames[:-1], dtype=np.int16))
+        return self.store.frames(self.video, now)
 
-    def _open(self, suffix: str, dtype: type) -> NDArray[Any]:
-        pixels: NDArray[Any] = np.memmap(self.stem.with_suffix(suffix), dtype, "r")
-        return pixels.reshape(self.ticks, *self.size_hw, -1)
+    @property
+    def flow_path(self) -> Path:
+        return self.store.paths[self.video].with_suffix(".flow")
 
 
 def store_reels(videos: Videos, analysis: Analysis, folder: Path, flow: bool) -> list[Reel]:
     """Processes that use the same `folder` at once, and later runs, share its files."""
+    # JPEG's errors would look like motion.
+    store, reels = TickStore(list(videos), analysis, folder, exact=True), []
+    for video, (path, actions) in enumerate(videos.items()):
+        times_s, (_, height, width, _) = store.times_s[video], store.frames(video, [0]).shape
+        on_ticks = _on_ticks(path, actions, times_s, analysis)
+        reels.append(Reel(store, video, len(times_s), (height, width), *on_ticks))
+    if flow:
+        try:
+            with ThreadPoolExecutor(_MAX_THREADS) as pool:
+                list(tqdm(pool.map(_store_flow, reels), "Optical flow", len(reels), disable=None))
+        except OSError as error:
+            raise ActedgeError(f"Cannot store flow in {folder}: {error.strerror}.") from error
+    return reels
 
-    def store(path: Path) -> Reel:
-        return _store(path, videos[path], analysis, folder, flow)
 
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with ThreadPoolExecutor(_MAX_THREADS) as pool:
-            done = pool.map(store, videos)
-            return list(tqdm(done, "Decoding", len(videos), unit="video", disable=None))
-    except OSError as error:
-        raise ActedgeError(f"Cannot store frames in {folder}: {error.strerror}.") from error
-
-
-def _store(
-    path: Path, actions: Sequence[Action], analysis: Analysis, folder: Path, flow: bool
-) -> Reel:
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    stamps = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-    facts = ascii((stamps, float(analysis.rate_hz), analysis.framing))
-    stem = folder / hashlib.sha256(facts.encode()).hexdigest()[:32]
-    with FileLock(stem.with_suffix(".lock")):
-        if not stem.with_suffix(".npz").exists():
-            _decode(path, analysis, stem)
-        with np.load(stem.with_suffix(".npz")) as index:
-            times_s, (height, width) = index["times_s"], index["size_hw"].tolist()
-        bounds, labels = _on_ticks(path, actions, times_s, analysis)
-        reel = Reel(stem, len(times_s), (height, width), bounds, labels)
-        if flow and not stem.with_suffix(".flow").exists():
-            with replacing(stem.with_suffix(".flow")) as scratch, scratch.open("wb") as file:
+def _store_flow(reel: Reel) -> None:
+    with FileLock(reel.flow_path.with_suffix(".lock")):
+        if not reel.flow_path.exists():
+            with replacing(reel.flow_path) as scratch, scratch.open("wb") as file:
                 file.writelines(field.tobytes() for field in _flow_fields(reel))
-    return reel
-
-
-def _decode(path: Path, analysis: Analysis, stem: Path) -> None:
-    times_s: list[float] = []
-    size_hw = None
-    with replacing(stem.with_suffix(".rgb")) as scratch, scratch.open("wb") as file:
-        for time_s, frame in ticks_of(analysis, open_video(path)):
-            image = analysis.framing.scaled(frame.image)
-            size_hw = size_hw or image.shape[:2]
-            # A recording may change its shape on the way.
-            file.write(cv2.resize(image, size_hw[::-1]).tobytes())
-            times_s.append(time_s)
-    with replacing(stem.with_suffix(".npz")) as scratch:
-        np.savez(scratch, times_s=np.maximum.accumulate(times_s), size_hw=np.array(size_hw))
 
 
 def _on_ticks(
