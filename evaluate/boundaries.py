@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import pickle
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median_low
@@ -17,10 +16,9 @@ from numpy.typing import NDArray
 
 from ..runtime.analyses.boundaries import ENCODER, BoundarySettings, pick
 from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
 from ..runtime.pipeline import Pipeline
 from .boundary_files import PICKLE_SUFFIXES, Marked, read_boundaries
-from .protocols import progress
+from .protocols import progress, writing_predictions
 
 # Shares of a video's duration. The first is the headline.
 DISTANCES = tuple(step / 20 for step in range(1, 11))
@@ -144,11 +142,9 @@ def evaluate_boundaries(
     """`predictions` gets the seconds by video: a pickle, as the challenge takes, or else JSON."""
     if ENCODER not in pipeline.bundle.manifest.models:
         raise ActedgeError(f"The bundle {pipeline.bundle.folder} has no boundaries stage.")
-    if predictions and predictions.resolve() == annotations.resolve():
-        raise ActedgeError(f"The predictions would replace {annotations}. Give another name.")
     truth = read_boundaries(annotations, [data])
     paths = {name: marked.path for name, marked in truth.items() if marked.path}
-    with replacing(predictions) if predictions else nullcontext() as scratch:
+    with writing_predictions(predictions, annotations) as scratch:
         found = {
             name: [
                 segment.start_s

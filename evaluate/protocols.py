@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..runtime.errors import ActedgeError
+from ..runtime.files import replacing
 from ..runtime.pipeline import Pipeline
 from ..runtime.results import Floats
 from ..runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
@@ -253,6 +255,17 @@ def refuse_missing(data: Path, missing: list[str]) -> None:
             f"{data} lacks {missing[0]}{others}. Give the folder that holds everything to be "
             "scored, or leave those out of the split or the annotations."
         )
+
+
+def writing_predictions(
+    predictions: Path | None, annotations: Path
+) -> AbstractContextManager[Path | None]:
+    """Enter it first, so that a place that cannot be written costs no hours of detection."""
+    if not predictions:
+        return nullcontext()
+    if predictions.exists() and predictions.samefile(annotations):
+        raise ActedgeError(f"The predictions would replace {annotations}. Give another name.")
+    return replacing(predictions)
 
 
 def progress(items: Iterable[_Item], unit: str) -> Iterable[_Item]:

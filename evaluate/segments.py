@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,11 +14,10 @@ from ..runtime.analyses.sampling import ticks_of
 from ..runtime.analyses.segments import HEAD, follow
 from ..runtime.analyses.segments.settings import settings_for_scoring
 from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
 from ..runtime.pipeline import Pipeline
 from ..runtime.video import Frame, VideoFile
 from .precision import MeanAP
-from .protocols import progress, refuse_missing
+from .protocols import progress, refuse_missing, writing_predictions
 from .scoring import require_labels
 from .segment_files import find_named_video, read_annotations, write_predictions
 from .segment_map import ACTIVITYNET_TIOUS, THUMOS14_TIOUS, Action, average_map, segment_map
@@ -44,15 +42,12 @@ def evaluate_segments(
     """Score the videos of a subset, and write what was found in them to `predictions`."""
     if HEAD not in pipeline.chain.manifest.analyses:
         raise ActedgeError(f"The bundle {pipeline.bundle.folder} has no segments stage.")
-    if predictions and predictions.exists() and predictions.samefile(annotations):
-        raise ActedgeError(f"{predictions} holds the annotations. Write the predictions elsewhere.")
     truth = read_annotations(annotations, subset)
     labels = pipeline.chain.manifest.analyses[HEAD].labels
     require_labels(labels, (action.label for actions in truth.values() for action in actions))
     paths = {name: path for name in truth if (path := find_named_video([data], name))}
     refuse_missing(data, [name for name in truth if name not in paths])
-    # Entered first, so that a place that cannot be written costs no hours of detection.
-    with replacing(predictions) if predictions else nullcontext() as scratch:
+    with writing_predictions(predictions, annotations) as scratch:
         videos = progress(paths.items(), "video")
         found = {name: detect_all(pipeline, VideoFile(path)) for name, path in videos}
         if scratch:
