@@ -16,7 +16,7 @@ from ...runtime.errors import ActedgeError
 from ...runtime.model import INPUT
 from ...runtime.settings import Rate, Settings
 from ..exportable import Exportable, SingleStep
-from ..heads import Head, Normalise
+from ..heads import Head, Normalise, RawOutputs
 from ..recipe_training import StageTraining
 from ..stages import IMAGENET, load_checkpoint
 from ..weights import fetch_weights
@@ -66,15 +66,6 @@ class _Step(nn.Module):
         described = motion.describe(maps)
         added = motion.flow_refinement(arriving_motion(described, *previous))
         return encoder.late(maps + added), described
-
-
-class _Features(Head):
-    def __init__(self, has_motion: bool) -> None:
-        super().__init__()
-        self.names = ("features", "described") if has_motion else ("features",)
-
-    def forward(self, *outputs: Tensor) -> tuple[Tensor, ...]:
-        return outputs
 
 
 class _Odds(Head):
@@ -127,7 +118,7 @@ def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
         "ResNet with MotionSqueeze" if width else "ResNet",
         lambda _: _Step(encoder).eval(),
         Normalise(IMAGENET),
-        _Features(bool(width)),
+        RawOutputs("features", "described") if width else RawOutputs("features"),
         inputs,
     )
     judging = SingleStep(
