@@ -19,6 +19,8 @@ from ...video.frame import check_file
 from .descriptions import Description
 
 _SUFFIX = ".npz"
+# A lone array is no context manager: an AttributeError on Python 3.10, and a TypeError later.
+_DAMAGE = AttributeError, BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError
 
 
 class Match(NamedTuple):
@@ -78,7 +80,7 @@ class Index:
                 index = cls(str(file["fingerprint"]), *(file[f.name] for f in fields(cls)[1:]))
             if not index._is_whole():
                 raise ValueError
-        except (BadZipFile, EOFError, KeyError, OSError, TypeError, ValueError) as error:
+        except _DAMAGE as error:
             raise ActedgeError(
                 f"{path} is not an index, or is damaged. `actedge clips describe -o` writes one."
             ) from error

@@ -41,8 +41,12 @@ def teach(course: Course) -> dict[str, Any]:
     torch.manual_seed(settings.seed)
     if settings.from_scratch:
         start = new_start(table.train)
-    else:
+    elif table.weights:
         start = read_start(fetch_weights(table.weights, table.licence))
+    else:
+        raise ActedgeError(
+            "The boundaries stage has no weights. Set boundaries.weights, or pass --from-scratch."
+        )
     pretrains = table.train.pretrain
     if pretrains is None:
         pretrains = not (videos.labelled and start.classifier)
