@@ -87,11 +87,12 @@ def execute(arguments: Namespace) -> int:
             watchdog.beat()
     timings = pipeline.timings
     logger.info(
-        "%d frames in %.1f s: %.1f FPS, %d tubes\nms a frame: %s",
+        "%d frames in %.1f s: %.1f FPS, %d %s\nms a frame: %s",
         timings.frames,
         timings.wall_s,
         timings.fps,
         tubes,
+        "tubes and segments" if bundle.manifest.analyses else "tubes",
         stage_times(timings.stages_ms),
     )
     if signals and not live:  # A signal is how a live run ends, but it cuts a file short.
