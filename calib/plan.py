@@ -36,7 +36,3 @@ class Plan(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def to_json(self) -> bytes:
         return msgspec.json.encode(self, order="deterministic")
-
-    @staticmethod
-    def from_json(text: bytes | str) -> Plan:
-        return msgspec.json.decode(text, type=Plan)

@@ -42,12 +42,6 @@ def decode_boxes(raw: Tensor, cells: Tensor) -> Tensor:
     return torch.cat([centres - halves, centres + halves], -1)
 
 
-def single_actions(labels: Tensor, classes: int) -> Tensor:
-    """One label a person, or NO_LABEL, as the `actions` that `detection_loss` takes."""
-    actions = functional.one_hot(labels.clamp(min=0), classes).float()
-    return actions.masked_fill(labels[..., None] == NO_LABEL, NO_LABEL)
-
-
 def is_present(boxes: Tensor) -> Tensor:
     """Which xyxy boxes are people, and not padding."""
     return (boxes[..., 2:] > boxes[..., :2]).all(-1)

@@ -159,9 +159,8 @@ def test_multiply_adds_behind_a_shape_that_cannot_be_inferred():
     assert multiply_adds(model) == 16 * 16 * 16
 
 
-def test_a_plan_survives_json_and_fits_only_its_graph():
+def test_a_plan_fits_only_its_graph():
     _, plan, _ = calibrated()
-    assert Plan.from_json(plan.to_json()) == plan
     with pytest.raises(ValueError, match="another graph"):
         realise(products()[1], plan, "tensorrt")
 

@@ -11,7 +11,6 @@ from actedge.train.losses import (
     detection_loss,
     grid_cells,
     simcc_loss,
-    single_actions,
 )
 from actedge.train.optimiser import Optimiser
 from actedge.train.task import Schedule
@@ -31,7 +30,7 @@ def predict(raw, cells, box):
 
 
 def owners(raw, boxes):
-    actions = single_actions(torch.zeros(1, len(boxes), dtype=torch.long), 3)
+    actions = torch.tensor([[[1.0, 0, 0]] * len(boxes)])
     return assign_cells(raw, CELLS, torch.tensor([boxes]), actions)[0]
 
 
@@ -88,7 +87,7 @@ def test_a_contested_cell_goes_to_the_person_it_fits_best():
 @pytest.mark.parametrize(("box", "teaches_boxes"), [(LEFT, True), (PADDING, False)])
 def test_unlabelled_people_and_empty_rooms_teach_no_class(box, teaches_boxes):
     raw = blank().requires_grad_()
-    total(raw, torch.tensor([[box]]), single_actions(torch.tensor([[NO_LABEL]]), 3)).backward()
+    total(raw, torch.tensor([[box]]), torch.full((1, 1, 3), float(NO_LABEL))).backward()
     assert raw.grad[..., 0].any()
     assert not raw.grad[..., 1:-4].any()
     assert raw.grad[..., -4:].any() == teaches_boxes
