@@ -10,7 +10,7 @@ from .options import add_settings
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("recipe", help="starter, ava, ucf24, paper, or a TOML file")
+    parser.add_argument("recipe", help="a built-in recipe, such as starter or ava, or a TOML file")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="BUNDLE")
     parser.add_argument(
         "--precision",

@@ -1,4 +1,4 @@
-"""python -m benchmarks.accuracy DATA [CASE...]: the tables of docs/accuracy.md."""
+"""python -m benchmarks.accuracy DATA [CASE...]: the accuracy tables of docs/."""
 
 from __future__ import annotations
 
