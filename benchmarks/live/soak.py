@@ -21,7 +21,6 @@ _CAMERAS, _SIZE_HW, _FPS = 2, (144, 256), 350
 _SAMPLE_S = 5
 _SAMPLES_BETWEEN_FAULTS = 6
 _CONFIG = """
-[rules.anything]
 [rules.left]
 zones = ["left"]
 [outputs]
@@ -30,7 +29,7 @@ tubes = "tubes.json"
 events = "events.jsonl"
 mqtt.url = "{broker}"
 http.listen = {port}
-evidence = {{ folder = "clips", quota_mib = 16 }}
+evidence = {{ folder = "clips", quota_mib = 4, before_s = 1, after_s = 1 }}
 """
 _SOURCE = """
 [sources.camera{number}]
