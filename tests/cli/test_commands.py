@@ -82,7 +82,8 @@ def test_build_self_checks_each_stage(starter_bundle, capsys):
 
 
 def test_bench_prints_the_documented_fields(starter_bundle, scene_clip, capsys):
-    assert actedge("bench", starter_bundle, scene_clip, "--json", "--streams", 2, *CPU) == 0
+    options = "--json", "--streams", 2, "--seconds", 1
+    assert actedge("bench", starter_bundle, scene_clip, *options, *CPU) == 0
     speed = json.loads(capsys.readouterr().out)
     assert {"device", "fps", "stages_ms", "peak_memory_mib"} <= speed.keys()
     assert (speed["backend"], speed["frames"], speed["calls"]["detector"]) == (

@@ -30,10 +30,13 @@ def test_a_bundle_finds_the_people_of_labelled_time(folder, starter_bundle, monk
     assert video.model_labelled and len(times_s) >= 30
     assert not ((times_s >= 1) & (times_s < 5)).any(), "unlabelled time"
     assert not ((times_s > 6.1) & (times_s < 6.45)).any(), "nobody found is not nobody there"
+    # The first stretch starts with the video, so its boxes are exactly those of a plain run.
+    with Pipeline(starter_bundle, threads=1) as pipeline:
+        found = {round(r.time_s, 3): r.people.boxes_xyxy for r in pipeline.run(folder / "gap.mp4")}
     for keyframe in video.keyframes:
         actor = keyframe.actions_known
-        truth = ALONE.truth(keyframe.time_s).boxes_xyxy
-        assert pairwise_iou(keyframe.boxes_xyxy[actor], truth).item() > 0.5
+        overlap = pairwise_iou(keyframe.boxes_xyxy[actor], found[round(keyframe.time_s, 3)]).max()
+        assert overlap > (0.999 if keyframe.time_s < 1 else 0.9)
         time_s = keyframe.time_s + 1e-6
         assert keyframe.actions[actor].tolist() == [[not 1 <= time_s < 7, time_s >= 5]]
     assert [(c.label, c.rate_hz, c.model_labelled) for c in material.clips] == [
