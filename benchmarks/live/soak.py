@@ -57,7 +57,9 @@ def run(bundle: Path, folder: Path, frames: int) -> None:
             time.sleep(_SAMPLE_S)
             totals = _totals(port)
             done = totals["actedge_frames"]
-            mib = process.memory_info().rss / 2**20
+            # Without the libraries' pages, which the kernel may drop, and so hide a leak.
+            memory = process.memory_info()
+            mib = (memory.rss - memory.shared) / 2**20
             samples.append((done, mib, process.num_threads(), process.num_fds()))
             print(f"{done:9.0f} frames {mib:7.1f} MiB", file=sys.stderr)
             if len(samples) % _SAMPLES_BETWEEN_FAULTS == 0:
