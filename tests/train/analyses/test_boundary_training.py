@@ -154,10 +154,7 @@ def test_a_start_that_lacks_a_tensor_is_refused(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("labelled", [False, True])
-def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, request, labelled):
-    # The command sets this for the whole process, and hypothesis then refuses to draw floats.
-    request.addfinalizer(lambda: torch.set_flush_denormal(False))
-
+def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, labelled):
     def actedge(*words):
         capsys.readouterr()
         assert main([str(word) for word in words]) == 0
@@ -165,7 +162,7 @@ def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, req
 
     (tmp_path / "narrow.toml").write_text(
         '[boundaries]\nsize_hw = [32, 48]\n[boundaries.train]\nbackbone = "resnet10"\nwidth = 8\n'
-        "event_s = 4\npretraining = {steps = 10, batch = 4}\nclassifier = {steps = 40, batch = 2}"
+        "event_s = 4\npretraining = {steps = 10, batch = 4}\nclassifier = {steps = 120, batch = 4}"
     )
     data, out, bundle = marks if labelled else marks.parent, tmp_path / "out", tmp_path / "bundle"
     actedge("train", tmp_path / "narrow.toml", "--from-scratch", "--data", data, "-o", out)
