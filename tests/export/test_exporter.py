@@ -38,6 +38,7 @@ def test_with_no_footage_the_export_is_fp16(starter_bundle):
 @pytest.mark.parametrize(
     "precision", ["fp32", "fp16", pytest.param("int8", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_tensorrt_builds_every_graph_of_the_starter(request, tmp_path, precision):
     if precision == "fp32":
         folder = export_bundle("starter", tmp_path / "bundle", precision="fp32").bundle
@@ -160,6 +161,7 @@ def test_a_skeleton_network_alone_runs_on_keypoint_files(
                 pipeline.run(source)
 
 
+@pytest.mark.slow
 def test_auto_offers_both_precisions_and_reports_user_text_as_text(tmp_path):
     hostile = "<img src=x onerror=alert(1)>"
     recipe = load_recipe(
