@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -31,7 +31,7 @@ class Feed:
     pixel_aspect: Fraction | None
     # Seconds in a unit of the timestamps; None where FFmpeg only makes them up.
     tick_s: float | None
-    packets: Iterator[av.Packet[Any]]
+    packets: Generator[av.Packet[Any]]
 
 
 class LiveSource(ABC):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import cycle, islice
@@ -40,7 +40,7 @@ class Replay(LiveSource):
             yield replace(feed, packets=_paced(packets, decoder.period_s))
 
 
-def _paced(packets: Sequence[av.Packet[Any]], period_s: float) -> Iterator[av.Packet[Any]]:
+def _paced(packets: Sequence[av.Packet[Any]], period_s: float) -> Generator[av.Packet[Any]]:
     due_s = time.monotonic()
     for packet in cycle(packets):
         time.sleep(max(0.0, due_s - time.monotonic()))

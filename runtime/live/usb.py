@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 from urllib.parse import parse_qsl
@@ -39,10 +39,9 @@ class UsbCamera(LiveSource):
             timeout=timeouts_s(settings),
         ) as container:
             feed = feed_of(container)
-            try:
-                yield replace(feed, packets=map(detached, feed.packets))
-            finally:
-                del feed  # Its reader holds the last packet, which must go before the device does.
+            # The reader holds the driver's last packet, which must go before the device does.
+            with closing(feed.packets) as packets:
+                yield replace(feed, packets=(copy for copy in map(detached, packets)))
 
 
 def detached(packet: av.Packet[Any]) -> av.Packet[Any]:
