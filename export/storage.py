@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from ..runtime.bundle import MANIFEST_NAME
 from ..runtime.errors import ActedgeError
-from ..runtime.files import scratch_beside
+from ..runtime.files import put_in_place, scratch_beside, sync
 from ..runtime.manifest import Manifest, StoredFile
 
 REPORT_NAME = "report.html"
@@ -59,10 +59,11 @@ def writing_bundle(target: Path) -> Iterator[BundleWriter]:
         new.mkdir()
         yield BundleWriter(new)
         try:
+            sync(new)  # First, so that the earlier bundle is away for only an instant.
             _check_replaceable(target)
             if target.exists():
                 target.rename(old)
-            new.rename(target)
+            put_in_place(new, target)
         except OSError as error:
             raise ActedgeError(f"Cannot write {target}: {error.strerror}.") from error
         finally:
