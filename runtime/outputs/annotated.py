@@ -62,6 +62,7 @@ class AnnotatedVideo(Sink):
 
     def _publish(self, parts: dict[str, list[Path]]) -> None:
         paths = video_paths(self.path, {source: Path(source).stem for source in parts})
+        paths = {source: self._final_name(path) for source, path in paths.items()}
         refuse_to_overwrite(paths.values(), parts)
         with ExitStack() as all_or_none:
             for source, path in paths.items():

@@ -25,11 +25,16 @@ class ClipFolder:
         self._clips: deque[tuple[str, int]] = deque()  # Name and size, oldest first.
         self._bytes = 0
         self._listed_ns: int | None = None
+        self._partial = False
 
     def path_for(self, event: TracedEvent) -> Path:
         when = f"{abs(event.time_s):08.1f}s" if event.unix_s is None else utc_stamp(event.unix_s)
         what = slug((event.rule or event.label or "").replace("/", " "))
         return self._folder / f"{when}_{slug(event.source)}_{what}_{event.id}.actedge.mp4"
+
+    def cut_short(self) -> None:
+        """The clips to come may end early, so they replace none of an earlier run's."""
+        self._partial = True
 
     @contextmanager
     def adding(self, path: Path) -> Iterator[Path]:

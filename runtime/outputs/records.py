@@ -40,7 +40,7 @@ class _JsonSink(Sink):
             yield
             self._finish()
         else:
-            with replacing(self.path) as scratch, scratch.open("ab") as self._file:
+            with replacing(self.path, self._final_name) as path, path.open("ab") as self._file:
                 yield
                 self._finish()
 

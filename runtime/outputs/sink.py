@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import accumulate
+from itertools import accumulate, count
 from pathlib import Path
 from types import TracebackType
 from typing import TypeVar
 
 from ..errors import ActedgeError
 from ..results import FrameResult
+
+logger = logging.getLogger(__name__)
 
 _Self = TypeVar("_Self", bound="Sink")
 
@@ -23,6 +26,7 @@ class Sink(ABC):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._sources: set[str] = set()
+        self._partial = False
 
     def __enter__(self: _Self) -> _Self:
         self._session = self._open()
@@ -45,6 +49,19 @@ class Sink(ABC):
             refuse_to_overwrite([self.path], [result.source])
         with self._explaining_failure():
             self._write(result)
+
+    def cut_short(self) -> None:
+        """The results end early, so the file gets `.partial` in its name and replaces none."""
+        self._partial = True
+
+    def _final_name(self, path: Path) -> Path:
+        if not self._partial:
+            return path
+        marks = (f"partial-{number}" if number > 1 else "partial" for number in count(1))
+        names = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
+        free = next(name for name in names if not os.path.lexists(name))
+        logger.warning("The results so far are in %s.", free)
+        return free
 
     @abstractmethod
     def _open(self) -> AbstractContextManager[None]: ...
