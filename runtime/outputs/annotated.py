@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,7 +16,7 @@ from ..results import FrameResult, Image, Segment
 from ..video import VideoFile
 from ..video.writer import Encoder, join_videos
 from .drawing import draw_people, picture_of
-from .names import video_paths
+from .names import stem_of, video_paths
 from .sink import Sink, refuse_to_overwrite
 from .timeline import TimelineStrip, window_around
 
@@ -61,7 +61,7 @@ class AnnotatedVideo(Sink):
             self._queued.popleft().result()
 
     def _publish(self, parts: dict[str, list[Path]]) -> None:
-        paths = video_paths(self.path, {source: Path(source).stem for source in parts})
+        paths = videos_of(self.path, parts)
         paths = {source: self._final_name(path) for source, path in paths.items()}
         refuse_to_overwrite(paths.values(), parts)
         with ExitStack() as all_or_none:
@@ -85,6 +85,12 @@ class AnnotatedVideo(Sink):
                 image = frame.image.copy()
                 strip.draw(image, frame.time_s, *window_around(frame.time_s, length_s))
                 encoder.write(image, frame.time_s)
+
+
+def videos_of(path: Path, sources: Iterable[str]) -> dict[str, Path]:
+    """The file to which `AnnotatedVideo(path)` writes each source."""
+    check_video_path(path)
+    return video_paths(path, {source: stem_of(source) for source in sources})
 
 
 def check_video_path(path: Path) -> None:

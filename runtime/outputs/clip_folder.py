@@ -18,6 +18,11 @@ from .records import TracedEvent
 _OWN = re.compile(r"(\d{8}T\d{6}Z|\d+\.\ds)_[\w-]+_[0-9a-f]{16}\.actedge\.mp4(\.part)?")
 
 
+def clips_in(folder: Path) -> list[Path]:
+    """A name such as a new clip will have, and the clips that it could delete."""
+    return [folder / "*.mp4", *(path for path in folder.glob("*") if _OWN.fullmatch(path.name))]
+
+
 class ClipFolder:
     def __init__(self, folder: Path, quota_bytes: int) -> None:
         check_writable(folder, folder)
@@ -29,7 +34,7 @@ class ClipFolder:
 
     def path_for(self, event: TracedEvent) -> Path:
         when = f"{abs(event.time_s):08.1f}s" if event.unix_s is None else utc_stamp(event.unix_s)
-        what = slug((event.rule or event.label or "").replace("/", " "))
+        what = slug(event.rule or event.label or event.type)
         return self._folder / f"{when}_{slug(event.source)}_{what}_{event.id}.actedge.mp4"
 
     def cut_short(self) -> None:

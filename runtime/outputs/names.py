@@ -8,7 +8,10 @@ from hashlib import blake2b
 from pathlib import Path
 from urllib.parse import quote
 
-_SLUG_BYTES = 64
+from ..skeleton.keypoint_files import SUFFIXES
+from ..video.find import FOOTAGE_SUFFIXES
+
+_SLUG_BYTES, _MARK_LETTERS, _STEM_BYTES = 64, 8, 128
 _LEVEL_LETTERS = 200
 
 
@@ -21,11 +24,26 @@ def digest(data: bytes) -> str:
     return blake2b(data, digest_size=8).hexdigest()
 
 
-def slug(source: str) -> str:
-    """Part of a file's name: an address's host and path, or a path's last part, or the name."""
-    _, scheme, rest = source.partition("://")
-    words = re.findall(r"\w+", rest if scheme else Path(source).stem)
-    return "-".join(words).encode()[:_SLUG_BYTES].decode(errors="ignore") or "source"
+def slug(name: str) -> str:
+    """Part of a file's name. Where that cannot be `name` itself, a digest tells it from others."""
+    _, scheme, rest = name.partition("://")
+    words = "-".join(re.findall(r"\w+", rest if scheme else _without_path(name))) or "source"
+    if words == name and len(name.encode()) <= _SLUG_BYTES:
+        return name
+    start = words.encode()[: _SLUG_BYTES - _MARK_LETTERS - 1].decode(errors="ignore")
+    return f"{start}-{digest(as_utf8(name).encode())[:_MARK_LETTERS]}"
+
+
+def stem_of(source: str) -> str:
+    """What a file is called without its folder and suffix, if a file's name can hold that."""
+    stem = _without_path(source)
+    return stem if stem.isprintable() and 0 < len(stem.encode()) <= _STEM_BYTES else slug(source)
+
+
+def _without_path(name: str) -> str:
+    """Only the suffix of a source's file goes: that of `Room 1.01` is part of its name."""
+    path = Path(name)
+    return path.stem if path.suffix.lower() in FOOTAGE_SUFFIXES | SUFFIXES else path.name
 
 
 def topic_level(name: str) -> str:

@@ -13,7 +13,11 @@ from types import TracebackType
 from typing import TypeVar
 
 from ..errors import ActedgeError
+from ..files import is_stream
 from ..results import FrameResult
+from ..skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
+from ..video.find import FOOTAGE_SUFFIXES, expand_folder
+from ..video.images import IMAGE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -79,13 +83,55 @@ class Sink(ABC):
             raise ActedgeError(f"Cannot write {self.path}: {error.strerror}.") from error
 
 
-def refuse_to_overwrite(outputs: Iterable[Path], sources: Iterable[str]) -> None:
-    """A source's name is a path, a path with `#` and a part of that file, or any other text."""
-    read = {
-        os.path.realpath(name)
-        for source in sources
-        for name in accumulate(source.split("#"), "{}#{}".format)
-    }
+def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | Path]) -> None:
+    """No output may replace an input, lie among its frames, or be read with it the next time.
+
+    A Path is one that the user gave. A str is a source's name: a path, a path with `#` and a part
+    of that file, or any other text, which may also be the name of an unrelated folder.
+    """
+    read: set[Path] = set()
+    searched: set[Path] = set()
+    for each in inputs:
+        names = accumulate(os.fspath(each).split("#"), "{}#{}".format)
+        # Path.exists fails on a name that is too long for a file.
+        found = {_real(name) for name in names if os.path.exists(name)}  # noqa: PTH110
+        read |= found
+        searched |= found if isinstance(each, Path) else set()
     for output in outputs:
-        if output.is_file() and os.path.realpath(output) in read:
+        if os.fspath(output) == "-" or (is_stream(output) and not output.is_file()):
+            continue
+        if (real := _real(output)) in read or (_is_image(real) and real in _linked_from(read)):
             raise ActedgeError(f"Cannot write {output}: it is also an input. Choose another name.")
+        for place in real, _real(output.parent) / output.name:
+            for folder in read.intersection(place.parents):
+                if _is_among(place, folder, read, searched=folder in searched):
+                    raise ActedgeError(
+                        f"Cannot write {output}: it would lie among the inputs in {folder}. "
+                        "Choose a place outside that folder."
+                    )
+
+
+def _is_among(output: Path, folder: Path, read: set[Path], *, searched: bool) -> bool:
+    suffix = output.suffix.lower()
+    if any(path.suffix.lower() in KEYPOINT_SUFFIXES and folder in path.parents for path in read):
+        return suffix in KEYPOINT_SUFFIXES
+    hidden = any(part.startswith(".") for part in output.parent.relative_to(folder).parts)
+    if hidden or not (searched or any(map(_is_image, folder.iterdir()))):
+        return False
+    try:
+        sources = expand_folder(folder)
+    except ActedgeError:
+        return False
+    return output.parent in sources or suffix in FOOTAGE_SUFFIXES
+
+
+def _real(path: str | Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()
+
+
+def _linked_from(folders: Iterable[Path]) -> set[Path]:
+    return {_real(path) for folder in folders for path in folder.rglob("*") if path.is_symlink()}

@@ -18,6 +18,7 @@ VIDEO_SUFFIXES = frozenset(
         *(".y4m", ".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"),
     }
 )
+FOOTAGE_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES
 
 
 def find_sources(

@@ -152,7 +152,8 @@ def test_a_video_keeps_gaps_and_starts_anew_with_each_size_and_hour(
         (5, (98, 130)),
     ]
     assert_allclose([frame.time_s + 50 for frame in videos[2]], times, atol=1e-4)
-    assert len(list(VideoFile(tmp_path / "v-10-0-0-7-main.mp4"))) == 1
+    (latest,) = tmp_path.glob("v-10-0-0-7-main-????????.mp4")
+    assert len(list(VideoFile(latest))) == 1
 
 
 def test_a_video_plays_before_it_is_closed(tmp_path, make_result):
