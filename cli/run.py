@@ -66,7 +66,12 @@ def execute(arguments: Namespace) -> int:
         settings,
         live=live,
         sources=[source.name for source in sources],
-        inputs=[*bundle.files, *config.addresses.values(), *filter(None, [arguments.config])],
+        inputs=[
+            *bundle.files,
+            *arguments.sources,
+            *config.addresses.values(),
+            *filter(None, [arguments.config]),
+        ],
         event_delay_s=config.start_delay_s(config.apply(bundle.manifest)),
     )
     describe = _events if live or config.rules else _tubes
@@ -78,7 +83,12 @@ def execute(arguments: Namespace) -> int:
         pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config, live=live))
         show = stack.enter_context(_showing_live(pipeline.stop) if live else _showing(sources))
         results = stack.enter_context(closing(pipeline.run(*sources)))
-        signals = stack.enter_context(stopping_on_signals(pipeline.stop))
+
+        def stop() -> None:
+            outputs.cut_short()
+            pipeline.stop()
+
+        signals = stack.enter_context(stopping_on_signals(stop))
         watchdog.ready()
         for result in results:
             outputs.write(result)
@@ -96,7 +106,7 @@ def execute(arguments: Namespace) -> int:
         stage_times(timings.stages_ms),
     )
     if signals and not live:  # A signal is how a live run ends, but it cuts a file short.
-        logger.warning("Stopped early. The outputs hold the results up to there.")
+        logger.warning("Stopped early. Earlier results are as they were.")
         return 128 + signals[0]
     return 0
 

@@ -11,8 +11,8 @@ from secrets import token_hex
 
 from ..errors import ActedgeError
 from ..results import Event, FrameResult
-from .annotated import AnnotatedVideo
-from .clip_folder import ClipFolder
+from .annotated import AnnotatedVideo, videos_of
+from .clip_folder import ClipFolder, clips_in
 from .evidence import Evidence
 from .live_files import LiveEvents, LiveFrames, LiveTubes, LiveVideo
 from .names import digest
@@ -33,12 +33,20 @@ class Outputs:
         self._live, self._traced = live, traced
         self._writers: list[Callable[[FrameResult], None]] = [status.write]
         self._clips: ClipFolder | None = None
+        self._sinks: list[Sink] = []
 
     def write(self, result: FrameResult) -> None:
         if result.events and self._traced:
             result = replace(result, events=[self._trace(event) for event in result.events])
         for write in self._writers:
             write(result)
+
+    def cut_short(self) -> None:
+        """A run on files is being stopped. Its results will not replace finished ones."""
+        for sink in self._sinks:
+            sink.cut_short()
+        if self._clips:
+            self._clips.cut_short()
 
     def _trace(self, event: Event) -> TracedEvent:
         # A file gives the same results every time, ids included.
@@ -67,8 +75,12 @@ def open_outputs(
     that a `start` event can come after its time, which evidence clips must reach back.
     """
     paths = [settings.frames, settings.tubes, settings.events, settings.video]
-    read = [*sources, *(os.fspath(path) for path in inputs)]
+    read: list[str | Path] = [*sources, *map(Path, inputs)]
     _check_names([Path(path) for path in paths if path], read)
+    if settings.video and not live:
+        refuse_to_overwrite(videos_of(Path(settings.video), sources).values(), read)
+    if settings.evidence:
+        refuse_to_overwrite(clips_in(Path(settings.evidence.folder)), read)
     status = Status(sources if live else (), (settings.http or HttpSettings()).stuck_s)
     outputs = Outputs(status, live=live, traced=bool(live or settings.mqtt or settings.evidence))
     with ExitStack() as stack:
@@ -102,12 +114,13 @@ def open_outputs(
             # These close first, so that a broker that is away does not cost a run its files.
             for sink, path in zip(_SINKS, paths, strict=True):
                 if path:
-                    outputs._writers.append(stack.enter_context(sink(path)).write)
+                    outputs._sinks.append(stack.enter_context(sink(path)))
+                    outputs._writers.append(outputs._sinks[-1].write)
         yield outputs
 
 
 def _live_files(
-    settings: OutputSettings, sources: Sequence[str], read: list[str]
+    settings: OutputSettings, sources: Sequence[str], read: list[str | Path]
 ) -> Iterator[LiveFrames | LiveTubes | LiveEvents | LiveVideo]:
     if settings.video:
         video = LiveVideo(Path(settings.video), sources)
@@ -121,7 +134,7 @@ def _live_files(
         yield LiveTubes(Path(settings.tubes))
 
 
-def _check_names(paths: list[Path], read: list[str]) -> None:
+def _check_names(paths: list[Path], read: list[str | Path]) -> None:
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise ActedgeError("Two outputs have the same file name. Give each its own.")
     refuse_to_overwrite(paths, read)
