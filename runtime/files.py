@@ -82,14 +82,16 @@ def is_stream(target: Path) -> bool:
 def keep_from_others(path: Path) -> None:
     """Leave access to the owner and the group, where the file system has such modes."""
     with suppress(OSError):
-        if (mode := stat.S_IMODE(path.stat().st_mode)) & stat.S_IRWXO:
+        mode = stat.S_IMODE(path.stat().st_mode)
+        if mode & stat.S_IRWXO and not mode & stat.S_ISVTX:  # A sticky folder is meant for all.
             path.chmod(mode & ~stat.S_IRWXO)
 
 
 def create_private(path: Path) -> None:
     """Make an empty file for a camera's pictures, which only its owner and group can read."""
-    path.touch(0o660)
-    keep_from_others(path)
+    if not is_stream(path):
+        path.touch(0o660)
+        keep_from_others(path)
 
 
 @contextmanager

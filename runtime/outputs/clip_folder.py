@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
-import os
 import re
+import shutil
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import ActedgeError
+from ..files import DISK_FULL, create_private, keep_from_others, put_in_place
 from .growing import check_writable
 from .names import slug, utc_stamp
 from .records import TracedEvent
 
 # Only files named like this are counted or deleted, so a clip that is renamed is kept for good.
 _OWN = re.compile(r"(\d{8}T\d{6}Z|\d+\.\ds)_[\w-]+_[0-9a-f]{16}\.actedge\.mp4(\.part)?")
+# What is left free on the disk: this share of it, but no more than so many bytes.
+_SPARE_SHARE, _SPARE_BYTES = 0.1, 256 * 2**20
+_BLOCK_BYTES = 4096
 
 
 def clips_in(folder: Path) -> list[Path]:
     """A name such as a new clip will have, and the clips that it could delete."""
-    return [folder / "*.mp4", *(path for path in folder.glob("*") if _OWN.fullmatch(path.name))]
+    return [folder / "*.mp4", *_own_clips(folder)]
 
 
 class ClipFolder:
     def __init__(self, folder: Path, quota_bytes: int) -> None:
         check_writable(folder, folder)
+        # A folder that holds anything else is not ours to close, but the clips in it are.
+        clips = _own_clips(folder)
+        for path in [*clips, folder] if len(clips) == len([*folder.glob("*")]) else clips:
+            keep_from_others(path)
         self._folder, self._quota_bytes = folder.absolute(), quota_bytes
         self._clips: deque[tuple[str, int]] = deque()  # Name and size, oldest first.
         self._bytes = 0
@@ -41,42 +48,70 @@ class ClipFolder:
         """The clips to come may end early, so they replace none of an earlier run's."""
         self._partial = True
 
-    @contextmanager
-    def adding(self, path: Path) -> Iterator[Path]:
-        """Yield a scratch file, which becomes the clip `path` once older ones have made room."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)  # A video that is run again gives the same names.
-        if self._folder.stat().st_mtime_ns != self._listed_ns:  # Someone else has been here.
-            self._list()
-        # One that a power failure leaves behind is counted, and deleted in its turn.
-        scratch = path.with_name(path.name + ".part")
+    def add(self, path: Path, video: bytes) -> None:
+        """Store the clip `path`. Older ones make room for it, in the quota and on the disk."""
+        if self._partial and path.exists():
+            return
+        if len(video) > self._quota_bytes:
+            raise ActedgeError("One evidence clip is larger than the whole quota. Raise quota_mib.")
         try:
-            yield scratch
-            with scratch.open("rb") as file:
-                os.fsync(file.fileno())
-            size = scratch.stat().st_size
-            self._make_room(size)
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-        self._clips.append((path.name, size))
-        self._bytes += size
+            self._folder.mkdir(0o770, parents=True, exist_ok=True)
+            # Someone else has been here, or a video that is run again gives the same names.
+            if self._folder.stat().st_mtime_ns != self._listed_ns or path.exists():
+                self._list(but=path.name)
+            self._store(path, video)
+        except OSError as error:
+            raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
+        self._delete(self._bytes + len(video) - self._quota_bytes)
+        # One goes for each that comes, so clips stop short of the room that events need.
+        disk = shutil.disk_usage(self._folder)
+        if disk.free < min(disk.total * _SPARE_SHARE, _SPARE_BYTES):
+            self._delete(1)
+        self._clips.append((path.name, len(video)))
+        self._bytes += len(video)
         self._listed_ns = self._folder.stat().st_mtime_ns
 
-    def _make_room(self, size: int) -> None:
-        if size > self._quota_bytes:
-            raise ActedgeError("One evidence clip is larger than the whole quota. Raise quota_mib.")
-        while self._bytes + size > self._quota_bytes:
+    def _store(self, path: Path, video: bytes) -> None:
+        try:
+            _write(path, video)
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            # Only once, or whatever else fills the disk would cost every clip at the first event.
+            lacking = len(video) - shutil.disk_usage(self._folder).free
+            if lacking > self._bytes + len(self._clips) * _BLOCK_BYTES:
+                raise
+            self._delete(len(video) + _BLOCK_BYTES if lacking <= 0 else lacking + _BLOCK_BYTES)
+            _write(path, video)
+
+    def _delete(self, size: int) -> None:
+        """Delete the oldest clips, until `size` bytes or all of them are gone."""
+        keep = self._bytes - size
+        while self._clips and self._bytes > keep:
             name, oldest = self._clips.popleft()
             self._bytes -= oldest
             (self._folder / name).unlink(missing_ok=True)
 
-    def _list(self) -> None:
+    def _list(self, but: str) -> None:
         found = []
-        with os.scandir(self._folder) as entries:
-            for entry in entries:
-                if _OWN.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
-                    with suppress(FileNotFoundError):
-                        found.append((entry.stat().st_mtime_ns, entry.name, entry.stat().st_size))
-        self._clips = deque((name, size) for _, name, size in sorted(found))
+        for path in _own_clips(self._folder):
+            with suppress(FileNotFoundError):
+                found.append((path.stat().st_mtime_ns, path.name, path.stat().st_size))
+        self._clips = deque((name, size) for _, name, size in sorted(found) if name != but)
         self._bytes = sum(size for _, size in self._clips)
+
+
+def _own_clips(folder: Path) -> list[Path]:
+    named = (path for path in folder.glob("*") if _OWN.fullmatch(path.name))
+    return [path for path in named if path.is_file() and not path.is_symlink()]
+
+
+def _write(path: Path, video: bytes) -> None:
+    # One that a power failure leaves behind is counted, and deleted in its turn.
+    scratch = path.with_name(path.name + ".part")
+    try:
+        create_private(scratch)
+        scratch.write_bytes(video)
+        put_in_place(scratch, path)
+    finally:
+        scratch.unlink(missing_ok=True)

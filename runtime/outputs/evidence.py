@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ..results import FrameResult, People
-from ..video.writer import Encoder
+from ..results import FrameResult, Image, People
+from ..video.writer import encode_video
 from .clip_folder import ClipFolder
 from .drawing import draw_footer, draw_people, track_colour
 from .names import as_utf8
@@ -138,12 +138,15 @@ class Evidence(ExitStack):
             event.rule or event.label or "",
             as_utf8(event.source),
         ]
-        path = self.folder.path_for(event)
-        with self.folder.adding(path) as scratch, Encoder(scratch, self._fps) as encoder:
-            for still in stills:
-                image = draw_people(from_jpeg(still.jpeg), still.people)
-                draw_footer(image, [f"{still.time_s - event.time_s:+.1f} s", *about], colour)
-                encoder.write(image, still.time_s - stills[0].time_s)
+
+        def draw(still: _Still) -> Image:
+            image = draw_people(from_jpeg(still.jpeg), still.people)
+            draw_footer(image, [f"{still.time_s - event.time_s:+.1f} s", *about], colour)
+            return image
+
+        times_s = [still.time_s - stills[0].time_s for still in stills]
+        video = encode_video(map(draw, stills), times_s, self._fps)
+        self.folder.add(self.folder.path_for(event), video)
 
 
 class _History:

@@ -5,7 +5,6 @@ A file is opened anew for each write, so one that was rotated or deleted needs n
 
 from __future__ import annotations
 
-import errno
 import os
 import sys
 from contextlib import closing
@@ -14,12 +13,9 @@ from itertools import count
 from pathlib import Path
 
 from ..errors import ActedgeError
-from ..files import is_stream
+from ..files import DISK_FULL, is_stream
 from .names import utc_stamp
 from .records import EMPTY_LIST, LIST_END
-
-# These may pass, and must not keep the other outputs from starting.
-DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def check_writable(path: Path, folder: Path | None = None) -> None:
@@ -34,6 +30,7 @@ def check_writable(path: Path, folder: Path | None = None) -> None:
         if not os.access(folder or path, os.W_OK):
             raise ActedgeError(f"Cannot write {path}: it is read-only, or not permitted.")
     except OSError as error:
+        # A full disk may pass, and must not keep the other outputs from starting.
         if error.errno not in DISK_FULL:
             raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
 

@@ -116,7 +116,7 @@ def _is_among(output: Path, folder: Path, read: set[Path], *, searched: bool) ->
     if any(path.suffix.lower() in KEYPOINT_SUFFIXES and folder in path.parents for path in read):
         return suffix in KEYPOINT_SUFFIXES
     hidden = any(part.startswith(".") for part in output.parent.relative_to(folder).parts)
-    if hidden or not (searched or any(map(_is_image, folder.iterdir()))):
+    if hidden or not (searched or any(map(_is_image, folder.glob("*")))):
         return False
     try:
         sources = expand_folder(folder)

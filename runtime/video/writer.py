@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
 from ..errors import ActedgeError
-from ..files import replacing
+from ..files import create_private, replacing
 from ..results import Image
 
 _TICKS_PER_S = 90_000
@@ -31,6 +32,23 @@ def write_video(path: str | os.PathLike[str], frames: Iterable[Image], fps: floa
             encoder.write(image, index / fps)
         if index is None:
             raise ActedgeError(f"There are no frames to write to {path}.")
+
+
+def encode_video(frames: Iterable[Image], times_s: Sequence[float], fps: float) -> bytes:
+    """A short video as bytes, so that its size is known before it takes room on a disk."""
+    file = _MemoryFile(len(times_s))
+    with Encoder(file, fps) as encoder:
+        for image, time_s in zip(frames, times_s, strict=True):
+            encoder.write(image, time_s)
+    return file.getvalue()
+
+
+class _MemoryFile(io.BytesIO):
+    """FFmpeg moves an index to the front only in a file it can reopen, so room is kept for it."""
+
+    def __init__(self, frames: int) -> None:
+        super().__init__()
+        self.index_bytes = 2048 + 48 * frames  # A frame's rows in all of the tables take up to 37.
 
 
 def join_videos(parts: list[Path], path: Path) -> None:
@@ -51,12 +69,15 @@ class Encoder:
 
     An odd side gains one pixel. `fps` is only nominal. A lower `crf` is better and larger.
     A `live` file is written in fragments, so it plays as it grows and after a power failure. Its
-    encoder keeps to one thread and holds no frames back.
+    encoder keeps to one thread and holds no frames back, and other users cannot read it.
     """
 
-    def __init__(self, path: Path, fps: float = 25, crf: int = 23, *, live: bool = False) -> None:
+    def __init__(
+        self, path: Path | _MemoryFile, fps: float = 25, crf: int = 23, *, live: bool = False
+    ) -> None:
         self._path, self._fps, self._crf, self._live = path, fps, crf, live
         self._stream: av.VideoStream | None = None
+        self._failure: Exception | None = None
         self._last_tick = -1
         self._period_ticks = round(_TICKS_PER_S / fps)
 
@@ -67,6 +88,8 @@ class Encoder:
         self.close()
 
     def write(self, image: Image, time_s: float) -> None:
+        if self._failure:
+            raise self._failure
         height, width, _ = image.shape
         even: NDArray[Any] = np.ascontiguousarray(image)
         if height % 2 or width % 2:  # 4:2:0 has no odd sizes, and scaling would move coordinates.
@@ -91,14 +114,21 @@ class Encoder:
         stream, self._stream = self._stream, None
         if stream is not None:
             with self._container:
-                self._mux(stream, None)
+                if not self._failure:
+                    self._mux(stream, None)
             del self._container, self._reformatter
 
     def _mux(self, stream: av.VideoStream, picture: av.VideoFrame | None) -> None:
         for packet in stream.encode(picture):
             # MP4 uses this for the last frame alone, which then lasts as long as the one before.
             packet.duration = self._period_ticks
-            self._container.mux(packet)
+            try:
+                self._container.mux(packet)
+            except Exception as error:
+                # If it was the header that failed, FFmpeg has freed the muxer's state, and one
+                # more packet is a segmentation fault.
+                self._failure = error
+                raise
 
     def _start(self, height: int, width: int) -> av.VideoStream:
         self._container = _open_mp4(self._path, self._live)
@@ -118,10 +148,15 @@ class Encoder:
         return stream
 
 
-def _open_mp4(path: Path, live: bool = False) -> OutputContainer:
+def _open_mp4(path: Path | _MemoryFile, live: bool = False) -> OutputContainer:
     # The movie's own clock, in which a late start is stored, would round it to milliseconds.
     options = {"movflags": "+faststart", "movie_timescale": str(_TICKS_PER_S)}
+    if isinstance(path, _MemoryFile):
+        del options["movflags"]
+        options["moov_size"] = str(path.index_bytes)
+        return av.open(path, "w", "mp4", container_options=options)
     if live:
+        create_private(path)
         options["movflags"] = "+frag_keyframe+empty_moov+default_base_moof"
         options |= {"frag_duration": "1000000", "flush_packets": "1"}  # In microseconds.
     return av.open(f"file:{path.absolute()}", "w", "mp4", container_options=options)

@@ -105,9 +105,8 @@ def test_a_full_disk_costs_a_live_run_only_the_clip(tmp_path, make_result, full_
 
 def add(folder, number, size=100):
     path = folder.path_for(TracedEvent("start", SOURCE, 0, unix_s=1e9, id=f"{9 - number:016x}"))
-    with folder.adding(path) as scratch:
-        scratch.write_bytes(bytes(size))
-        os.utime(scratch, (number, number))
+    folder.add(path, bytes(size))
+    os.utime(path, (number, number))
     return path
 
 
