@@ -57,7 +57,9 @@ def test_interleaved_sources_are_kept_apart(tmp_path):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (line(1)[:-9], "truncated"),
+        # A line that was merely cut is no error: a live run leaves one whenever it is killed.
+        (line(1)[:-9] + "}", "malformed"),
+        (line(float("nan")), "malformed"),
         (line(0), "must rise"),
         (line(1, width=0), r"\$\.width"),
         ('{"time_s": 1, "people": []}', "missing required field `width`"),
