@@ -27,7 +27,7 @@ _NAMES = ("keypoints", "time_s", "fps", "image_hw")
 class ArrayReader:
     """A person's slot is their track. A joint with NaN in it is missing, as one of zeros is."""
 
-    source = ""
+    source, run = "", 1
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -43,12 +43,15 @@ class KeypointFile:
 
 
 def keypoint_sources(path: str | os.PathLike[str]) -> list[KeypointFile]:
-    """Each sequence in a file. If there are several, they are named `<path>#<source>`."""
+    """Each sequence in a file. If there are several, they are named `<path>#<source>`.
+
+    What a live run added after a restart is `<path>#<source>#2`, and so on.
+    """
     readers = _readers(Path(path))
     files = [KeypointFile(path, reader) for reader in readers]
     if len(files) > 1:
         for file, reader in zip(files, readers, strict=True):
-            file.name += f"#{reader.source}"
+            file.name += f"#{reader.source}" + (f"#{reader.run}" if reader.run > 1 else "")
     return files
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from actedge.runtime.errors import ActedgeError
-from actedge.runtime.outputs import FramesWriter
+from actedge.runtime.outputs import FramesWriter, OutputSettings, open_outputs
 from actedge.runtime.results import FrameResult, People
 from actedge.runtime.skeleton import keypoint_arrays
 from actedge.runtime.skeleton.keypoint_files import KeypointFile, keypoint_sources
@@ -80,6 +80,8 @@ def test_a_bad_line_is_named(tmp_path, second, message):
     [
         ("a.jsonl", "", "is empty"),
         ("a.jsonl", "\n", "no frames"),
+        ("a.jsonl", line()[:-9], "line 1: .*truncated"),
+        ("a.jsonl", json.dumps(json.loads(line()), indent=1), "line 1: .*one frame"),
         ("a.jsonl", line(0, [{"track": 1, "keypoints": []}]), "pose stage"),
         ("a.npz", "text", "not an .npz"),
     ],
@@ -97,6 +99,42 @@ def test_a_last_line_that_was_cut_is_left_out(tmp_path, caplog):
         (tmp_path / "a.jsonl").write_text(f"{line(0)}\n{line(1)}\n{last[:length]}")
         assert [frame.time_s for frame in KeypointFile(tmp_path / "a.jsonl")] == [0, 1]
         assert "cut short in line 3" in caplog.text
+
+
+def test_a_line_that_was_cut_anywhere_costs_only_itself(tmp_path, caplog):
+    fields = {"source": 'é"}\x01', "unix_s": -1e-07}
+    cut = json.dumps(json.loads(line(1, **fields)), ensure_ascii=False).encode()
+    first, last = (line(time_s, **fields).encode() for time_s in (0, 2))
+    for torn in [*(cut[:length] for length in range(1, len(cut))), bytes(9), cut[:9] + bytes(9)]:
+        for lines in [first, torn, last], [torn, first, last], [first, last, torn, b""]:
+            caplog.clear()
+            (tmp_path / "a.jsonl").write_bytes(b"\n".join(lines))
+            assert [frame.time_s for frame in KeypointFile(tmp_path / "a.jsonl")] == [0, 2]
+            assert f"cut short in line {lines.index(torn) + 1}." in caplog.text
+
+
+def test_each_run_of_a_live_file_is_a_sequence_of_its_own(tmp_path):
+    path = tmp_path / "f.jsonl"
+    keypoints = np.ones((1, 17, 3), np.float32)
+    person = People(
+        np.arange(1), keypoints[:, :4, 0], keypoints[:, 0, 0], keypoints, np.ones((1, 0)), ()
+    )
+    runs = [[1, 2, 3], [0.5, 1.5], [7, 8]]  # The last camera was slow to connect.
+    for times_s in runs:
+        with open_outputs(
+            OutputSettings(frames=str(path)), live=True, sources=["a", "b"]
+        ) as output:
+            for frame, time_s in enumerate(times_s):
+                for source in "ab":
+                    output.write(FrameResult(source, frame, time_s, (48, 64), person, unix_s=1e9))
+        with path.open("ab") as file:
+            file.write(b'{"source":"a","fra')
+    found = {file.name: [frame.time_s for frame in file] for file in keypoint_sources(path)}
+    assert found == {
+        f"{path}#{source}{run}": times_s
+        for source in "ab"
+        for run, times_s in zip(("", "#2", "#3"), runs, strict=True)
+    }
 
 
 def test_too_many_people_are_refused_before_any_frame_is_read(tmp_path):
