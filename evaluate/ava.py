@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from importlib.resources import files
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,7 +15,7 @@ from ..runtime.results import Floats, FrameResult
 from .frames import ScoredBoxes, TrueBoxes, frame_map
 from .mistakes import Mistakes
 from .precision import MeanAP
-from .rows import Row, csv_rows, read_text
+from .rows import Row, csv_rows, label_key, read_text
 
 KeyFrame: TypeAlias = tuple[str, int]  # a video and a second
 AvaTruth: TypeAlias = dict[KeyFrame, list[list[float]]]  # rows of x1, y1, x2, y2, class id
@@ -22,6 +23,9 @@ AvaTruth: TypeAlias = dict[KeyFrame, list[list[float]]]  # rows of x1, y1, x2, y
 CLASS_COUNT = 80
 _TOO_RARE = {2, 16, 18, 19, 21, 23, 25, 31, 32, 33, 35, 39, 40, 42, 44, 50, 53, 55, 71, 75}
 EVALUATED_IDS = frozenset(range(1, CLASS_COUNT + 1)) - _TOO_RARE
+# ActivityNet's get_ava_performance.py keeps this many pairs of a box and a class in a key frame.
+OFFICIAL_ROWS = 50
+FRAMES_FPS = 30.0  # The rate at which AVA's films are usually cut into frames.
 
 # The annotated part of each film, which is often kept as a file of its own.
 _CUT_START_S, _CUT_LENGTH_S = 900, 901
@@ -88,24 +92,47 @@ def read_label_map(path: Path) -> dict[int, str]:
     return names
 
 
-def evaluated_ids(labels: Sequence[str], label_map: Mapping[int, str] | None) -> frozenset[int]:
-    """The class ids to score, after checking that id n is the bundle's nth label."""
+def official_names() -> dict[int, str]:
+    listed = files("actedge.recipes") / "labels" / "ava.txt"
+    return dict(enumerate(listed.read_text("utf-8").splitlines(), 1))
+
+
+def class_columns(
+    labels: Sequence[str], label_map: Mapping[int, str] | None, annotated: Collection[float]
+) -> dict[int, int]:
+    """The bundle's column for each class id to score. Only the `annotated` ones must have one."""
     if label_map is None:
         if len(labels) < CLASS_COUNT:
             raise ActedgeError(
                 f"The bundle has {len(labels)} labels, not AVA's {CLASS_COUNT}. "
                 "For other classes in AVA's format, give their label map."
             )
-        return EVALUATED_IDS
-    for number, name in label_map.items():
-        ours = labels[number - 1] if number <= len(labels) else None
-        if ours is None or _without_examples(ours) != _without_examples(name):
-            raise ActedgeError(
-                f"Class {number} is {name!r} in the label map, but "
-                f"{repr(ours) if ours else 'missing'} in the bundle. "
-                "Use a bundle made for this data set."
-            )
-    return frozenset(label_map)
+        # Training may have put AVA's labels in another order. Other names can only go by place.
+        named = _columns_by_name(labels, official_names())
+        return {n: named[n] if len(named) == CLASS_COUNT else n - 1 for n in EVALUATED_IDS}
+    columns = _columns_by_name(labels, label_map)
+    if lacking := [n for n in label_map if n in annotated and n not in columns]:
+        names = ", ".join(f"{label_map[number]!r} ({number})" for number in lacking)
+        raise ActedgeError(
+            f"The bundle has no label for the label map's {names}. "
+            "Use a bundle made for this data set."
+        )
+    return columns
+
+
+def _columns_by_name(labels: Sequence[str], names: Mapping[int, str]) -> dict[int, int]:
+    exact = {label_key(label): column for column, label in enumerate(labels)}
+    ours, theirs = (list(map(_without_examples, each)) for each in (labels, names.values()))
+    columns = {}
+    for (number, name), short in zip(names.items(), theirs, strict=True):
+        if label_key(name) in exact:
+            columns[number] = exact[label_key(name)]
+        elif ours[number - 1 : number] == [short]:
+            columns[number] = number - 1
+        # `kick (an object)` and `kick (a person)` are alike without their brackets.
+        elif ours.count(short) == theirs.count(short) == 1:
+            columns[number] = ours.index(short)
+    return columns
 
 
 def _without_examples(name: str) -> list[str]:
@@ -141,18 +168,31 @@ def ava_map(
     truth: AvaTruth,
     detections: Mapping[KeyFrame, tuple[Floats, Floats]],
     labels: Sequence[str],
-    ids: frozenset[int],
+    columns: Mapping[int, int],
+    most_rows: int | None = None,
 ) -> MeanAP:
-    """Frame-mAP at IoU 0.5 over the key frames in `detections` and the classes in `ids`."""
+    """Frame-mAP at IoU 0.5 over the key frames in `detections` and the class ids in `columns`.
+
+    With `most_rows`, only that many of a key frame's best scores for those classes count.
+    """
+    places = {number: place for place, number in enumerate(columns)}
     true = np.reshape(
-        [(n, *row) for n, key in enumerate(detections) for row in truth[key] if row[4] in ids],
+        [
+            (frame, *row[:4], places[int(row[4])])
+            for frame, key in enumerate(detections)
+            for row in truth[key]
+            if row[4] in places
+        ],
         (-1, 6),
     )
-    boxes, scores = zip(*detections.values(), strict=True)
+    boxes = [found for found, _ in detections.values()]
+    scores = [found[:, list(columns.values())] for _, found in detections.values()]
+    for each in scores if most_rows else ():
+        each.flat[np.argsort(-each, axis=None, kind="stable")[most_rows:]] = 0
     frames = np.repeat(np.arange(len(boxes)), [len(found) for found in boxes])
     return frame_map(
-        TrueBoxes(true[:, 0].astype(np.int64), true[:, 1:5], true[:, 5].astype(np.int64) - 1),
+        TrueBoxes(true[:, 0].astype(np.int64), true[:, 1:5], true[:, 5].astype(np.int64)),
         ScoredBoxes(frames, np.concatenate(boxes), np.concatenate(scores)),
-        labels,
+        [labels[column] for column in columns.values()],
         pad=0,
     )

@@ -20,6 +20,8 @@ from .rows import read_text
 
 JOINTS = len(COCO_SIGMAS)
 _Size = Annotated[float, msgspec.Meta(ge=0)]
+# The share of its box that xtcocotools takes a person to fill, where a data set has no areas.
+_SHARE_OF_BOX = 0.53
 
 
 class CocoImage(msgspec.Struct):
@@ -31,10 +33,20 @@ class CocoImage(msgspec.Struct):
 
 class CocoPerson(msgspec.Struct):
     image_id: int
-    bbox: tuple[float, float, _Size, _Size]
-    area: _Size
-    keypoints: list[float]
+    bbox: tuple[float, float, _Size, _Size] = (0, 0, 0, 0)
+    area: _Size = 0
+    keypoints: list[float] = []
     iscrowd: int | bool = 0
+
+    def complete(self, joints: int) -> None:
+        """Fill in what the file leaves out."""
+        self.keypoints = self.keypoints or [0.0] * (3 * joints)
+        if self.labelled_joints and not any(self.bbox[2:]):
+            points = np.reshape(self.keypoints, (joints, 3))
+            xy = points[points[:, 2] > 0, :2]
+            width, height = np.ptp(xy, axis=0).clip(1).tolist()
+            self.bbox = (float(xy[:, 0].min()), float(xy[:, 1].min()), width, height)
+        self.area = self.area or _SHARE_OF_BOX * self.bbox[2] * self.bbox[3]
 
     @property
     def labelled_joints(self) -> int:
@@ -60,17 +72,18 @@ def read_coco_keypoints(path: Path, joints: int | None = JOINTS) -> CocoKeypoint
     if len(image_ids) < len(coco.images):
         raise ActedgeError(f"{path} gives one id to several images.")
     mistakes = Mistakes()
+    joints = joints or next((len(p.keypoints) // 3 for p in coco.annotations if p.keypoints), 0)
     for index, person in enumerate(coco.annotations):
-        joints = joints or len(person.keypoints) // 3
         with mistakes:
             where = f"{path}, annotations[{index}]"
             if person.image_id not in image_ids:
                 raise ActedgeError(f"{where}: no image has id {person.image_id}.")
-            if len(person.keypoints) != 3 * joints:
+            if len(person.keypoints) not in (0, 3 * joints):
                 raise ActedgeError(
                     f"{where}.keypoints: {joints} joints take {3 * joints} values, "
                     f"not {len(person.keypoints)}."
                 )
+            person.complete(joints)
     mistakes.raise_any()
     if not any(person.is_scored for person in coco.annotations):
         raise ActedgeError(f"{path} holds nobody with labelled keypoints.")

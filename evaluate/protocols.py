@@ -44,7 +44,8 @@ _Item = TypeVar("_Item")
 class AvaScores:
     videos: int
     key_frames: int
-    frame_map: MeanAP
+    frame_map: MeanAP  # of every detection, as YOWOv2 and MMAction2 score it
+    frame_map_top50: MeanAP  # of each key frame's best 50, as ActivityNet's script scores it
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,9 @@ def evaluate_ava(
     if every_s < 1:
         raise ActedgeError(f"Key frames must be at least 1 second apart, not {every_s}.")
     truth = ava.read_ava_csv(annotations)
-    ids = ava.evaluated_ids(pipeline.labels, ava.read_label_map(label_map) if label_map else None)
+    annotated = {row[4] for rows in truth.values() for row in rows}
+    names = ava.read_label_map(label_map) if label_map else None
+    columns = ava.class_columns(pipeline.labels, names, annotated)
     excluded = ava.read_exclusions(exclusions) if exclusions else set()
     seconds = defaultdict(list)
     for name, second in truth:
@@ -131,11 +134,15 @@ def evaluate_ava(
     if not seconds:
         raise ActedgeError(f"No key frame of {annotations} is left to score.")
     detections: dict[ava.KeyFrame, tuple[Floats, Floats]] = {}
-    for name, path in progress(_find_videos(data, seconds, frame_folders=False).items(), "video"):
-        found = ava.detect_key_frames(pipeline.run(path), seconds[name])
+    for name, path in progress(_find_videos(data, seconds).items(), "video"):
+        video = ImageSequence(path, ava.FRAMES_FPS) if path.is_dir() else path
+        found = ava.detect_key_frames(pipeline.run(video), seconds[name])
         detections.update(zip([(name, second) for second in seconds[name]], found, strict=True))
-    frame_map = ava.ava_map(truth, detections, pipeline.labels, ids)
-    return AvaScores(len(seconds), len(detections), frame_map)
+    every, top50 = (
+        ava.ava_map(truth, detections, pipeline.labels, columns, most_rows)
+        for most_rows in (None, ava.OFFICIAL_ROWS)
+    )
+    return AvaScores(len(seconds), len(detections), every, top50)
 
 
 def evaluate_coco(pipeline: Pipeline, data: Path, annotations: Path) -> PoseScores:
@@ -219,7 +226,7 @@ def _score_videos(
 ) -> DetectionScores:
     labels = {tube.label for tubes in truth.values() for tube in tubes}
     require_labels(pipeline.labels, labels)
-    paths = _find_videos(data, truth, frame_folders=True)
+    paths = _find_videos(data, truth)
 
     def recordings() -> Iterator[tuple[Recording, list[ActionTube]]]:
         for name, path in progress(paths.items(), "video"):
@@ -234,8 +241,8 @@ def _score_videos(
     return score_recordings(recordings(), published_frames=True)
 
 
-def _find_videos(data: Path, names: Iterable[str], frame_folders: bool) -> dict[str, Path]:
-    paths = {name: next(video_copies(data, name, frame_folders), None) for name in names}
+def _find_videos(data: Path, names: Iterable[str]) -> dict[str, Path]:
+    paths = {name: next(video_copies(data, name, True), None) for name in names}
     refuse_missing(data, [name for name, path in paths.items() if path is None])
     return {name: path for name, path in paths.items() if path}
 

@@ -6,6 +6,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -14,8 +15,10 @@ from typing import NamedTuple
 from ..runtime.errors import ActedgeError
 from .mistakes import Mistakes
 
-_DELIMITERS = ",;\t"
+# In order of preference: where tabs or semicolons separate, commas may be decimal marks.
+_DELIMITERS = "\t;,"
 _MOST_TITLE_ROWS = 50
+_SAMPLE_LENGTH = 500
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
@@ -80,6 +83,16 @@ def read_text(path: Path) -> str:
         raise ActedgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
+def tidy_label(label: str) -> str:
+    # macOS spells the accents in a folder's name as characters of their own.
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def label_key(label: str) -> str:
+    """The same for two spellings of one label."""
+    return tidy_label(label).casefold()
+
+
 def spaced_rows(path: Path) -> Iterator[Row]:
     """The lines that are not blank, split at white space."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
@@ -88,11 +101,9 @@ def spaced_rows(path: Path) -> Iterator[Row]:
 
 
 def csv_rows(path: Path) -> Iterator[Row]:
-    """The rows of a file without a header, whose separator is the one that splits it most."""
+    """The rows of a file without a header, separated as the first is."""
     text = re.sub(r"^sep=.", "", read_text(path))  # A hint to Excel.
-    start = text[:4096]
-    # Where semicolons or tabs separate, commas are decimal marks, and fewer.
-    return _split(path, text, max(reversed(_DELIMITERS), key=start.count))
+    return _split(path, text, _delimiter(text.lstrip().partition("\n")[0]))
 
 
 def table_rows(
@@ -108,10 +119,10 @@ def table_rows(
     """
     text = read_text(path)
     columns = {name: column for column, others in headings.items() for name in (column, *others)}
-    # Spreadsheets choose the separator by locale; the right one splits off the headings.
-    for delimiter in _DELIMITERS:
-        rows = _split(path, text, delimiter)
-        for header in islice(rows, _MOST_TITLE_ROWS):
+    for line in islice(re.finditer(r".+", text), _MOST_TITLE_ROWS):
+        above = text.count("\n", 0, line.start())
+        rows = _split(path, text[line.start() :], _delimiter(line[0]), above)
+        if header := next(rows, None):
             words = [" ".join(re.findall(r"[^\W_]+", cell.casefold())) for cell in header.cells]
             # A column's own name wins over its other names.
             names = [
@@ -151,7 +162,14 @@ def _under(
     return table
 
 
-def _split(path: Path, text: str, delimiter: str) -> Iterator[Row]:
+def _delimiter(line: str) -> str:
+    """Spreadsheets choose it by locale. A title and ragged rows would mislead a longer sample."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    return sniffer.sniff(line[:_SAMPLE_LENGTH] + ",", _DELIMITERS).delimiter
+
+
+def _split(path: Path, text: str, delimiter: str, lines_above: int = 0) -> Iterator[Row]:
     """The rows that are not blank, without padding or empty cells at the end."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
@@ -160,6 +178,6 @@ def _split(path: Path, text: str, delimiter: str) -> Iterator[Row]:
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
-                yield Row(path, reader.line_num, cells, delimiter)
+                yield Row(path, lines_above + reader.line_num, cells, delimiter)
     except csv.Error as error:
-        raise Row(path, reader.line_num, []).error(str(error)) from error
+        raise Row(path, lines_above + reader.line_num, []).error(str(error)) from error

@@ -39,15 +39,39 @@ def test_both_forms_of_label_map(tmp_path):
     }"""
     names = read(ava.read_label_map, tmp_path, text)
     assert names == {61: "watch (e.g., TV)", 1: "bend/bow (at the waist)"}
-    assert ava.evaluated_ids(["bend/bow", *"x" * 59, "watch"], names) == {1, 61}
-    with pytest.raises(ActedgeError, match=r"Class 61 .* 'x' in the bundle"):
-        ava.evaluated_ids(["bend/bow", *"x" * 79], names)
+    assert ava.class_columns(["bend/bow", *"x" * 59, "watch"], names, names) == {1: 0, 61: 60}
+    with pytest.raises(ActedgeError, match=r"no label for .*'watch .*' \(61\)"):
+        ava.class_columns(["bend/bow", *"x" * 79], names, names)
+
+
+def test_classes_are_found_by_name_whatever_their_ids():
+    names = {11: "Sit", 12: "stand", 14: "kick (an object)", 15: "kick (a person)"}
+    labels = ["kick (a person)", "stand", "sit"]
+    assert ava.class_columns(labels, names, {11, 12, 15}) == {11: 2, 12: 1, 15: 0}
+    with pytest.raises(ActedgeError, match="an object"):
+        ava.class_columns(labels, names, {14})
 
 
 def test_sixty_classes_count_by_default():
-    assert len(ava.evaluated_ids("x" * 80, None)) == 60
+    assert ava.class_columns("x" * 80, None, ()) == {n: n - 1 for n in ava.EVALUATED_IDS}
+    reordered = list(ava.official_names().values())[::-1]
+    assert ava.class_columns(reordered, None, ()) == {n: 80 - n for n in ava.EVALUATED_IDS}
+    assert len(ava.EVALUATED_IDS) == 60
     with pytest.raises(ActedgeError, match="24 labels"):
-        ava.evaluated_ids("x" * 24, None)
+        ava.class_columns("x" * 24, None, ())
+
+
+@pytest.mark.parametrize(("rivals", "official"), [(49, 1), (50, 0)])
+def test_the_official_score_keeps_fifty_rows_of_the_evaluated_classes(rivals, official):
+    box, columns = [0.2, 0.2, 0.6, 0.8], ava.class_columns("x" * 80, None, ())
+    scores = np.zeros((2, 80))
+    scores[:, [n - 1 for n in range(1, 81) if n not in columns]] = 0.9
+    scores[0, [n - 1 for n in sorted(columns)[1 : rivals - 9]]] = 0.5
+    scores[1, [n - 1 for n in sorted(columns)[1:11]]] = 0.5
+    scores[0, 0] = 0.2
+    given = {("a", 902): [[*box, 1]]}, {("a", 902): (np.array([box, box]), scores)}, "x" * 80
+    assert ava.ava_map(*given, columns, ava.OFFICIAL_ROWS).mean == official
+    assert ava.ava_map(*given, columns).mean == 1
 
 
 @pytest.mark.parametrize(

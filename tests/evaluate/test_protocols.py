@@ -146,6 +146,18 @@ def test_ava(pipeline, tmp_path):
     scores = protocols.evaluate_ava(*given, **options)
     assert (scores.key_frames, scores.frame_map.by_label) == (3, {"red": 0.5, "green": 1})
     assert protocols.evaluate_ava(*given, **options, every_s=4).frame_map.by_label == {"green": 1}
+    assert scores.frame_map_top50 == scores.frame_map
+
+
+def test_ava_with_its_own_ids_on_a_folder_of_frames(pipeline, tmp_path):
+    (tmp_path / "film").mkdir()
+    for index, image in enumerate(frames([BLACK] * 15 + [RED] * 30 + [GREEN] * 30)):
+        PIL.Image.fromarray(image).save(tmp_path / "film" / f"{index}.png")
+    (tmp_path / "val.csv").write_text("film,901,.25,.25,.75,.75,40\nfilm,902,.25,.25,.75,.75,7")
+    label_map = tmp_path / "map.pbtxt"
+    label_map.write_text('item { name: "green" id: 7 } item { name: "red" id: 40 }')
+    scores = protocols.evaluate_ava(pipeline, tmp_path, tmp_path / "val.csv", label_map=label_map)
+    assert scores.frame_map.by_label == {"red": 1, "green": 1}
 
 
 def test_coco(pipeline, tmp_path):
@@ -166,6 +178,18 @@ def test_coco(pipeline, tmp_path):
     PIL.Image.new("RGB", (32, 24)).save(tmp_path / "1.png")
     with pytest.raises(ActedgeError, match="32x24, but it was annotated at 64x48"):
         protocols.evaluate_coco(pipeline, tmp_path, path)
+
+
+def test_coco_without_areas_takes_a_share_of_the_box(pipeline, tmp_path):
+    PIL.Image.fromarray(frames([RED])[0]).save(tmp_path / "0.png")
+
+    def scores(**area):
+        person = {"image_id": 0, "bbox": [10, 4, 20, 40], "keypoints": [21, 25, 2] * 17, **area}
+        images, path = [{"id": 0, "file_name": "0.png"}], tmp_path / "people.json"
+        path.write_text(json.dumps({"images": images, "annotations": [person, {"image_id": 0}]}))
+        return protocols.evaluate_coco(pipeline, tmp_path, path)
+
+    assert scores() == scores(area=0) == scores(area=0.53 * 20 * 40) != scores(area=20 * 40)
 
 
 def test_skeletons(pipeline, tmp_path):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from .footage import find_video, fps_of, open_video
 from .material import Keyframe, LabelledVideo
 
 _VIDEO_FOLDERS = (".", "videos", "videos_15min", "frames")
-_FRAMES_FPS = 30.0  # The rate at which AVA's films are usually cut into frames.
 _UNKNOWN = -1
 
 
@@ -29,13 +27,12 @@ class _Second:
 
     row: Row
     places: dict[tuple[float, ...], int] = field(default_factory=dict)  # By box and person.
-    actions: list[tuple[int, int]] = field(default_factory=list)  # A place and a column.
+    actions: list[tuple[int, int]] = field(default_factory=list)  # A place and a class id.
 
 
 def read_ava(path: Path) -> Draft:
     names = _label_map(path)
     draft, mistakes = Draft(), Mistakes()
-    columns = {number: draft.column(names[number]) for number in sorted(names)}
     excluded = {
         key_frame
         for listed in path.parent.glob("*excluded_timestamps*.csv")
@@ -48,18 +45,21 @@ def read_ava(path: Path) -> Draft:
         seen = films[name].get(second) or films[name].setdefault(second, _Second(row))
         if box:
             with mistakes:
-                if (number := int(box[4])) not in columns:
+                if (number := int(box[4])) not in names:
                     raise row.error(f"the label map has no class {number}")
                 person = row.integer(7, "the person", least=0) if row.cells[7:] else _UNKNOWN
                 place = seen.places.setdefault((*box[:4], person), len(seen.places))
-                seen.actions.append((place, columns[number]))
+                seen.actions.append((place, number))
+    # A label map may list classes that these rows never use, and that could not be learned.
+    used = {n for seconds in films.values() for seen in seconds.values() for _, n in seen.actions}
+    columns = {number: draft.column(names[number]) for number in sorted(used)}
     folders = [top / name for top in (path.parent, path.parent / "..") for name in _VIDEO_FOLDERS]
     for name, seconds in films.items():
         with mistakes:
             if (found := find_video(folders, name)) is None:
                 first = next(iter(seconds.values())).row
                 raise first.error(f"there is no video {name} beside the file, or in videos/")
-            draft.videos.append(_video(found.resolve(), seconds, len(draft.labels)))
+            draft.videos.append(_video(found.resolve(), seconds, columns))
     mistakes.raise_any()
     return draft
 
@@ -71,13 +71,12 @@ def _label_map(path: Path) -> dict[int, str]:
         raise ActedgeError(f"The label maps (.pbtxt) beside {path} disagree. Keep one.")
     if names.keys() == ava.EVALUATED_IDS:
         # The challenge's map leaves out 20 rare classes that the annotations do use.
-        listed = files("actedge.recipes") / "labels" / "ava.txt"
-        return dict(enumerate(listed.read_text("utf-8").splitlines(), 1))
+        return ava.official_names()
     return names
 
 
-def _video(path: Path, seconds: dict[int, _Second], label_count: int) -> LabelledVideo:
-    video = open_video(path, _FRAMES_FPS)
+def _video(path: Path, seconds: dict[int, _Second], columns: dict[int, int]) -> LabelledVideo:
+    video = open_video(path, ava.FRAMES_FPS)
     duration_s = video.duration_s or math.inf
     offset_s, last = ava.cut_offset_s(min(seconds), duration_s), max(seconds)
     if last - offset_s > duration_s:
@@ -86,9 +85,9 @@ def _video(path: Path, seconds: dict[int, _Second], label_count: int) -> Labelle
     keyframes = []
     for second, seen in sorted(seconds.items()):
         people = np.array(list(seen.places), np.float64).reshape(-1, 5)
-        actions = np.zeros((len(people), label_count), bool)
-        for place in seen.actions:
-            actions[place] = True
+        actions = np.zeros((len(people), len(set(columns.values()))), bool)
+        for place, number in seen.actions:
+            actions[place, columns[number]] = True
         boxes, tracks = people[:, :4].astype(np.float32).clip(0, 1) * size, people[:, 4].astype(int)
         no_joints = np.empty((len(people), 0, 3), np.float32)
         who = None if _UNKNOWN in tracks else tracks

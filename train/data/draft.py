@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
+from ...evaluate.rows import label_key, tidy_label
 from .material import LabelledVideo, SkeletonClip
 
 
@@ -36,17 +36,17 @@ class Draft:
     skipped: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._columns = {_key(label): column for column, label in enumerate(self.labels)}
+        self._columns = {label_key(label): column for column, label in enumerate(self.labels)}
 
     def column(self, label: str) -> int:
         """The place of `label`, which is added if it is new. Case makes no difference."""
-        if _key(label) not in self._columns:
-            self._columns[_key(label)] = len(self.labels)
-            self.labels.append(_tidy(label))
-        return self._columns[_key(label)]
+        if label_key(label) not in self._columns:
+            self._columns[label_key(label)] = len(self.labels)
+            self.labels.append(tidy_label(label))
+        return self._columns[label_key(label)]
 
     def knows(self, label: str) -> bool:
-        return _key(label) in self._columns
+        return label_key(label) in self._columns
 
     def with_all(self, others: Sequence[Draft]) -> Draft:
         """Take in what the others hold, with their labels matched by name."""
@@ -64,12 +64,3 @@ class Draft:
         moves = np.eye(len(self.labels), dtype=bool)[columns]
         keyframes = [replace(each, actions=each.actions @ moves) for each in video.keyframes]
         return replace(video, keyframes=keyframes)
-
-
-def _tidy(label: str) -> str:
-    # macOS spells the accents in a folder's name as characters of their own.
-    return " ".join(unicodedata.normalize("NFC", label).split())
-
-
-def _key(label: str) -> str:
-    return _tidy(label).casefold()
