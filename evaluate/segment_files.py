@@ -52,7 +52,6 @@ def read_annotations(
     """Each video's actions, from ActivityNet's JSON or a folder of THUMOS14's text files.
 
     Without a `subset`, it is the only one that has actions, or else the first of `usual` that has.
-    As in ActionFormer's evaluator, repeated actions and those under a millisecond are left out.
     """
     subsets = _read_class_files(path) if path.is_dir() else _read_json(path)
     labelled = [name for name, videos in subsets.items() if any(videos.values())]
@@ -60,7 +59,7 @@ def read_annotations(
         raise ActedgeError(f"{path} holds no actions.")
     wanted = [subset.casefold()] if subset else labelled if len(labelled) == 1 else usual
     for name in filter(labelled.__contains__, wanted):
-        return {video: _distinct(actions) for video, actions in subsets[name].items()}
+        return {video: sorted(actions) for video, actions in subsets[name].items()}
     raise ActedgeError(
         f"{path} has no actions in a subset called {' or '.join(wanted)}. "
         f"Name one of these: {', '.join(labelled)}."
@@ -137,7 +136,8 @@ def _action(label: str, start_s: float, end_s: float) -> Action:
     return Action(label.strip(), start_s, end_s)
 
 
-def _distinct(actions: list[Action]) -> list[Action]:
+def distinct(actions: list[Action]) -> list[Action]:
+    """Without repeats and actions under a millisecond, as in ActionFormer's evaluator."""
     kept: list[Action] = []
     for action in sorted(actions):
         earliest = bisect_left(kept, (action.label, action.start_s - _SAME_S))

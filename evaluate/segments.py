@@ -19,7 +19,7 @@ from ..runtime.video import Frame, VideoFile
 from .precision import MeanAP
 from .protocols import progress, refuse_missing, writing_predictions
 from .scoring import require_labels
-from .segment_files import find_named_video, read_annotations, write_predictions
+from .segment_files import distinct, find_named_video, read_annotations, write_predictions
 from .segment_map import ACTIVITYNET_TIOUS, THUMOS14_TIOUS, Action, average_map, segment_map
 
 
@@ -36,6 +36,7 @@ def evaluate_segments(
     annotations: Path,
     *,
     thresholds: Sequence[float],
+    keep_repeats: bool = False,
     subset: str | None = None,
     predictions: Path | None = None,
 ) -> SegmentScores:
@@ -43,6 +44,8 @@ def evaluate_segments(
     if HEAD not in pipeline.chain.manifest.analyses:
         raise ActedgeError(f"The bundle {pipeline.bundle.folder} has no segments stage.")
     truth = read_annotations(annotations, subset)
+    if not keep_repeats:
+        truth = {name: distinct(actions) for name, actions in truth.items()}
     labels = pipeline.chain.manifest.analyses[HEAD].labels
     require_labels(labels, (action.label for actions in truth.values() for action in actions))
     paths = {name: path for name in truth if (path := find_named_video([data], name))}
@@ -57,7 +60,8 @@ def evaluate_segments(
 
 
 evaluate_thumos14 = partial(evaluate_segments, thresholds=THUMOS14_TIOUS)
-evaluate_activitynet = partial(evaluate_segments, thresholds=ACTIVITYNET_TIOUS)
+# ActivityNet's eval_detection.py counts every annotation, repeated or not.
+evaluate_activitynet = partial(evaluate_segments, thresholds=ACTIVITYNET_TIOUS, keep_repeats=True)
 
 
 def detect_all(pipeline: Pipeline, video: Iterable[Frame]) -> list[Action]:

@@ -4,6 +4,7 @@ import pytest
 
 from actedge.evaluate.segment_files import (
     FOR_TRAINING,
+    distinct,
     find_named_video,
     read_annotations,
     write_predictions,
@@ -34,12 +35,11 @@ def test_each_data_set_is_trained_and_scored_on_its_usual_subsets(tmp_path, subs
         read_annotations(path, "testing")
 
 
-def test_repeated_and_empty_actions_are_left_out_but_videos_without_any_stay(tmp_path):
+def test_repeated_and_empty_actions_are_read_and_can_be_left_out(tmp_path):
     path = database(tmp_path, a=("test", ["1.5", "3"], [1.5004, 3], [7, 7], [1.5, 4]), b=("test",))
-    assert read_annotations(path) == {
-        "a": [Action("dive", 1.5, 3), Action("dive", 1.5, 4)],
-        "b": [],
-    }
+    videos = read_annotations(path)
+    assert (len(videos["a"]), videos["b"]) == (4, [])
+    assert distinct(videos["a"]) == [Action("dive", 1.5, 3), Action("dive", 1.5, 4)]
 
 
 @pytest.mark.parametrize("segment", [[3, 1], [1], [1, "soon"], [1, "nan"], None])

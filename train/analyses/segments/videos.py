@@ -10,6 +10,7 @@ from pathlib import Path
 from ....evaluate.segment_files import (
     FOR_SCORING,
     FOR_TRAINING,
+    distinct,
     find_named_video,
     is_annotations,
     read_annotations,
@@ -95,7 +96,7 @@ def _read_benchmark(
     annotated = read_annotations(path, subset, usual)
     folders = [Path(folder)] if folder else [path.parent / "videos", path.parent]
     files = {name: find_named_video(folders, name) for name in annotated}
-    videos = {file: annotated[name] for name, file in files.items() if file}
+    videos = {file: distinct(annotated[name]) for name, file in files.items() if file}
     missing = [name for name, file in files.items() if not file]
     if not any(videos.values()):
         raise ActedgeError(
