@@ -17,12 +17,21 @@ from ...runtime.results import Floats
 from ...runtime.skeleton.keypoint_frame import boxes_around
 from ...runtime.skeleton.layouts import COCO17_JOINTS
 from ...runtime.video.find import VIDEO_SUFFIXES
-from .cvat_tracks import Shape, in_view, read_shapes, read_xml, row_of
+from .cvat_tracks import Shape, in_view, last_shapes_stay, read_shapes, read_xml, row_of
 from .draft import Draft
 from .footage import Video, find_video, fps_of, frame_times_s, open_video
 from .material import Keyframe, LabelledVideo
 
-_PERSON = re.compile(r"person|people|human|pedestrian|body|skeleton|pose", re.IGNORECASE)
+_PERSON = re.compile(
+    r"(person|people|human|ped|pedestrian|bystander|adult|worker|patient|player|skeleton|pose)s?"
+    r"|body|(wo)?m[ae]n|child(ren)?",
+    re.IGNORECASE,
+)
+# Street scenes box these beside the people.
+_THING = re.compile(
+    r"(car|vehicle|truck|bus|bicycle|motorcycle|traffic[ _-]?(light|sign)|crosswalk)s?",
+    re.IGNORECASE,
+)
 _ACTION = re.compile(r"action|activit|behavio|gesture|pose|posture|state", re.IGNORECASE)
 _NOT_ACTIONS = {"occluded", "truncated", "difficult", "crowd", "iscrowd", "is_crowd", "ignore"}
 _NO_ACTION, _NOT_SET = "none", ("", "__undefined__")
@@ -49,6 +58,9 @@ def read_cvat(path: Path) -> Draft:
     if len(root.findall("meta/project/tasks/task")) > 1:
         raise ActedgeError(f"{path} is a project of several videos. Export each of its tasks.")
     draft, mistakes = Draft(), Mistakes()
+    things = set(filter(_THING.fullmatch, (track.get("label", "") for track in tracks)))
+    draft.skipped += [f"{path}: `{label}` is no person and no action" for label in sorted(things)]
+    tracks = [track for track in tracks if track.get("label") not in things]
     joints = _joint_names(path, root)
     shapes = [
         read_shapes(path, track, joints[track.get("label", "")], mistakes) for track in tracks
@@ -71,7 +83,7 @@ def read_cvat(path: Path) -> Draft:
     if is_exhaustive and people:
         # With everyone boxed whatever they do, a gap between tracks is an empty scene.
         people = {f: people.get(f, []) for f in range(min(people), max(people) + 1, frames.step)}
-    count = max(map(len, joints.values()))
+    count = max(map(len, joints.values()), default=0)
     keyframes = [
         _keyframe(times_s[frame], people[frame], len(draft.labels), count, scale)
         for frame in sorted(people)
@@ -102,9 +114,10 @@ def _people(
         """A person's box stands, and other shapes join it."""
         return not any(s.is_box for s in shapes[number][:1]), labels[number] not in persons
 
+    stays = last_shapes_stay(shapes, frames.step)
     for number in sorted(range(len(tracks)), key=precedence):
         label = labels[number]
-        for shape in in_view(shapes[number], frames):
+        for shape in in_view(shapes[number], frames, stays[number]):
             person = _person_for(people[shape.frame], shape, label, number)
             actions, known = _actions(shape.attributes)
             actions += [] if label in persons else [label]

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -82,12 +84,25 @@ def read_shapes(
     return shapes
 
 
-def in_view(shapes: Sequence[Shape], frames: range) -> Iterator[Shape]:
-    """As in CVAT, a shape moves evenly to the next, and the last stays until the task ends."""
+def last_shapes_stay(tracks: Sequence[Sequence[Shape]], step: int) -> list[bool]:
+    """Whether each track goes on after its last shape, as one drawn by a few keys does in CVAT.
+
+    One that lists frame after frame, as JAAD's do, ends where the list does. A track of a single
+    shape is read like the file's others.
+    """
+    gaps = [[b.frame - a.frame for a, b in pairwise(own) if not a.outside] for own in tracks]
+    usual = [gap for own in gaps for gap in own] or [math.inf]
+    return [median(own or usual) > step for own in gaps]
+
+
+def in_view(shapes: Sequence[Shape], frames: range, last_stays: bool) -> Iterator[Shape]:
+    """As in CVAT, a shape moves evenly to the next."""
     for shape, following in zip(shapes, [*shapes[1:], None], strict=False):
         if shape.outside:
             continue
         yield shape
+        if not (following or last_stays):
+            return
         stop = min(following.frame, frames.stop) if following else frames.stop
         for frame in range(shape.frame + frames.step, stop, frames.step):
             points = shape.points.copy()

@@ -62,6 +62,19 @@ def test_actions_as_labels_say_nothing_of_other_frames(read):
     assert frames[8].boxes_xyxy.tolist() == [[20, 0, 30, 20]]
 
 
+def test_tracks_that_list_every_frame_end_at_their_last(read):
+    material, frames = read(
+        track("pedestrian", *(box(n, n, action="walking") for n in range(3))),
+        track("ped", *(box(n, 40) for n in range(1, 4))),
+        track("ped", box(5, 40)),
+        track("traffic_light", box(0, 20, state="red")),
+    )
+    assert material.labels == ["walking"]
+    assert [len(each.boxes_xyxy) for each in frames.values()] == [1, 2, 2, 1, 0, 1]
+    assert frames[1].actions_known.tolist() == [True, False]
+    assert "`traffic_light` is no person" in material.skipped[0]
+
+
 def test_people_without_any_action_are_boxes_only(read):
     material, frames = read(track("person", box(39, 10, more='rotation="90"')))
     assert material.labels == [] and not frames[39].actions_known.any()
