@@ -23,6 +23,7 @@ class History(msgspec.Struct):
     losses: list[float] = []
     # The validation of the weights that are kept, and the step after which it was made.
     scores: Scores = {}
+    class_scores: Scores = {}
     best_step: int = 0
     samples: int = 0
     # Without validating and saving.
