@@ -14,7 +14,7 @@ from .display import frame_bar, stage_times
 from .options import add_bundle, add_decoder, add_past_only, open_pipeline
 
 if TYPE_CHECKING:
-    from ..runtime import FrameResult
+    from ..runtime import Config, FrameResult
     from ..runtime.opening import Opened
     from ..runtime.outputs.settings import OutputSettings
 
@@ -41,7 +41,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_past_only(parser)
     parser.epilog = (
         "`-` is standard output. With no output named, tubes are listed there, or events if there "
-        "are cameras or rules. Sources and outputs named here take the place of the config's."
+        "are cameras or rules. Sources and outputs named here take the place of the config's. "
+        "Files named here take a site's rules, and leave its logs and alarms alone."
     )
 
 
@@ -62,6 +63,8 @@ def execute(arguments: Namespace) -> int:
         raise ActedgeError("There is no source. Name one, or a --config file with [sources.NAME].")
     live = any(isinstance(source, LiveSource) for source in sources)
     settings = _output_settings(arguments, config.outputs)
+    if arguments.sources and not live:
+        settings = _without_the_sites_outputs(settings, arguments, config)
     opening_outputs = open_outputs(
         settings,
         live=live,
@@ -161,6 +164,27 @@ def _output_settings(arguments: Namespace, configured: OutputSettings) -> Output
                 value = kind(**{**(asdict(before) if before else {}), key: value})
             settings[name] = value
     return OutputSettings(**settings)
+
+
+def _without_the_sites_outputs(
+    settings: OutputSettings, arguments: Namespace, config: Config
+) -> OutputSettings:
+    """For files that borrow a config's rules. What is found in them is not happening now."""
+    from msgspec.structs import replace
+
+    from ..runtime.live import is_live_address
+
+    names = ["mqtt", "http", "evidence"]
+    if any(map(is_live_address, config.addresses.values())):
+        names += ["frames", "tubes", "events", "video"]
+    left_out = [name for name in names if getattr(settings, name) and not getattr(arguments, name)]
+    if left_out:
+        logger.info(
+            "Files named on the command line do not use these outputs of the config: %s. "
+            "To have one, give its option.",
+            ", ".join(left_out),
+        )
+    return replace(settings, **dict.fromkeys(left_out))
 
 
 def _tubes(result: FrameResult) -> list[str]:

@@ -30,6 +30,7 @@ RUN useradd --system --user-group --groups video --home-dir /var/lib/actedge act
 ENV PATH=/opt/actedge/env/bin:$PATH \
     ACTEDGE_CACHE=/var/cache/actedge \
     XDG_CACHE_HOME=/var/cache/actedge \
+    XDG_STATE_HOME=/var/lib \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=all
 USER actedge

@@ -1,5 +1,6 @@
 import os
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -65,6 +66,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ACTEDGE_CACHE", str(folder))
         yield
+
+
+@pytest.fixture(autouse=True)
+def state_folder(tmp_path_factory):
+    """Keep MQTT outboxes out of the user's own state folder, and out of the next test."""
+    folder = tmp_path_factory.getbasetemp() / "state" / uuid.uuid4().hex
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(folder))
+        yield folder
 
 
 @pytest.fixture(scope="session")

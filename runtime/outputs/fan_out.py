@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,6 +13,7 @@ from secrets import token_hex
 from ..errors import ActedgeError
 from ..results import Event, FrameResult
 from .annotated import AnnotatedVideo, videos_of
+from .claims import claim_files
 from .clip_folder import ClipFolder, clips_in
 from .evidence import Evidence
 from .live_files import LiveEvents, LiveFrames, LiveTubes, LiveVideo
@@ -73,6 +75,8 @@ def open_outputs(
 
     No output may replace a source or one of the other `inputs`. `event_delay_s` is the longest
     that a `start` event can come after its time, which evidence clips must reach back.
+
+    Outputs that another run is using are refused, and so are a live run's files unless `live`.
     """
     paths = [settings.frames, settings.tubes, settings.events, settings.video]
     read: list[str | Path] = [*sources, *map(Path, inputs)]
@@ -83,7 +87,9 @@ def open_outputs(
         refuse_to_overwrite(clips_in(Path(settings.evidence.folder)), read)
     status = Status(sources if live else (), (settings.http or HttpSettings()).stuck_s)
     outputs = Outputs(status, live=live, traced=bool(live or settings.mqtt or settings.evidence))
+    began_unix_s = time.time()
     with ExitStack() as stack:
+        stack.enter_context(claim_files(settings, sources, live=live))
         # Only runs that use paho and prometheus-client pay for importing them.
         if settings.http:
             from .listener import Listener
@@ -96,17 +102,17 @@ def open_outputs(
         if settings.mqtt:
             from .mqtt import Mqtt
 
-            queued.append(Mqtt(settings.mqtt, status, live=live))
+            queued.append(Mqtt(settings.mqtt, status, live=live, began_unix_s=began_unix_s))
         if settings.evidence:
             evidence = Evidence(settings.evidence, event_delay_s, live=live, sources=len(sources))
             outputs._clips = evidence.folder
             queued.append(evidence)
         if live:
-            queued += _live_files(settings, sources, read)
+            queued += _live_files(settings, sources, read, began_unix_s)
         for output in queued:
+            status.tallies.append(output.tally)
             stack.enter_context(output)
             outputs._writers.append(output.write)
-            status.tallies.append(output.tally)
         if live:
             for output in queued:  # These run first, so that all outputs close side by side.
                 stack.callback(output.finish)
@@ -120,7 +126,7 @@ def open_outputs(
 
 
 def _live_files(
-    settings: OutputSettings, sources: Sequence[str], read: list[str | Path]
+    settings: OutputSettings, sources: Sequence[str], read: list[str | Path], began_unix_s: float
 ) -> Iterator[LiveFrames | LiveTubes | LiveEvents | LiveVideo]:
     if settings.video:
         video = LiveVideo(Path(settings.video), sources)
@@ -129,7 +135,7 @@ def _live_files(
     if settings.frames:
         yield LiveFrames(Path(settings.frames))
     if settings.events:
-        yield LiveEvents(Path(settings.events))
+        yield LiveEvents(Path(settings.events), began_unix_s)
     if settings.tubes:
         yield LiveTubes(Path(settings.tubes))
 

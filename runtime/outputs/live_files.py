@@ -13,6 +13,7 @@ from ..video.writer import Encoder
 from .annotated import annotate, check_video_path
 from .growing import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
 from .names import slug, video_paths
+from .open_events import last_lines, missing_ends
 from .records import FrameLines, event_line, tube_json
 from .tally import Tally
 from .timeline import WINDOW_S, TimelineStrip
@@ -52,8 +53,13 @@ class LiveFrames(_LiveLines[FrameResult]):
 
 
 class LiveEvents(_LiveLines[Event]):
-    def __init__(self, path: Path) -> None:
+    """It begins with the ends of the events that the file's last run left open."""
+
+    def __init__(self, path: Path, began_unix_s: float) -> None:
         super().__init__("events", Appender(path, durable=True), event_line)
+        if not is_piped(path):
+            for end in missing_ends(last_lines(path), began_unix_s):
+                self.offer(end, _EVENTS)
 
     def write(self, result: FrameResult) -> None:
         for event in result.events:

@@ -8,21 +8,24 @@ import socket
 import ssl
 import threading
 import time
-from collections import deque
+from contextlib import ExitStack, suppress
 from secrets import token_hex
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+import platformdirs
 from paho.mqtt.client import Client, error_string
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from ..errors import ActedgeError
-from ..results import FrameResult
+from ..results import Event, FrameResult
+from .claims import claim
 from .names import as_utf8, digest, topic_level
+from .outbox import Message, Outbox, SavedOutbox
 from .records import event_record
 from .settings import MqttSettings
-from .status import Status
+from .status import SourceStatus, Status
 from .tally import Tally
 from .worker import CLOSE_S, DRAIN_S
 
@@ -41,20 +44,18 @@ _PATIENCE_S = 30.0
 _Published = dict[str | None, tuple[dict[str, Any], float]]
 
 
-class _Message(NamedTuple):
-    topic: str
-    payload: bytes
-
-
-class Mqtt:
-    """Takes results whose events have ids. Only a live run has a status and a last will.
+class Mqtt(ExitStack):
+    """Takes results whose events have ids. Only a live run has a status, a will and a saved outbox.
 
     paho's own queue refuses the newest message when it is full, and its own thread cannot be
-    stopped while a message is unacknowledged. So the buffer and the thread are here, and each
+    stopped while a message is unacknowledged. So the outbox and the thread are ours, and each
     connection has a new client, which is given only what it can send at once.
     """
 
-    def __init__(self, settings: MqttSettings, status: Status, *, live: bool) -> None:
+    def __init__(
+        self, settings: MqttSettings, status: Status, *, live: bool, began_unix_s: float
+    ) -> None:
+        super().__init__()
         self.tally = Tally("mqtt", "events")
         self._settings, self._status, self._live = settings, status, live
         self._device = as_utf8(settings.device or socket.gethostname())
@@ -63,27 +64,46 @@ class Mqtt:
         # A restart under the same id replaces the dead connection, whose will would otherwise
         # come after the new status. A run on files must not replace the device's service.
         self._client_id = f"actedge{digest(self._root.encode()) if live else token_hex(8)}"
-        self._buffer: deque[_Message] = deque()
-        self._in_flight: dict[int, _Message | None] = {}  # None for a status.
-        self._changed = threading.Condition()
+        # Each broker has its own, so that a trial against one never takes another's alarms.
+        name = digest(
+            f"{settings.broker.host.lower()} {settings.broker.port} {self._root}".encode()
+        )
+        self._path = platformdirs.user_state_path("actedge") / "outbox" / f"{name}.sqlite"
+        kept = settings.buffer, self.tally, self._message
+        sources = map(as_utf8, status.sources)
+        self._outbox = (
+            SavedOutbox(*kept, self._path, sources, began_unix_s) if live else Outbox(*kept)
+        )
+        self._in_flight: dict[int, Message | None] = {}  # None for a status.
         self._finishing = threading.Event()
         self._deadline = math.inf
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
     def __enter__(self) -> Mqtt:
+        with suppress(OSError):  # The outbox reports it.
+            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        what = f"the MQTT device {self._root} at {self._settings.address}"
+        self.enter_context(claim(self._path.with_suffix(".lock"), what, 0o600))
+        self.callback(self._count_unsent)
+        if isinstance(self._outbox, SavedOutbox):
+            self._status.tallies.append(self.enter_context(self._outbox).disk)
         self._thread.start()
+        self.callback(self._stop)
+        if not self._live:
+            self.push(lambda kind, *_: None if kind else self._wait_for_fewer_than(1))
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        try:
-            if not self._live and kind is None:
-                self._wait_for_fewer_than(1)
-        finally:
-            self.finish()
-            self._thread.join(self._deadline + CLOSE_S - time.monotonic())
-            if unsent := self._unsent():
-                self.tally.dropped["events"] += unsent
-                logger.warning("%d events never reached %s.", unsent, self._settings.address)
+    def _stop(self) -> None:
+        self.finish()
+        self._thread.join(self._deadline + CLOSE_S - time.monotonic())
+
+    def _count_unsent(self) -> None:
+        address, lost = self._settings.address, len(self._outbox.unsaved())
+        if kept := len(self._outbox) - lost:
+            logger.warning("%d events are saved, and go to %s at the next start.", kept, address)
+        if lost:
+            self.tally.dropped["events"] += lost
+            logger.warning("%d events never reached %s.", lost, address)
 
     def finish(self) -> None:
         self._deadline = min(self._deadline, time.monotonic() + DRAIN_S)
@@ -91,29 +111,21 @@ class Mqtt:
 
     def write(self, result: FrameResult) -> None:
         for event in result.events:
-            topic = f"{self._root}/sources/{topic_level(event.source)}/events"
             if not self._live:
                 self._wait_for_fewer_than(self._settings.buffer)
-            with self._changed:
-                self._buffer.append(_Message(topic, self._payload(event_record(event))))
-                self._trim()
+            self._outbox.put(event)
+
+    def _message(self, event: Event) -> Message:
+        topic = f"{self._root}/sources/{topic_level(event.source)}/events"
+        return Message(topic, self._payload(event_record(event)))
 
     def _payload(self, record: dict[str, Any]) -> bytes:
         return msgspec.json.encode({"device": self._device, **record})
 
-    def _trim(self) -> None:
-        while len(self._buffer) > self._settings.buffer:
-            self._buffer.popleft()
-            self.tally.drop("events")
-
-    def _unsent(self) -> int:
-        with self._changed:
-            return len(self._buffer) + sum(map(bool, self._in_flight.values()))
-
     def _wait_for_fewer_than(self, count: int) -> None:
-        with self._changed:
-            while self._unsent() >= count:
-                if not self._changed.wait(_PATIENCE_S):
+        with self._outbox.changed:
+            while len(self._outbox) >= count:
+                if not self._outbox.changed.wait(_PATIENCE_S):
                     reason = self.tally.error or f"{self._settings.address} does not answer"
                     self._deadline = time.monotonic()
                     raise ActedgeError(f"Cannot send events to the MQTT broker: {reason}.")
@@ -127,14 +139,11 @@ class Mqtt:
                 return
             except Exception as error:
                 self.tally.fail(ConnectionError(f"{self._settings.address}: {error}"))
-            with self._changed:
-                self._buffer.extendleft(filter(None, reversed(self._in_flight.values())))
-                self._in_flight.clear()
-                self._trim()
+            self._in_flight.clear()
             if time.monotonic() - began > 2 * _LONGEST_RETRY_S:
                 delay_s = _FIRST_RETRY_S
             if self._finishing.wait(delay_s):
-                if not self._unsent() or time.monotonic() > self._deadline:
+                if not self._outbox or time.monotonic() > self._deadline:
                     return
                 time.sleep(_FIRST_RETRY_S)
             delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
@@ -157,7 +166,7 @@ class Mqtt:
             if not answers:
                 continue
             self.tally.succeed()
-            ending = self._finishing.is_set() and not self._unsent()
+            ending = self._finishing.is_set() and not self._outbox
             if self._live:
                 self._send_statuses(client, published, ending)
             self._send_events(client)
@@ -178,22 +187,23 @@ class Mqtt:
         return client
 
     def _acknowledge(self, number: int) -> None:
-        with self._changed:
-            self._in_flight.pop(number, None)
-            self._changed.notify()
+        if message := self._in_flight.pop(number, None):
+            self._outbox.remove(message)
 
     def _send_events(self, client: Client) -> None:
-        # paho's socket does not block, so the lock is held for microseconds.
-        with self._changed:
-            while self._buffer and len(self._in_flight) < _WINDOW:
-                number = client.publish(*self._buffer[0], qos=1).mid
-                self._in_flight[number] = self._buffer.popleft()
+        for message in self._outbox.first(_WINDOW):
+            if len(self._in_flight) < _WINDOW and message not in self._in_flight.values():
+                self._in_flight[client.publish(message.topic, message.payload, qos=1).mid] = message
 
     def _send_statuses(self, client: Client, published: _Published, ending: bool) -> None:
         records = {
             source: each.summary() | ({"state": "stopped"} if ending else {})
             for source, each in list(self._status.sources.items())
         }
+        former = self._outbox.former_sources
+        records = {name: SourceStatus(name, "stopped").summary() for name in former} | records
+        if former and published.keys() >= set(former) and None not in self._in_flight.values():
+            self._outbox.forget_sources()
         stopped = {"state": "offline", "reason": "stopped"}
         device = stopped if ending else {"state": "online", **self._status.health()}
         now = time.monotonic()
@@ -205,8 +215,7 @@ class Mqtt:
                 below = "" if source is None else f"/sources/{topic_level(source)}"
                 payload = self._payload(record | {"unix_s": round(time.time(), 3)})
                 info = client.publish(f"{self._root}{below}/status", payload, qos=1, retain=True)
-                with self._changed:
-                    self._in_flight[info.mid] = None
+                self._in_flight[info.mid] = None
 
 
 def _tls_context(settings: MqttSettings) -> ssl.SSLContext:

@@ -42,7 +42,7 @@ class MqttSettings(Settings, frozen=True, kw_only=True):
     # Topics are `prefix/device/...`. The device is the host name unless given.
     prefix: Annotated[str, msgspec.Meta(max_length=200)] = "actedge"
     device: Annotated[str, msgspec.Meta(min_length=1, max_length=200)] | None = None
-    # Events kept while the broker is away. Beyond this, the oldest is dropped.
+    # Events kept while the broker is away, on disk in a live run. Beyond it, the oldest goes.
     buffer: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)] = 10_000
     # The broker sends the last will after 1.5 times this much silence.
     keepalive_s: Annotated[int, msgspec.Meta(ge=5, le=3600)] = 15

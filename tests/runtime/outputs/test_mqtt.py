@@ -121,10 +121,10 @@ def test_a_password_is_used_and_never_shown(tmp_path, raise_events, caplog, monk
         with opened(broker.url.replace("//", "//me:s3cret-wrong@")) as outputs:
             raise_events(outputs, [0])
             wait_until(lambda: "Not authorized" in caplog.text)
-        assert "1 events never reached" in caplog.text
+        assert "1 events are saved" in caplog.text
         with opened(broker.url.replace("//", "//me:s3cret@/#@")) as outputs:
             raise_events(outputs, [1])
-            assert received(subscriber, 1) == [1]
+            assert received(subscriber, 1) == [0, 0, 1]  # The first run's, and its end.
     assert "s3cret" not in caplog.text + str(subscriber.messages)
 
 
