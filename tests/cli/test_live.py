@@ -170,3 +170,67 @@ def test_a_site_loses_no_event_to_a_restart_of_the_broker(starter_bundle, tmp_pa
     ]
     assert 'source="hall"' in metrics and "hunter2" not in metrics
     assert list((tmp_path / "clips").rglob("*.mp4"))
+
+
+@pytest.mark.service
+def test_a_clip_that_borrows_a_sites_rules_leaves_its_outputs_alone(
+    starter_bundle, scene_clip, tmp_path
+):
+    def run(source, *arguments):
+        config.write_text(f"""
+            sources.hall.url = "{source}"
+            rules.anyone.labels = ["person"]
+            [outputs]
+            events = "events.jsonl"
+            tubes = "tubes.json"
+            mqtt = {{ url = "{broker.url}", device = "lobby" }}
+            evidence.folder = "clips"
+        """)
+        with running(starter_bundle, *arguments, "--config", config) as process:
+            return *process.communicate(timeout=120), process.returncode
+
+    site, camera = tmp_path / "site", f"rtsp://127.0.0.1:{free_port()}/camera"
+    config, log = site / "site.toml", site / "events.jsonl"
+    site.mkdir()
+    log.write_text(history := '{"type":"online","source":"hall","time_s":0.1,"unix_s":1e9}\n')
+    with Mosquitto(tmp_path) as broker, Subscriber(broker) as subscriber:
+        listing, said, code = run(camera, scene_clip)
+        assert code == 0 and "start" in listing and "mqtt, evidence, tubes, events" in said
+        _, said, code = run(camera, scene_clip, "--events", log)
+        assert code and "holds a live run's results" in said
+        assert log.read_text() == history and set(site.iterdir()) == {config, log}
+        assert subscriber.messages == []
+
+        assert run(camera, scene_clip, "--mqtt", broker.url)[2] == 0
+        assert wait_until(lambda: subscriber.events)[0]["device"] == "lobby"
+        assert set(site.iterdir()) == {config, log}
+
+        log.unlink()
+        assert run(scene_clip)[2] == 0  # A config of files, as it is, has all its outputs.
+        ids = {event["id"] for event in lines(log)}
+        wait_until(lambda: ids <= {event["id"] for event in subscriber.events})
+        assert ids and list((site / "clips").glob("*.mp4"))
+
+
+@pytest.mark.service
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_sites_alarms_outlast_its_restart(starter_bundle, tmp_path, stop):
+    log = tmp_path / "events.jsonl"
+    with MjpegCamera() as camera, Mosquitto(tmp_path) as broker, Subscriber(broker) as subscriber:
+        camera.image = Scene(3, size_hw=(192, 320), people=1).render(1.0)
+        command = starter_bundle, camera.url, "--events", log, "--mqtt", broker.url
+        broker.stop()
+        with running(*command) as process:
+            wait_until(lambda: count(lines(log), "start"))
+            with running(*command) as second:
+                assert second.wait(60) and "Another run is using" in second.stderr.read()
+            process.send_signal(stop)
+            process.wait(60)
+        broker.start()
+        with running(*command) as process:
+            wait_until(lambda: count(subscriber.events, "online") == 2)
+            process.terminate()
+            assert process.wait(60) == 0
+        wait_until(lambda: len(subscriber.events) >= len(lines(log)))
+    assert [e["id"] for e in subscriber.events] == [e["id"] for e in lines(log)]
+    assert count(lines(log), "start") == count(lines(log), "end")
