@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import ActedgeError
+from .annotated import videos_of
 from .growing import is_piped
-from .names import video_paths
 from .settings import OutputSettings
+from .sink import refuse_live_log
 
-# Only a camera's results are dated by the clock: `unix_s`, `start_unix_s`, and the names of clips.
-_CLOCK_KEY, _LIVE_CLIPS = b'unix_s":', "????????T??????Z_*.actedge.mp4"
-# Only a live video is fragmented, which a box in its header announces.
-_FRAGMENTS_BOX, _HEADER_BYTES = b"mvex", 2048
+_LIVE_CLIPS = "????????T??????Z_*.actedge.mp4"  # Only a camera's are named by the clock.
 
 
 @contextmanager
@@ -60,27 +57,10 @@ def claim_files(settings: OutputSettings, sources: Sequence[str], *, live: bool)
                 )
         if not live:
             if settings.video:
-                stems = {source: Path(source).stem for source in sources}
-                files += video_paths(Path(settings.video), stems).values()
-            for path in filter(_is_live_log, files):
-                raise ActedgeError(
-                    f"{path} holds a live run's results, which a run on files would replace. "
-                    "Choose another name, or move the file away."
-                )
+                files += videos_of(Path(settings.video), sources).values()
+            for path in files:
+                refuse_live_log(path)
         yield
-
-
-def _is_live_log(path: Path) -> bool:
-    """By its content, which stays true of a log that was moved, or that release 0.2.0 wrote."""
-    if not path.is_file() or not path.stat().st_size:
-        return False
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            if data[4:8] == b"ftyp":
-                return data.find(_FRAGMENTS_BOX, 0, _HEADER_BYTES) >= 0
-            return data.find(_CLOCK_KEY) >= 0
-    except OSError as error:
-        raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def _remove(path: Path) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import mmap
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -48,6 +49,8 @@ class Sink(ABC):
             self._session.__exit__(kind, error, traceback)
 
     def write(self, result: FrameResult) -> None:
+        if not self._sources and result.unix_s is None:
+            refuse_live_log(self.path)
         if result.source not in self._sources:
             self._sources.add(result.source)
             refuse_to_overwrite([self.path], [result.source])
@@ -81,6 +84,22 @@ class Sink(ABC):
             raise  # The reader, such as `head`, has all that it wants.
         except OSError as error:
             raise ActedgeError(f"Cannot write {self.path}: {error.strerror}.") from error
+
+
+def refuse_live_log(path: Path) -> None:
+    """Known by its content: only a camera's results have `unix_s`, or fragments if a video."""
+    if os.fspath(path) == "-" or not path.is_file() or is_stream(path) or not path.stat().st_size:
+        return
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            found = data.find(b"mvex", 0, 2048) if data[4:8] == b"ftyp" else data.find(b'unix_s":')
+    except OSError as error:
+        raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
+    if found >= 0:
+        raise ActedgeError(
+            f"{path} holds a live run's results, which a run on files would replace. "
+            "Choose another name, or move the file away."
+        )
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | Path]) -> None:
