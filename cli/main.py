@@ -10,9 +10,9 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
 
 from . import doctor
+from .parser import Parser, UsageError
 
 _COMMANDS = (
     "train",
@@ -30,13 +30,8 @@ _COMMANDS = (
 )
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        super().error(_without_passwords(message))
-
-
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(
+    parser = Parser(
         prog="actedge", description="Export action models to TensorRT, check them, and run them."
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -47,7 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         options = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(options)
         options.set_defaults(execute=command.execute)
-    arguments = parser.parse_args(argv)
+    try:
+        arguments = parser.parse_args(argv)
+    except UsageError as error:
+        argparse.ArgumentParser.error(error.parser, _without_passwords(str(error)))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("actedge").setLevel(logging.INFO)
     # As Ctrl-C does, so that scratch files are removed.

@@ -15,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--at",
         type=float,
+        action="extend",
         nargs="+",
         default=[],
         metavar="SECONDS",
