@@ -47,6 +47,8 @@ class Step:
     ticks: int
     # The chain's `look_ahead_ticks`, or as many as there are. None if the source cannot wait.
     following: Following | None = None
+    # Set by the chain: the people beyond `max_people`.
+    left_out: int = 0
 
 
 class Chain:
@@ -178,6 +180,7 @@ class Chain:
         start, tracks = perf_counter(), []
         for index, (step, found) in enumerate(zip(steps, detections, strict=True)):
             ids = step.memory.tracker.update(found.boxes_xyxy, found.scores, step.ticks)
+            step.left_out = found.left_out
             listed = ids.tolist()
             order = sorted(range(len(listed)), key=listed.__getitem__)  # NO_TRACK comes first.
             followed = np.array(order[listed.count(NO_TRACK) :], np.int64)

@@ -6,9 +6,7 @@ its input, `scores` [N, cells] and, if it knows actions, `actions` [N, cells, la
 
 from __future__ import annotations
 
-import logging
 from dataclasses import dataclass
-from functools import cache
 
 import cv2
 import numpy as np
@@ -17,9 +15,6 @@ from .imaging import input_extent
 from .manifest import DetectorStage
 from .model import Outputs
 from .results import Floats, Ints
-from .settings import MAX_PEOPLE
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
@@ -27,6 +22,8 @@ class Detections:
     boxes_xyxy: Floats
     scores: Floats
     actions: Floats
+    # People beyond `max_people`, who were certain enough to be tracked.
+    left_out: int = 0
 
     def take(self, rows: Ints) -> Detections:
         return Detections(
@@ -49,32 +46,22 @@ def select_people(
     kept = suppress_overlaps(candidates, scores.take(cells), stage.nms_iou)
     height, width = frame_hw
     boxes: list[tuple[float, ...]] = []
-    chosen = []
+    chosen, left_out = [], 0
     for cell, box in zip(cells.take(kept).tolist(), candidates.take(kept, 0).tolist(), strict=True):
         left, top, right, bottom = box
         box = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
         if box[0] < box[2] and box[1] < box[3]:
             if len(boxes) == stage.max_people:
-                if scores[cell] >= stage.threshold:
-                    _warn_of_crowd(stage.max_people)
-                break
+                left_out += bool(scores[cell] >= stage.threshold)
+                continue
             boxes.append(box)
             chosen.append(cell)
     cells = np.array(chosen, np.int64)
     actions = (
         outputs["actions"][row].take(cells, 0) if stage.labels else np.empty((len(cells), 0), "f")
     )
-    return Detections(np.array(boxes, np.float32).reshape(-1, 4), scores.take(cells), actions)
-
-
-@cache  # Once is enough: a crowd stays for many frames.
-def _warn_of_crowd(max_people: int) -> None:
-    log.warning(
-        "A frame has more than %d people, so only the most certain are followed. "
-        "detector.max_people can be up to %d.",
-        max_people,
-        MAX_PEOPLE,
-    )
+    boxes_xyxy = np.array(boxes, np.float32).reshape(-1, 4)
+    return Detections(boxes_xyxy, scores.take(cells), actions, left_out)
 
 
 def suppress_overlaps(boxes_xyxy: Floats, scores: Floats, max_iou: float) -> Ints:

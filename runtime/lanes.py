@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -21,12 +22,16 @@ from .live.reader import LiveReader
 from .look_ahead import LookAhead
 from .reading import AnySource, Arrival, Preparer, Reader
 from .results import Event, FrameResult, People
+from .settings import MAX_PEOPLE
 from .skeleton.keypoint_files import KeypointFrame
+from .ticks import STILLS_APART_S, RateCheck
 from .timeline import Timeline
 
 logger = logging.getLogger(__name__)
 
 _HEARTBEAT_S = 1.0
+# A crowd comes and goes from tick to tick. It is logged again after this long without one.
+_CROWD_GONE_S = 3600.0
 
 
 @dataclass(slots=True)
@@ -42,6 +47,7 @@ class Entry:
     done: bool = True  # False while it needs a network.
     # Without them, a frame carries those of the last tick.
     people: People | None = None
+    left_out: int = 0
     busy_s: float = 0.0
 
 
@@ -53,6 +59,8 @@ class Lane(ABC):
         manifest = chain.manifest
         self._chain = chain
         self._follows_people = manifest.follows_people
+        self._rate = RateCheck() if chain.labels or manifest.analyses else None
+        self._crowded_s = -math.inf
         self._memory = chain.new_memory()
         self._preparer = Preparer(manifest, chain.pixels)
         self._analyses = Following(name, manifest.analyses, chain.models, live)
@@ -79,7 +87,11 @@ class Lane(ABC):
         arrival, timings = entry.arrival, self._chain.timings
         assert arrival
         frame = arrival.frame
-        people = self._latest.people if entry.people is None else entry.people
+        people, left_out = entry.people, entry.left_out
+        if people is None:
+            people, left_out = self._latest.people, self._latest.left_out
+        if left_out:
+            self._note_crowd(frame.time_s, left_out)
         start = perf_counter()
         self._analyses.add(frame.index, frame.time_s, arrival.samples, timings)
         if self.finished:
@@ -105,8 +117,31 @@ class Lane(ABC):
             latency_ms=1000 * (arrival.decode_s + arrival.resize_s + busy_s),
             picture=None if isinstance(frame, KeypointFrame) else frame,
             is_last=self.finished,
+            left_out=left_out,
+            too_slow=self._is_too_slow(arrival),
         )
         return self._latest
+
+    def _note_crowd(self, time_s: float, left_out: int) -> None:
+        if time_s - self._crowded_s > _CROWD_GONE_S:
+            logger.warning(
+                "%s has more people than detector.max_people from %.1f s on, so the least certain "
+                "are left out (%d now). It can be up to %d.",
+                *(self._latest.source, time_s, left_out, MAX_PEOPLE),
+            )
+        self._crowded_s = time_s
+
+    def _is_too_slow(self, arrival: Arrival) -> bool:
+        if not self._rate:
+            return False
+        self._rate.add(arrival.frame.time_s, arrival.advance)
+        if self._rate.too_slow and not self._latest.too_slow:
+            logger.warning(
+                "%s gives a frame every %.1f s, which is too slow to recognise actions: they need "
+                "%g frames a second or more. Rules on `person` still work.",
+                *(self._latest.source, self._rate.interval_s, 1 / STILLS_APART_S),
+            )
+        return self._rate.too_slow
 
     def notice(self, *, is_last: bool = False) -> FrameResult:
         """Close the open tubes, with no frame to carry them."""
@@ -119,6 +154,7 @@ class Lane(ABC):
             latency_ms=0.0,
             picture=None,
             is_frame=False,
+            left_out=0,
             is_last=is_last,
         )
         return self._latest

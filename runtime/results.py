@@ -123,6 +123,10 @@ class FrameResult:
     # Nothing more will come from this source.
     is_last: bool = False
     segments: list[Segment] = field(default_factory=list)
+    # People who are in the picture but not in `people`, since there are more than `max_people`.
+    left_out: int = 0
+    # The source's frames are too far apart to show actions. Presence is still right.
+    too_slow: bool = False
 
     @property
     def image(self) -> Image | None:

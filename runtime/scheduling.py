@@ -163,9 +163,11 @@ class _Schedule:
 
     def _batch(self, entries: Sequence[Entry]) -> Work[None]:
         start = perf_counter() - self._away_s
-        found = yield from self._chain.work([entry.lane.step_for(entry) for entry in entries])
+        steps = [entry.lane.step_for(entry) for entry in entries]
+        found = yield from self._chain.work(steps)
         busy_s = perf_counter() - self._away_s - start
-        for entry, people in zip(entries, found, strict=True):
+        for entry, step, people in zip(entries, steps, found, strict=True):
+            entry.left_out = step.left_out
             entry.people, entry.busy_s, entry.done = people, busy_s, True
 
     def _resume(self, work: Work[None]) -> None:

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 # Just under a half, so that a tick midway between two frames goes to the later one whatever
 # rounding the container applied to the timestamps.
 _NEAREST = 0.45
+# Frames further apart than this are stills: they show who is there, but not how they move.
+STILLS_APART_S = 0.4
+# A gap is a slow source's usual pace, and no pause, up to this many times its recent intervals.
+_USUAL_INTERVALS = 3
 
 
 @dataclass(frozen=True)
@@ -28,16 +33,48 @@ class TickClock:
         self._previous_s = 0.0
         self._frame_hw: tuple[int, int] | None = None
         self._ticks = 0
+        self._intervals_s: deque[float] = deque(maxlen=4)
 
     def advance(self, time_s: float, frame_hw: tuple[int, int]) -> Advance:
-        """After a long gap, a step back in time or a change of size, the grid starts again."""
+        """After a pause, a step back in time or a change of size, the grid starts again."""
         previous_s, self._previous_s = self._previous_s, time_s
         resized, self._frame_hw = frame_hw != self._frame_hw, frame_hw
-        if resized or not 0 <= time_s - previous_s <= self._reset_gap_s:
+        interval_s = time_s - previous_s
+        usual_s = _USUAL_INTERVALS * max(self._intervals_s, default=math.inf)
+        if not resized and interval_s > 0:
+            self._intervals_s.append(interval_s)
+        if resized or not 0 <= interval_s <= max(self._reset_gap_s, usual_s):
             self._origin_s, self._ticks = time_s, 1
             return Advance(1, fresh=True)
-        early = _NEAREST * min((time_s - previous_s) * self._rate_hz, 1.0)
+        early = _NEAREST * min(interval_s * self._rate_hz, 1.0)
         due = math.floor((time_s - self._origin_s) * self._rate_hz + early) + 1
         ticks = max(0, due - self._ticks)
         self._ticks += ticks
-        return Advance(ticks)
+        # So that the work for a frame is bounded, however slow the source.
+        return Advance(min(ticks, math.ceil(self._reset_gap_s * self._rate_hz) + 1))
+
+
+def still_ticks(rate_hz: float) -> int:
+    """A frame that stands for more ticks than this is a still."""
+    return math.ceil(STILLS_APART_S * rate_hz)
+
+
+class RateCheck:
+    """Whether a source's frames are, at present, too far apart to show actions."""
+
+    # A hiccup changes nothing: the other pace must last this long.
+    _SETTLING_S = 2.0
+
+    def __init__(self) -> None:
+        self.too_slow = False
+        self.interval_s = 0.0
+        self._previous_s = self._contrary_s = 0.0
+
+    def add(self, time_s: float, advance: Advance) -> None:
+        self.interval_s, self._previous_s = time_s - self._previous_s, time_s
+        if advance.fresh or (self.interval_s > STILLS_APART_S * 1.01) == self.too_slow:
+            self._contrary_s = 0.0
+        else:
+            self._contrary_s += self.interval_s
+        if self._contrary_s >= self._SETTLING_S:
+            self.too_slow, self._contrary_s = not self.too_slow, 0.0

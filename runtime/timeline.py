@@ -10,6 +10,7 @@ import numpy as np
 
 from .linking import LinkedTube, Linker, LinkSettings, LinkUpdate, Trigger
 from .results import Event, People, Tube
+from .ticks import still_ticks
 
 _TRIM_EVERY_FRAMES = 1024
 
@@ -30,9 +31,11 @@ class Timeline:
         self._source = source
         self._labels = labels
         self._linker = Linker(settings, rate_hz, len(labels), live=live, trigger=trigger)
+        self._rate_hz, self._still_ticks = rate_hz, still_ticks(rate_hz)
         self._tick = -1
         # For each frame that an open tube may still include: its number, time and latest tick.
         self._frames, self._times_s, self._ticks = array("q"), array("d"), array("q")
+        self._latest_s = 0.0
         self._tubes: list[Tube] = []
         self._events: list[Event] = []
 
@@ -40,6 +43,11 @@ class Timeline:
         """Record a frame. With no `ticks`, it only carries the last result."""
         if len(self._frames) % _TRIM_EVERY_FRAMES == 0:
             self._trim()
+        if ticks > self._still_ticks:
+            # A still is evidence for a moment only, so one that misses someone is a short gap.
+            ticks = self._still_ticks
+            self._linker.skip(round((time_s - self._latest_s) * self._rate_hz) - ticks)
+        self._latest_s = time_s
         self._tick += ticks
         self._frames.append(frame)
         self._times_s.append(time_s)

@@ -6,6 +6,7 @@ It is plain Python, since for a roomful of people NumPy's calls cost more than t
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import itemgetter
@@ -14,6 +15,7 @@ import numpy as np
 
 from .results import Floats, Ints
 from .settings import TrackingSettings
+from .ticks import still_ticks
 
 NO_TRACK = -1
 
@@ -21,6 +23,8 @@ NO_TRACK = -1
 # narrow figure that moves quickly still overlaps itself (buffered IoU; Yang et al., WACV 2023).
 _BUFFER = 0.15
 _VELOCITY_MEMORY_S = 0.3
+# How far someone may have walked between two stills, in their box's longer sides a second.
+_WALKING_PACE = 1.0
 
 
 @dataclass(slots=True)
@@ -48,6 +52,8 @@ class Tracker:
     ) -> None:
         self._min_iou = settings.min_iou
         self._max_gap_ticks = settings.max_gap_s * rate_hz
+        self._rate_hz, self._still_ticks = rate_hz, still_ticks(rate_hz)
+        self._last_still_ticks = 0
         self._memory_ticks = _VELOCITY_MEMORY_S * rate_hz
         self._start_score = float(np.float32(start_score))  # As the scores are rounded.
         self.ids = ids or itertools.count()  # For the tracks to come. A successor takes it over.
@@ -55,16 +61,24 @@ class Tracker:
 
     def update(self, boxes_xyxy: Floats, scores: Floats, ticks: int = 1) -> Ints:
         """The track of each detection, `ticks` after the last call, or NO_TRACK."""
-        tracks = self._tracks = [t for t in self._tracks if t.unseen_ticks <= self._max_gap_ticks]
+        # However far apart stills are, one of them may miss someone.
+        patience = max(self._max_gap_ticks, self._last_still_ticks)
+        self._last_still_ticks = ticks if ticks > self._still_ticks else 0
+        tracks = self._tracks = [t for t in self._tracks if t.unseen_ticks <= patience]
         for track in tracks:
             track.unseen_ticks += ticks
+            if ticks > self._max_gap_ticks and self._last_still_ticks:
+                track.velocity_x = track.velocity_y = 0.0
         boxes = []
         for left, top, right, bottom in boxes_xyxy.tolist():
             x, y = (right - left) * _BUFFER, (bottom - top) * _BUFFER
             boxes.append((left - x, top - y, right + x, bottom + y))
         strong = [score >= self._start_score for score in scores.tolist()]
         ids = [NO_TRACK] * len(boxes)
-        for row, column in match_greedily(self._affinities(boxes, strong)).items():
+        affinities = self._affinities(boxes, strong)
+        if self._last_still_ticks:
+            affinities += self._within_walking_distance(boxes, strong)
+        for row, column in match_greedily(affinities).items():
             self._follow(tracks[row], boxes[column])
             ids[column] = tracks[row].id
         for column, box in enumerate(boxes):
@@ -89,6 +103,18 @@ class Tracker:
                         # The bonus lets every strong detection choose before any weak one.
                         found.append((row, column, shared / union + strong[column]))
         return found
+
+    def _within_walking_distance(
+        self, boxes: Sequence[Sequence[float]], strong: Sequence[bool]
+    ) -> Iterator[tuple[int, int, float]]:
+        """Negative affinities, so that they pair only those whom no overlap does."""
+        for row, track in enumerate(self._tracks):
+            x1, y1, x2, y2 = track.box
+            reach = max(x2 - x1, y2 - y1) * _WALKING_PACE * track.unseen_ticks / self._rate_hz
+            for column, (left, top, right, bottom) in enumerate(boxes):
+                distance = math.hypot(left + right - x1 - x2, top + bottom - y1 - y2) / 2
+                if strong[column] and distance < reach:
+                    yield row, column, -distance
 
     def _follow(self, track: _Track, box: Sequence[float]) -> None:
         elapsed, before = track.unseen_ticks, track.box

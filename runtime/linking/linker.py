@@ -88,6 +88,7 @@ class Linker:
         self._max_gap = round(settings.max_gap_s * rate_hz)
         self._trails = Trails()
         self._tick = 0
+        self._after_skip = False
         self._tracks = np.empty(0, np.int64)
         self._last_boxes = np.empty((0, 4), np.float32)
         self._last_ticks = np.empty(0)  # infinite for a free slot
@@ -106,9 +107,15 @@ class Linker:
         if self._piece_ticks and self._tick % _CUT_EVERY_TICKS == 0:
             update.pieces.extend(map(self._piece, self._viterbi.cut(self._piece_ticks)))
         self._tick += 1
+        self._after_skip = False
         if self._tick % BLOCK_TICKS == 0:
             self._trails.next_block(self._viterbi.oldest_starts())
         return update
+
+    def skip(self, ticks: int) -> None:
+        """Let time pass unseen. It adds to the duration of the tubes that go on, and is no tick."""
+        self._viterbi.skip(ticks)
+        self._after_skip = True
 
     def flush(self) -> LinkUpdate:
         """End every open tube and forget everyone. The count of ticks carries on."""
@@ -143,6 +150,8 @@ class Linker:
 
     def _passes_gate(self, slots: NDArray[Any], boxes: Floats) -> NDArray[np.bool_]:
         """Whether each box overlaps the one a tick before it, which after a gap is interpolated."""
+        if self._after_skip:
+            return np.ones(len(slots), bool)
         elapsed = self._tick - self._last_ticks.take(slots)
         before = boxes - (boxes - self._last_boxes.take(slots, axis=0)) / elapsed[:, None]
         shared = np.minimum(before, boxes)[:, 2:] > np.maximum(before, boxes)[:, :2]

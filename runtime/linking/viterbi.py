@@ -20,18 +20,19 @@ from numpy.typing import NDArray
 from .score import PRODUCT_WEIGHT, link_score
 
 # The planes of the state, each [slots, labels]. They share one array so that a tick gathers and
-# scatters its people in one call. A fresh start sets the first four to zero.
+# scatters its people in one call. A fresh start sets the first five to zero.
 _TOTAL = 0  # sum of the open tube's scores
 _COUNT = 1  # number of those scores
 _LENGTH = 2  # ticks of the open tube that the best solution holds
 _REPORTED = 3  # 1 once its start has been returned
-_MEAN = 4  # mean score over `_LENGTH`
-_TRACK = 5  # track id at its start
-_START = 6  # its first tick
-_MARGIN = 7  # the open survivor's worth minus the best solution's
-_SCORE = 8  # the last box's evidence
-_PIECE = 9  # its first tick that no piece has been cut from
-_EMPTY = np.array([0, 0, 0, 0, 0, 0, np.inf, -np.inf, 0, np.inf])[:, None]
+_SKIPPED = 4  # ticks' worth of time that has passed unseen since its start
+_MEAN = 5  # mean score over `_LENGTH`
+_TRACK = 6  # track id at its start
+_START = 7  # its first tick
+_MARGIN = 8  # the open survivor's worth minus the best solution's
+_SCORE = 9  # the last box's evidence
+_PIECE = 10  # its first tick that no piece has been cut from
+_EMPTY = np.array([0, 0, 0, 0, 0, 0, 0, np.inf, -np.inf, 0, np.inf])[:, None]
 
 
 class Span(NamedTuple):
@@ -126,10 +127,14 @@ class Viterbi:
         np.add(age, 1, out=state[_LENGTH], where=best)
         np.divide(state[_TOTAL], state[_COUNT], out=state[_MEAN], where=best)
 
-        certain = (state[_REPORTED] == 0) & (state[_LENGTH] >= self._min_length)
+        duration = state[_LENGTH] + state[_SKIPPED] * best
+        certain = (state[_REPORTED] == 0) & (duration >= self._min_length)
         state[_REPORTED] += certain
         self._state[:, slots] = state
         return _spans(state, certain, slots), ended
+
+    def skip(self, ticks: int) -> None:
+        self._state[_SKIPPED] += max(ticks, 0)
 
     def close_overdue(self, tick: int) -> list[Span]:
         """Settle for the best solution wherever the survivors have differed for too long."""

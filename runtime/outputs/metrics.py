@@ -39,6 +39,9 @@ class _Collector(Collector):
         dropped = Count("actedge_dropped_frames", "Frames dropped before inference.", labels=by)
         online = Gauge("actedge_source_online", "1 while frames arrive.", labels=by)
         people = Gauge("actedge_people", "People in the latest frame.", labels=by)
+        left_out = Gauge("actedge_people_left_out", "Those beyond max_people.", labels=by)
+        crowded = Count("actedge_crowded_frames", "Frames that left people out.", labels=by)
+        slow = Gauge("actedge_source_too_slow", "1 while too slow to show actions.", labels=by)
         latency = Histogram("actedge_latency_seconds", "From capture to result.", labels=by)
         events = Count("actedge_events", "Events raised.", labels=[*by, "type", "label", "rule"])
         for source in list(self._status.sources.values()):
@@ -47,11 +50,14 @@ class _Collector(Collector):
             dropped.add_metric(name, source.dropped)
             online.add_metric(name, source.state == "online")
             people.add_metric(name, source.people)
+            left_out.add_metric(name, source.left_out)
+            crowded.add_metric(name, source.crowded_frames)
+            slow.add_metric(name, source.too_slow)
             buckets = list(zip(_BOUNDS, accumulate(source.latencies), strict=True))
             latency.add_metric(name, buckets, source.latency_sum_s)
             for labels, count in dict(source.events).items():
                 events.add_metric([*name, *labels], count)
-        return frames, dropped, online, people, latency, events
+        return frames, dropped, online, people, left_out, crowded, slow, latency, events
 
     def _outputs(self) -> tuple[Metric, ...]:
         by = ["output"]

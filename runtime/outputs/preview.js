@@ -71,13 +71,15 @@ function showHealth(state, text) {
   put(document, "#health", text);
 }
 
-function healthText({ health, sources, failing_outputs }) {
+function healthText({ health, sources, failing_outputs, too_slow, crowded }) {
   if (health === "starting") return "Starting";
   if (health === "stuck") return "Inference is stuck";
   const running = sources.filter((source) => source.state !== "stopped");
   const online = running.filter((source) => source.state === "online").length;
-  const failing = failing_outputs.length ? ` · failing: ${failing_outputs.join(", ")}` : "";
-  return `${online} of ${counted(running.length, "camera", "cameras")} online${failing}`;
+  const troubles = [["failing", failing_outputs], ["too slow for actions", too_slow], ["over max_people", crowded]]
+    .filter(([, names]) => names?.length)
+    .map(([trouble, names]) => ` · ${trouble}: ${names.join(", ")}`);
+  return `${online} of ${counted(running.length, "camera", "cameras")} online${troubles.join("")}`;
 }
 
 async function refresh() {

@@ -105,6 +105,8 @@ class FrameLines:
             "height": int(result.size_hw[0]),
             "people": last[1],
         }
+        if result.left_out:
+            record["left_out"] = int(result.left_out)
         if result.unix_s is not None:
             record |= {"unix_s": _time(result.unix_s), "dropped": int(result.dropped)}
         return _encode(record) + b"\n"

@@ -26,6 +26,9 @@ class SourceStatus:
     frames: int = 0
     dropped: int = 0
     people: int = 0
+    left_out: int = 0
+    crowded_frames: int = 0
+    too_slow: bool = False
     # Frames for each of LATENCY_BOUNDS_S and for those beyond, and the sum of all latencies.
     latencies: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS_S) + 1))
     latency_sum_s: float = 0.0
@@ -53,11 +56,13 @@ class Status:
         if source is None:
             source = self.sources[result.source] = SourceStatus(as_utf8(result.source))
         source.dropped = max(source.dropped, int(result.dropped))
-        source.people = len(result.people)
+        source.people, source.left_out = len(result.people), result.left_out
+        source.too_slow = result.too_slow and result.is_frame
         if result.is_frame:
             latency_s = result.latency_ms / 1000
             source.state = "online"
             source.frames += 1
+            source.crowded_frames += bool(result.left_out)
             source.latencies[bisect_left(LATENCY_BOUNDS_S, latency_s)] += 1
             source.latency_sum_s += latency_s
         for event in result.events:
@@ -67,7 +72,7 @@ class Status:
             if event.type == "offline":
                 source.reason, source.state = record.get("reason"), "offline"
         if result.is_last:
-            source.state, source.people = "stopped", 0
+            source.state, source.people, source.left_out = "stopped", 0, 0
 
     @property
     def silence_s(self) -> float | None:
@@ -78,10 +83,16 @@ class Status:
         sources = list(self.sources.values())
         offline = [each.name for each in sources if each.state in ("offline", "connecting")]
         failing = [tally.name for tally in self.tallies if tally.error]
+        # These two are listed only while there are any.
+        troubles = {
+            "too_slow": [each.name for each in sources if each.too_slow],
+            "crowded": [each.name for each in sources if each.left_out],
+        }
+        troubles = {key: names for key, names in troubles.items() if names}
         if (silence_s := self.silence_s) is None:
             health = "starting"
         elif silence_s > self._stuck_s:
             health = "stuck"
         else:
-            health = "degraded" if offline or failing else "ok"
-        return {"health": health, "offline": offline, "failing_outputs": failing}
+            health = "degraded" if offline or failing or troubles else "ok"
+        return {"health": health, "offline": offline, "failing_outputs": failing, **troubles}
