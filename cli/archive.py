@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .display import task_bar
-from .options import add_bundle, add_decoder, add_past_only, positive
+from .options import add_as_source, add_bundle, add_decoder, add_past_only, positive
 
 if TYPE_CHECKING:
     from ..runtime.archive import Outcome
@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="FOLDER", help="a folder, or one video")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT")
     parser.add_argument("--config", type=Path, metavar="F.toml", help="rules and thresholds")
+    add_as_source(parser)
     parser.add_argument(
         "--ray",
         metavar="ADDRESS",
@@ -60,6 +61,7 @@ def execute(arguments: Namespace) -> int:
             threads=arguments.threads,
             hardware_decoding=arguments.decoder == "hardware",
             past_only=arguments.past_only,
+            as_source=arguments.as_source,
             progress=progress,
         )
     reused, failed = sum(outcome.reused for outcome in summary.outcomes), len(summary.failed)

@@ -48,6 +48,15 @@ def add_past_only(parser: ArgumentParser) -> None:
     )
 
 
+def add_as_source(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--as",
+        dest="as_source",
+        metavar="NAME",
+        help="give the footage the zones and rules of this source of the config",
+    )
+
+
 def add_settings(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--set",

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .display import frame_bar, stage_times
-from .options import add_bundle, add_decoder, add_past_only, open_pipeline
+from .options import add_as_source, add_bundle, add_decoder, add_past_only, open_pipeline
 
 if TYPE_CHECKING:
     from ..runtime import Config, FrameResult
@@ -30,6 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="a file, a folder, rtsp://..., http://..., /dev/video0 or gst:PIPELINE",
     )
     parser.add_argument("--config", type=Path, metavar="F.toml", help="sources, rules and outputs")
+    add_as_source(parser)
     parser.add_argument("--frames", metavar="F.jsonl", help="everyone in every frame")
     parser.add_argument("--tubes", metavar="F.json", help="each action from start to end")
     parser.add_argument("--events", metavar="F.jsonl", help="starts, ends and outages")
@@ -61,6 +62,7 @@ def execute(arguments: Namespace) -> int:
     sources = open_sources(bundle.manifest, *given, hardware=arguments.decoder == "hardware")
     if not sources:
         raise ActedgeError("There is no source. Name one, or a --config file with [sources.NAME].")
+    config.identify([source.name for source in sources], arguments.as_source)  # Fail early.
     live = any(isinstance(source, LiveSource) for source in sources)
     settings = _output_settings(arguments, config.outputs)
     if arguments.sources and not live:
@@ -85,7 +87,8 @@ def execute(arguments: Namespace) -> int:
         outputs = stack.enter_context(opening_outputs)
         pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config, live=live))
         show = stack.enter_context(_showing_live(pipeline.stop) if live else _showing(sources))
-        results = stack.enter_context(closing(pipeline.run(*sources)))
+        results = pipeline.run(*sources, as_source=arguments.as_source)
+        stack.enter_context(closing(results))
 
         def stop() -> None:
             outputs.cut_short()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -14,12 +14,12 @@ from msgspec.structs import asdict, replace
 
 from .errors import ActedgeError
 from .linking import PIECE_S, LinkSettings
-from .live.address import is_live_address
+from .live import is_live_address, live_source
 from .live.settings import LiveSettings
 from .manifest import Manifest
 from .outputs.settings import OutputSettings
 from .secrets import redact
-from .settings import MAX_PEOPLE, Fraction, Settings
+from .settings import MAX_PEOPLE, Fraction, Settings, TrackingSettings
 from .toml_files import Table, explain, read_toml, suggestion, under
 from .zones import Polygon, polygon_fault
 
@@ -62,6 +62,8 @@ class Config(Settings, frozen=True, kw_only=True):
     rules: dict[str, Rule] = msgspec.field(default_factory=dict)
     # Keys of LinkSettings. They limit each other, so they are checked with the bundle's.
     linking: Table = msgspec.field(default_factory=dict)
+    # Keys of TrackingSettings.
+    tracking: Table = msgspec.field(default_factory=dict)
     detector: DetectorOverrides = DetectorOverrides()
     live: LiveSettings = LiveSettings()
     outputs: OutputSettings = OutputSettings()
@@ -83,17 +85,62 @@ class Config(Settings, frozen=True, kw_only=True):
             and (rule.zones is None or self.zones_of(source).keys() & rule.zones)
         }
 
+    def identify(self, names: Sequence[str], as_source: str | None = None) -> dict[str, str]:
+        """For each source of a run, the name whose zones and rules it takes.
+
+        That is `as_source` if given, or else the source of this file that has the same name, path
+        or address. A rule that then has no source is an error, unless it is plainly for others.
+        """
+        if as_source is not None and as_source not in self.sources:
+            raise ActedgeError(
+                f"The config file has no source `{redact(as_source)}`."
+                + (suggestion(as_source, self.sources) or self._source_list())
+            )
+        own = {name: as_source or name for name in names}
+        if self.rules and not self.sources.keys() >= set(own.values()):
+            by_place: dict[str, list[str]] = {}
+            for name, url in self.addresses.items():
+                place = live_source(url).name if is_live_address(url) else os.path.realpath(url)
+                by_place.setdefault(place, []).append(name)
+            for name in own.keys() - self.sources.keys():
+                same = by_place.get(name) or by_place.get(os.path.realpath(name), [name])
+                if len(same) > 1:
+                    raise ActedgeError(f"{name} is {' and '.join(same)}. Choose one with --as.")
+                own[name] = same[0]
+        self._check_reach(own)
+        return own
+
+    def idle_rules(self, sources: Iterable[str]) -> list[str]:
+        """The rules that cover none of these sources."""
+        covering = {rule for source in set(sources) for rule in self.rules_of(source)}
+        return [rule for rule in self.rules if rule not in covering]
+
+    def _check_reach(self, own: Mapping[str, str]) -> None:
+        idle = self.idle_rules(own.values())
+        strangers = [name for name, source in own.items() if source not in self.sources]
+        if own and idle and (strangers or len(idle) == len(self.rules)):
+            raise ActedgeError(
+                f"rules.{idle[0]} would never fire: it is limited to sources or zones of the "
+                f"config file, and does not cover {(strangers or list(own))[0]}. Say which source "
+                f"the footage is from with --as NAME, or take the rule out.{self._source_list()}"
+            )
+
+    def _source_list(self) -> str:
+        return f" Its sources are: {', '.join(self.sources)}." if self.sources else ""
+
     def apply(self, manifest: Manifest) -> Manifest:
-        """`manifest` with this file's `[linking]` and `[detector]` values."""
+        """`manifest` with this file's `[linking]`, `[tracking]` and `[detector]` values."""
         changes = {key: value for key, value in asdict(self.detector).items() if value is not None}
         try:
             if changes and not manifest.detector:
                 raise _Mistake("the bundle has no detector. Remove the [detector] table.")
             linking = _convert(asdict(manifest.linking) | self.linking, LinkSettings, ["linking"])
+            tracking = asdict(manifest.tracking) | self.tracking
+            tracked = _convert(tracking, TrackingSettings, ["tracking"])
         except _Mistake as mistake:
             raise ActedgeError(f"The config file is not valid: {mistake}") from None
         detector = manifest.detector and replace(manifest.detector, **changes)
-        return replace(manifest, linking=linking, detector=detector)
+        return replace(manifest, linking=linking, tracking=tracked, detector=detector)
 
     def start_delay_s(self, manifest: Manifest) -> float:
         """The longest that a live `start` event can follow its `time_s`, once `apply` is done."""

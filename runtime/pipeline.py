@@ -126,14 +126,20 @@ class Pipeline:
         given = sources or (self.config.addresses,)
         return open_sources(self.bundle.manifest, *given, hardware=self._hardware_decoding)
 
-    def run(self, *sources: Given, at_once: int | None = None) -> Generator[FrameResult]:
+    def run(
+        self, *sources: Given, at_once: int | None = None, as_source: str | None = None
+    ) -> Generator[FrameResult]:
         """Yield results from files, folders and addresses, or else from the config's sources.
 
         Files give one for every frame, and run `at_once` at a time. Live sources all run at once,
-        until `stop`, and also give notices, whose `is_frame` is false.
+        until `stop`, and also give notices, whose `is_frame` is false. With `as_source`, they all
+        take the zones and rules of that source of the config.
         """
         opened = self.open(*sources)
-        rules = EventRules(self.config, self.labels, self.chain.manifest)
+        identities = self.config.identify([source.name for source in opened], as_source)
+        for rule in self.config.idle_rules(identities.values()):
+            logger.warning("rules.%s is for other sources, and is not used.", rule)
+        rules = EventRules(self.config, self.labels, self.chain.manifest, identities)
         self._stopping = False
         usual = _SOURCES_AT_ONCE[self.backend.name]
         if self.chain.look_ahead_ticks and not all(isinstance(s, LiveSource) for s in opened):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 
@@ -18,6 +20,8 @@ from .timeline import Timeline
 from .toml_files import suggestion
 from .zones import Occupancy
 
+logger = logging.getLogger(__name__)
+
 # Every bundle has this label for rules. Its score is the detector's confidence in the person.
 PRESENCE = "person"
 _LEAST_THRESHOLD = 0.01
@@ -27,19 +31,31 @@ class EventRules:
     """Replaces the linker's `start` and `end` events with those of the rules, if there are any.
 
     Each rule links the people afresh, so its events do not depend on which tubes there are.
-    `manifest` is the one that the pipeline runs, with the config's overrides.
+    `manifest` is the one that the pipeline runs, with the config's overrides. `identities` is
+    what `Config.identify` gives.
     """
 
-    def __init__(self, config: Config, labels: tuple[str, ...], manifest: Manifest) -> None:
+    def __init__(
+        self,
+        config: Config,
+        labels: tuple[str, ...],
+        manifest: Manifest,
+        identities: Mapping[str, str] | None = None,
+    ) -> None:
         known = tuple(dict.fromkeys([*labels, PRESENCE]))
         for name, rule in config.rules.items():
+            if not manifest.follows_people:
+                raise ActedgeError(
+                    f"rules.{name} would never fire: rules are about people, and this bundle "
+                    "follows none. Its analyses raise their events without a rule."
+                )
             for label in rule.labels or ():
                 if label not in known:
                     advice = suggestion(label, known) or f" Its labels are: {', '.join(known)}."
                     raise ActedgeError(
                         f"rules.{name} names the label `{label}`, which the bundle lacks.{advice}"
                     )
-        self._config = config
+        self._config, self._identities = config, identities or {}
         self._labels = labels
         self._manifest = manifest
         self._sources: dict[str, _SourceRules] = {}
@@ -56,7 +72,12 @@ class EventRules:
         events = [event for event in result.events if event.type == "online" or event.stage]
         if result.is_frame:
             if name not in self._sources:
-                self._sources[name] = _SourceRules(name, self._config, self._labels, self._manifest)
+                own = self._identities.get(name, name)
+                self._sources[name] = _SourceRules(
+                    name, own, self._config, self._labels, self._manifest
+                )
+                if not (result.frame or self._config.rules_of(own)):
+                    logger.warning("No rule covers %s, so it raises no start or end.", name)
             events += self._sources[name].add(result)
         if name in self._sources and (result.is_last or not result.is_frame):
             events += self._sources.pop(name).close()
@@ -67,15 +88,15 @@ class _SourceRules:
     """The rules that cover one source, on the same grid of ticks as the chain."""
 
     def __init__(
-        self, source: str, config: Config, labels: tuple[str, ...], manifest: Manifest
+        self, source: str, own: str, config: Config, labels: tuple[str, ...], manifest: Manifest
     ) -> None:
-        zones = config.zones_of(source)
+        zones = config.zones_of(own)
         self._clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s)
         self._occupancy = Occupancy(list(zones.values()), manifest.tracking.max_gap_s)
         self._inside = np.empty((0, len(zones)), bool)
         self._watches = [
             _Watch(source, name, rule, labels, list(zones), manifest)
-            for name, rule in config.rules_of(source).items()
+            for name, rule in config.rules_of(own).items()
         ]
 
     def add(self, result: FrameResult) -> list[Event]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from ...engines import BackendName
 from ..bundle import MANIFEST_NAME, Bundle, sha256_of
@@ -52,13 +53,15 @@ def process_archive(
     threads: int | None = None,
     hardware_decoding: bool = False,
     past_only: bool = False,
+    as_source: str | None = None,
     progress: Callable[[Outcome, int], None] = lambda outcome, total: None,
 ) -> Summary:
     """Run a bundle on each video in `folders` whose results in `output` are missing or outdated.
 
     `ray` is a cluster's address, or "local" for a private one on this machine; without it, the
-    work is done in this process. `config` gives rules and thresholds; its sources and outputs
-    are not used. `progress` gets each outcome, and the number of videos.
+    work is done in this process. `config` gives rules and thresholds, and zones to the videos
+    that are its sources, or with `as_source` to all. `progress` gets each outcome, and the number
+    of videos.
     """
     if workers is not None and (not ray or workers < 1):
         raise ActedgeError("A number of workers must be at least 1, and needs Ray: --ray local.")
@@ -66,8 +69,9 @@ def process_archive(
     if not opened.manifest.takes_video:
         raise ActedgeError(f"The bundle {bundle} is a skeleton stage alone, and takes no video.")
     given = load_config(config) if isinstance(config, str | os.PathLike) else config or Config()
-    # Sources and outputs may hold passwords, which have no business on a cluster.
-    used = Config(rules=given.rules, linking=given.linking, detector=given.detector)
+    # Addresses and outputs may hold passwords, which have no business on a cluster.
+    sources = {name: replace(source, url="-") for name, source in given.sources.items()}
+    used = replace(given, sources=sources, outputs=Config().outputs)
     setup = Setup(
         opened.folder.absolute(),
         sha256_of(opened.folder / MANIFEST_NAME),
@@ -78,8 +82,8 @@ def process_archive(
         hardware_decoding,
         past_only,
     )
-    config_sha256 = _digest(used, past_only)
     videos = _find_videos(folders)
+    identities = given.identify([os.fspath(video) for video in videos], as_source)
     store = Store(Path(output))
     outcomes: dict[str, Outcome] = {}
 
@@ -90,7 +94,7 @@ def process_archive(
     with store.locked():
         jobs = []
         for video in videos:
-            planned = _plan(video, setup, config_sha256, store)
+            planned = _plan(video, identities[os.fspath(video)], setup, store)
             if isinstance(planned, Job):
                 jobs.append(planned)
             else:
@@ -127,19 +131,25 @@ def _find_videos(given: Iterable[str | os.PathLike[str]]) -> list[Path]:
     return list(videos.values())
 
 
-def _digest(config: Config, past_only: bool) -> str:
-    settings = [config.rules, config.linking, config.detector, past_only]
+def _digest(config: Config, identity: str, past_only: bool) -> str:
+    settings: list[object] = [config.rules, config.linking, config.detector, past_only]
+    # Only where they matter, so that results made without them stay up to date.
+    if config.tracking:
+        settings.append(config.tracking)
+    if any(rule.sources or rule.zones for rule in config.rules_of(identity).values()):
+        settings += [identity, config.zones_of(identity)]
     return hashlib.sha256(msgspec.json.encode(settings)).hexdigest()
 
 
-def _plan(video: Path, setup: Setup, config_sha256: str, store: Store) -> Job | Outcome:
+def _plan(video: Path, identity: str, setup: Setup, store: Store) -> Job | Outcome:
     source, place = os.fspath(video), store.place_of(video)
     try:
         status = video.stat()
     except OSError as error:
         return Outcome(source, place, f"Cannot read {source}: {error.strerror}.")
+    config_sha256 = _digest(setup.config, identity, setup.past_only)
     inputs = Inputs(setup.manifest_sha256, config_sha256, status.st_size, status.st_mtime_ns)
-    job = Job(source, video.absolute(), place, inputs)
+    job = Job(source, video.absolute(), place, inputs, identity)
     receipt = store.current(place, inputs, setup.files)
     return _outcome(job, receipt, reused=True) if receipt else job
 

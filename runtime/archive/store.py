@@ -37,6 +37,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     file_bytes: dict[str, int]
     frames: int
     tubes: int
+    crowded_frames: int = 0  # Those that left out people beyond `max_people`.
     warnings: list[str]
     backend: str
     precisions: dict[str, str]

@@ -6,7 +6,7 @@ import logging
 import os
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -55,6 +55,7 @@ class Job:
     video: Path  # Absolute, since a worker has another working directory.
     place: Path
     inputs: Inputs
+    identity: str  # The source of the config whose zones and rules it takes.
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,12 @@ class Worker:
         self._pipeline = Pipeline(
             bundle,
             setup.backend,
-            config=setup.config,
+            config=replace(setup.config, rules={}),  # The driver has matched them to the videos.
             threads=setup.threads,
             past_only=setup.past_only,
         )
         try:  # Or a mistake in a rule would be blamed on each video in turn.
-            EventRules(setup.config, self._pipeline.labels, self._pipeline.chain.manifest)
+            self._rules({})
         except ActedgeError:
             self.close()
             raise
@@ -112,7 +113,7 @@ class Worker:
                 "shared storage, at the same path on every machine."
             )
         paths = [scratch / name for name in self._setup.files]
-        frames = tubes = 0
+        frames = tubes = crowded_frames = 0
         with ExitStack() as stack:
             warnings = stack.enter_context(_warnings_about(job.source))
             sinks = [stack.enter_context(_WRITERS[path.name](path)) for path in paths]
@@ -120,6 +121,7 @@ class Worker:
                 for sink in sinks:
                     sink.write(result)
                 frames += result.is_frame
+                crowded_frames += bool(result.left_out)
                 tubes += len(result.tubes) + len(result.segments)
         return Receipt(
             source=job.source,
@@ -127,6 +129,7 @@ class Worker:
             file_bytes={path.name: _synced_size(path) for path in paths},
             frames=frames,
             tubes=tubes,
+            crowded_frames=crowded_frames,
             warnings=warnings,
             backend=self._pipeline.backend.fingerprint,
             precisions={str(role): each for role, each in self._pipeline.precisions.items()},
@@ -135,11 +138,17 @@ class Worker:
     def close(self) -> None:
         self._pipeline.close()
 
+    def _rules(self, identities: Mapping[str, str]) -> EventRules:
+        pipeline = self._pipeline
+        return EventRules(self._setup.config, pipeline.labels, pipeline.chain.manifest, identities)
+
     def _results(self, job: Job) -> Iterator[FrameResult]:
         try:
             video = VideoFile(job.video, hardware=self._setup.hardware_decoding)
             video.name = job.source
-            yield from self._pipeline.run(video)
+            rules = self._rules({job.source: job.identity})
+            with closing(self._pipeline.run(video)) as results:
+                yield from map(rules.apply, results)
         except EngineError:
             raise  # After a fault on the GPU, every later video would fail too.
         except ActedgeError as error:
