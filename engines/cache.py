@@ -5,13 +5,18 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
+import shutil
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
 log = logging.getLogger(__name__)
+
+# Saving takes seconds, so a scratch folder of this age is one that a killed build left.
+_ABANDONED_S = 3600
 
 
 def cache_dir() -> Path:
@@ -36,6 +41,10 @@ def write_checked(path: Path, data: bytes) -> None:
     """Save a file and its checksum, each whole or not at all. A full disk does not stop a run."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        for left in path.parent.glob(".partial-*"):
+            with suppress(OSError):
+                if time.time() - left.stat().st_mtime > _ABANDONED_S:
+                    shutil.rmtree(left)
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
             for target, content in (path, data), (_checksum_path(path), _checksum_line(path, data)):
                 scratch = Path(folder, target.name)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from ..engines import Backend, Graph
 from ..evaluate.agreement_stages import RAW_ERROR_LIMITS
 from ..evaluate.verification import Candidate, StageVerdict
 from ..runtime.bundle import Bundle
+from ..runtime.files import scratch_folder
 from ..runtime.model import INPUT, Outputs
 from ..runtime.selfcheck import output_error
 from .exportable import Exportable
@@ -78,7 +78,7 @@ def _probed(model: ModelProto) -> ModelProto:
 
 def _run_probed(backend: Backend, graph: Graph, feeds: dict[str, Any]) -> Outputs:
     content = _probed(onnx.load(graph.path)).SerializeToString()
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         path = Path(folder, graph.path.name)
         path.write_bytes(content)
         probed = replace(graph, path=path, sha256=hashlib.sha256(content).hexdigest())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
@@ -20,7 +19,7 @@ from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
 from ..export.weights import fetch_weights, is_url
 from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
+from ..runtime.files import replacing, scratch_folder
 from .analyses.course import Course
 from .data import read_material
 from .data.material import Material
@@ -154,8 +153,8 @@ def _read(
     skeletons: bool,
     labeller: str | PathLike[str] | None,
 ) -> tuple[Material, Material]:
-    with tempfile.TemporaryDirectory() as scratch:
-        own_labeller = cache(lambda: _export_labeller(recipe, Path(scratch, "labeller")))
+    with scratch_folder() as scratch:
+        own_labeller = cache(lambda: _export_labeller(recipe, scratch / "labeller"))
 
         def read(paths: Data, labels: list[str] | None) -> Material:
             if isinstance(paths, Material):
