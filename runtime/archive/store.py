@@ -17,6 +17,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from ..errors import ActedgeError
+from ..files import put_in_place
 
 FRAMES, TUBES, EVENTS = "frames.jsonl", "tubes.json", "events.jsonl"
 RECEIPT = "done.json"
@@ -97,12 +98,12 @@ class Store:
         receipt.write(scratch)
         if not place.exists():
             place.parent.mkdir(parents=True, exist_ok=True)
-            scratch.rename(place)
+            put_in_place(scratch, place)
             return
         # File by file, to spare whatever else the user keeps there. The receipt vouches for the
         # set, so it goes first and comes back last.
         for name in (RECEIPT, FRAMES, TUBES, EVENTS):
             (place / name).unlink(missing_ok=True)
         for name in (*receipt.file_bytes, RECEIPT):
-            (scratch / name).replace(place / name)
+            put_in_place(scratch / name, place / name)
         scratch.rmdir()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import platform
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -126,7 +125,7 @@ class Worker:
         return Receipt(
             source=job.source,
             inputs=job.inputs,
-            file_bytes={path.name: _synced_size(path) for path in paths},
+            file_bytes={path.name: path.stat().st_size for path in paths},
             frames=frames,
             tubes=tubes,
             crowded_frames=crowded_frames,
@@ -185,10 +184,3 @@ def _warnings_about(source: str) -> Iterator[list[str]]:
         yield messages
     finally:
         logger.removeHandler(keeper)
-
-
-def _synced_size(path: Path) -> int:
-    """A receipt must not outlast, in a power cut, the data that it vouches for."""
-    with path.open("ab") as file:
-        os.fsync(file.fileno())
-        return file.tell()
