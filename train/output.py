@@ -116,7 +116,8 @@ class Output:
             if is_url(location):
                 return location
             name += Path(location).suffix
-            shutil.copyfile(location, self.folder / name)
+            with replacing(self.folder / name) as scratch:
+                shutil.copyfile(location, scratch)
             return name
 
         changes: dict[str, Any] = {}

@@ -59,7 +59,10 @@ class Snapshot(msgspec.Struct):
         }
         rest = msgspec.json.encode(Snapshot(self.settings, self.history, self.scaler))
         with replacing(path) as scratch:
-            safetensors.torch.save_file(tensors, scratch, {"run": rest.decode()})
+            try:
+                safetensors.torch.save_file(tensors, scratch, {"run": rest.decode()})
+            except safetensors.SafetensorError as error:  # Such as a full disk.
+                raise ActedgeError(f"Cannot write {path}: {error}.") from error
 
     @classmethod
     def read(cls, path: Path) -> Snapshot:
