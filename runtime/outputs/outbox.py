@@ -31,7 +31,6 @@ _DISK_WAIT_S = 0.5
 _RETRY_S = 1.0
 _SCHEMA = """
 PRAGMA locking_mode = EXCLUSIVE;  -- Without a shared-memory file, a full disk can still be read.
-PRAGMA auto_vacuum = FULL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA wal_autocheckpoint = 64;

@@ -167,7 +167,7 @@ def test_alarms_go_out_from_a_full_disk_and_are_saved_when_it_has_room(broker, f
                 fall(outputs, [2])
                 wait_until(lambda: "outbox" in outputs.status.health()["failing_outputs"])
         broker.start()
-        with opened(broker):
+        with full_disk(0), opened(broker):  # What was saved can still be read.
             assert received(subscriber, 6) == falls([0, 1, 2])
 
 
