@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -49,6 +50,7 @@ def main() -> None:
         "| Output | `write`, median µs | CPU ms a frame, all threads | Dropped |\n|---|--:|--:|--:|"
     )
     with tempfile.TemporaryDirectory() as folder:
+        os.environ["XDG_STATE_HOME"] = folder  # For the MQTT outbox.
         evidence = OutputSettings(evidence=EvidenceSettings(folder=f"{folder}/clips"))
         http = OutputSettings(http=HttpSettings(listen=0))
         rows = {

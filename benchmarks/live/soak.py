@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import time
@@ -40,6 +41,7 @@ zones.left = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]
 
 def run(bundle: Path, folder: Path, frames: int) -> None:
     port, samples = free_port(), []
+    os.environ["XDG_STATE_HOME"] = str(folder.absolute())  # For the MQTT outbox.
     with ExitStack() as stack:
         broker = stack.enter_context(Mosquitto(folder))
         config = _CONFIG.format(broker=broker.url, port=port)
