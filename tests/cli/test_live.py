@@ -98,12 +98,14 @@ def test_a_listing_that_nobody_reads_stalls_nothing_and_one_that_is_closed_ends_
 def test_a_signal_keeps_what_a_file_has_given_so_far(starter_bundle, scene_clip, tmp_path):
     for number in range(200):
         (tmp_path / f"{number}.mp4").write_bytes(scene_clip.read_bytes())
-    tubes = tmp_path / "tubes.json"
-    with running(starter_bundle, tmp_path, "--tubes", tubes, "--events", "-") as process:
+    finished, tubes = tmp_path / "tubes.json", tmp_path / "tubes.partial.json"
+    finished.write_text("finished")
+    with running(starter_bundle, tmp_path, "--tubes", finished, "--events", "-") as process:
         first = process.stdout.readline()
         process.terminate()
         events = [json.loads(line) for line in [first, *process.stdout]]
         assert process.wait() == 143 and "Stopped early" in process.stderr.read()
+    assert finished.read_text() == "finished"
     assert count(events, "start") == count(events, "end") == len(json.loads(tubes.read_text())) > 0
 
 

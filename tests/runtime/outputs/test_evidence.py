@@ -132,3 +132,37 @@ def test_a_clip_that_was_taken_away_frees_its_room(tmp_path):
     os.utime(tmp_path, (0, 0))  # As if it were later than the file system's clock tick.
     third = add(folder, 2)
     assert set(tmp_path.iterdir()) == {first, third}
+
+
+@pytest.fixture
+def open_umask():
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def test_other_users_cannot_read_clips_or_live_video(tmp_path, make_result, open_umask):
+    clips = EvidenceSettings(folder=str(tmp_path / "clips"))
+    settings = OutputSettings(video=str(tmp_path / "v.mp4"), evidence=clips)
+    with open_outputs(settings, live=True, sources=[SOURCE]) as outputs:
+        outputs.write(make_result(0, 0, SOURCE, grey=9, events=[fall(0)]))
+    paths = [tmp_path / "clips", *tmp_path.rglob("*.mp4")]
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o750, 0o640, 0o640]
+
+
+def test_earlier_clips_become_private_but_a_shared_folder_stays_open(tmp_path, open_umask):
+    clip = add(ClipFolder(tmp_path, 300), 0)
+    (notes := tmp_path / "notes.txt").touch()
+    clip.chmod(0o644)
+    tmp_path.chmod(0o755)
+    ClipFolder(tmp_path, 300)
+    modes = [path.stat().st_mode & 0o777 for path in (clip, notes, tmp_path)]
+    assert modes == [0o640, 0o644, 0o755]
+
+
+def test_a_clip_has_its_index_first_and_a_second_run_replaces_it(tmp_path, make_result):
+    for _ in range(2):
+        with opened(tmp_path) as outputs:
+            outputs.write(make_result(0, 0, SOURCE, grey=9, events=[fall(0)]))
+    (clip,) = (tmp_path / "clips").iterdir()
+    assert clip.read_bytes().index(b"moov") < clip.read_bytes().index(b"mdat")
