@@ -36,7 +36,7 @@ def replacing(target: Path, rename: Callable[[Path], Path] = Path) -> Iterator[P
     with scratch_beside(target) as folder:
         yield (scratch := folder / target.name)
         with suppress(OSError):  # A file that was made private stays so.
-            shutil.copymode(target, scratch)
+            scratch.chmod(stat.S_IMODE(scratch.stat().st_mode & target.stat().st_mode))
         put_in_place(scratch, rename(target))
 
 

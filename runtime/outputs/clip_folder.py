@@ -31,7 +31,8 @@ class ClipFolder:
         check_writable(folder, folder)
         # A folder that holds anything else is not ours to close, but the clips in it are.
         clips = _own_clips(folder)
-        for path in [*clips, folder] if len(clips) == len([*folder.glob("*")]) else clips:
+        others = {*folder.glob("*")} - {*clips, folder / ".lock", folder / "lost+found"}
+        for path in clips if others else [*clips, folder]:
             keep_from_others(path)
         self._folder, self._quota_bytes = folder.absolute(), quota_bytes
         self._clips: deque[tuple[str, int]] = deque()  # Name and size, oldest first.

@@ -44,6 +44,12 @@ class _JsonSink(Sink):
                 yield
                 self._finish()
 
+    def write(self, result: FrameResult) -> None:
+        super().write(result)
+        if result.is_last:  # A full disk then shows before any of the run's files is replaced.
+            with self._explaining_failure():
+                self._file.flush()
+
     def _finish(self) -> None:
         self._file.flush()
 

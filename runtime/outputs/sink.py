@@ -132,7 +132,8 @@ def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | Path]) -
 
 def _is_among(output: Path, folder: Path, read: set[Path], *, searched: bool) -> bool:
     suffix = output.suffix.lower()
-    if any(path.suffix.lower() in KEYPOINT_SUFFIXES and folder in path.parents for path in read):
+    below = {path.suffix.lower() for path in read if folder in path.parents}
+    if searched and below & KEYPOINT_SUFFIXES:
         return suffix in KEYPOINT_SUFFIXES
     hidden = any(part.startswith(".") for part in output.parent.relative_to(folder).parts)
     if hidden or not (searched or any(map(_is_image, folder.glob("*")))):
@@ -141,7 +142,9 @@ def _is_among(output: Path, folder: Path, read: set[Path], *, searched: bool) ->
         sources = expand_folder(folder)
     except ActedgeError:
         return False
-    return output.parent in sources or suffix in FOOTAGE_SUFFIXES
+    return (searched or folder in sources) and (
+        output.parent in sources or suffix in FOOTAGE_SUFFIXES
+    )
 
 
 def _real(path: str | Path) -> Path:

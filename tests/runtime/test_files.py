@@ -70,8 +70,11 @@ def test_a_folder_is_synced_with_all_that_it_holds(tmp_path, synced):
     assert (tmp_path / "bundle/inner/a").read_text() == "whole"
 
 
-def test_a_private_file_stays_private_when_it_is_replaced(tmp_path):
+def test_a_private_file_stays_private_when_it_is_replaced_or_replaces(tmp_path):
     (tmp_path / "a").touch(0o600)
     with replacing(tmp_path / "a") as scratch:
         scratch.write_text("whole")
-    assert (tmp_path / "a").stat().st_mode & 0o777 == 0o600
+    (tmp_path / "b").touch(0o644)
+    with replacing(tmp_path / "b") as scratch:
+        scratch.touch(0o600)
+    assert [(tmp_path / name).stat().st_mode & 0o777 for name in "ab"] == [0o600, 0o600]

@@ -67,7 +67,7 @@ def a_run_on_files_fails_clearly_or_is_whole():
 
 def a_scene_fails_clearly():
     leave_free(0)
-    assert main(["scene", "-o", "s.mp4", "--seconds", "1", "--size", "64", "64"]) == 1
+    assert main(["scene", "s.mp4", "--seconds", "1", "--size", "64", "64"]) == 1
     assert names() == ["filler"]
 
 

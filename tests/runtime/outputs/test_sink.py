@@ -116,6 +116,7 @@ def test_a_writer_from_python_and_a_plot_spare_the_frames_too(make_result, capsy
 
 @pytest.mark.parametrize("live", [False, True])
 def test_any_text_can_name_a_source_and_each_gets_its_own_files(make_result, live):
+    Path("original.png").unlink()  # Or "." would name a folder of frames.
     odd = [
         "hall\0",
         "a/\0",
