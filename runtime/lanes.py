@@ -134,7 +134,7 @@ class Lane(ABC):
     def _is_too_slow(self, arrival: Arrival) -> bool:
         if not self._rate:
             return False
-        self._rate.add(arrival.frame.time_s, arrival.advance)
+        self._rate.add(arrival.frame.time_s, arrival.advance.fresh)
         if self._rate.too_slow and not self._latest.too_slow:
             logger.warning(
                 "%s gives a frame every %.1f s, which is too slow to recognise actions: they need "

@@ -49,12 +49,14 @@ class Preparer:
     def restart(self) -> None:
         """Make the next frame a fresh start, however soon it comes."""
         manifest, gap_s = self._manifest, self._manifest.tracking.reset_gap_s
-        self._clock = TickClock(manifest.rate_hz, gap_s) if manifest.follows_people else None
+        self._clock = TickClock(manifest.rate_hz, gap_s, adapts=True)
         self._clocks = {name: TickClock(a.rate_hz, gap_s) for name, a in manifest.analyses.items()}
 
     def __call__(self, frame: Frame | KeypointFrame, decode_s: float) -> Arrival:
         moment = frame.time_s, frame.size_hw
-        advance = self._clock.advance(*moment) if self._clock else Advance(0)
+        advance = self._clock.advance(*moment)
+        if not self._manifest.follows_people:
+            advance = Advance(0, advance.fresh)
         if isinstance(frame, KeypointFrame):
             return Arrival(frame, advance, frame if advance.ticks else None, decode_s, 0.0)
         advances = {name: clock.advance(*moment) for name, clock in self._clocks.items()}

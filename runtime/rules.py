@@ -91,7 +91,7 @@ class _SourceRules:
         self, source: str, own: str, config: Config, labels: tuple[str, ...], manifest: Manifest
     ) -> None:
         zones = config.zones_of(own)
-        self._clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s)
+        self._clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s, adapts=True)
         self._occupancy = Occupancy(list(zones.values()), manifest.tracking.max_gap_s)
         self._inside = np.empty((0, len(zones)), bool)
         self._watches = [

@@ -24,9 +24,14 @@ class Advance:
 
 
 class TickClock:
-    """Gives each tick to the frame nearest to it, without looking ahead."""
+    """Gives each tick to the frame nearest to it, without looking ahead.
 
-    def __init__(self, rate_hz: float, reset_gap_s: float) -> None:
+    A gap over `reset_gap_s` is a pause. With `adapts`, it is none if it is usual for the source,
+    and the ticks then count only that much of it.
+    """
+
+    def __init__(self, rate_hz: float, reset_gap_s: float, *, adapts: bool = False) -> None:
+        self._adapts = adapts
         self._rate_hz = rate_hz
         self._reset_gap_s = reset_gap_s
         self._origin_s = 0.0
@@ -40,7 +45,7 @@ class TickClock:
         previous_s, self._previous_s = self._previous_s, time_s
         resized, self._frame_hw = frame_hw != self._frame_hw, frame_hw
         interval_s = time_s - previous_s
-        usual_s = _USUAL_INTERVALS * max(self._intervals_s, default=math.inf)
+        usual_s = _USUAL_INTERVALS * max(self._intervals_s, default=math.inf) if self._adapts else 0
         if not resized and interval_s > 0:
             self._intervals_s.append(interval_s)
         if resized or not 0 <= interval_s <= max(self._reset_gap_s, usual_s):
@@ -70,9 +75,9 @@ class RateCheck:
         self.interval_s = 0.0
         self._previous_s = self._contrary_s = 0.0
 
-    def add(self, time_s: float, advance: Advance) -> None:
+    def add(self, time_s: float, fresh: bool) -> None:
         self.interval_s, self._previous_s = time_s - self._previous_s, time_s
-        if advance.fresh or (self.interval_s > STILLS_APART_S * 1.01) == self.too_slow:
+        if fresh or (self.interval_s > STILLS_APART_S * 1.01) == self.too_slow:
             self._contrary_s = 0.0
         else:
             self._contrary_s += self.interval_s

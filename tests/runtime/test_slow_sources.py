@@ -66,7 +66,7 @@ def test_someone_who_moves_between_stills_is_one_person():
 
 
 def test_a_pause_is_a_gap_that_is_unusual_for_the_source():
-    clock = TickClock(10, reset_gap_s=2.0)
+    clock = TickClock(10, reset_gap_s=2.0, adapts=True)
     steps = [clock.advance(time_s, (9, 9)) for time_s in (0, 5, 11, 15, 1000, 1005)]
     assert [step.fresh for step in steps] == [True, False, False, False, True, False]
     assert max(step.ticks for step in steps) == 21
