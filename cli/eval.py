@@ -60,12 +60,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from ..evaluate.precision import MeanAP
     from ..runtime import ActedgeError, Bundle
+    from ..runtime.outputs.sink import refuse_to_overwrite
 
     every_option = {name for _, names in _PROTOCOLS.values() for name in names}
     options = {name: value for name in every_option if (value := getattr(arguments, name))}
     if misplaced := options.keys() - _PROTOCOLS[arguments.protocol][1]:
         flag = min(misplaced).replace("_", "-")
         raise ActedgeError(f"--{flag} does not apply to the {arguments.protocol} protocol.")
+    if arguments.predictions:
+        read = [arguments.data, *arguments.annotations.glob("*.txt")]
+        refuse_to_overwrite([arguments.predictions], read)
     module = import_module(
         f"..evaluate.{_MODULES.get(arguments.protocol, 'protocols')}", __package__
     )

@@ -143,3 +143,10 @@ def test_any_text_can_name_a_source_and_each_gets_its_own_files(make_result, liv
         sources
     )
     assert len(list(Path("out").glob("v-Room?1?0[12]*.mp4"))) == 2
+
+
+@pytest.mark.parametrize("predictions", ["videos/a.mp4", "poses/jump.txt"])
+def test_predictions_replace_neither_a_video_nor_its_annotations(capsys, predictions):
+    Path("poses/jump.txt").write_text("a 1 2")
+    assert main(["eval", "B", "thumos14", "videos", "poses", "--predictions", predictions]) == 1
+    assert f"Cannot write {predictions}" in capsys.readouterr().err
