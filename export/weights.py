@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, urlsplit
 from ..engines import cache_dir
 from ..runtime.bundle import sha256_of
 from ..runtime.errors import ActedgeError
+from ..runtime.files import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,8 @@ def _download(url: str, shown: str, path: Path) -> None:
 
     pooch.get_logger().setLevel(logging.WARNING)
     try:
-        pooch.retrieve(url, None, fname=path.name, path=path.parent, progressbar=True)
+        with replacing(path) as scratch:
+            pooch.retrieve(url, None, fname=scratch.name, path=scratch.parent, progressbar=True)
     except OSError as error:  # The exceptions of `requests` are OSErrors too.
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else error.strerror or type(error).__name__
