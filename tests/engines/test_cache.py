@@ -1,3 +1,5 @@
+import os
+
 import platformdirs
 
 from actedge.engines import cache_dir
@@ -30,3 +32,13 @@ def test_a_cache_that_cannot_be_written_only_warns(tmp_path, caplog):
     remove_checked(path)
     assert "ACTEDGE_CACHE" in caplog.text
     assert read_checked(path) is None
+
+
+def test_saving_clears_what_a_killed_build_left_long_ago(tmp_path):
+    old, recent = tmp_path / ".partial-old", tmp_path / ".partial-recent"
+    for folder in old, recent:
+        folder.mkdir()
+        (folder / "plan").write_bytes(b"half")
+    os.utime(old, (0, 0))
+    write_checked(tmp_path / "plan", b"whole")
+    assert recent.exists() and not old.exists()
