@@ -73,16 +73,19 @@ def a_scene_fails_clearly():
 
 def a_live_run_goes_on_and_recovers():
     leave_free(0)
-    settings = OutputSettings(video="v.mp4", events="e.jsonl", evidence=EVIDENCE)
+    # The clips grow until the encoder gives out a packet before it is closed, as real ones do.
+    clips = EvidenceSettings(folder="clips", before_s=6, after_s=0.3)
+    settings = OutputSettings(video="v.mp4", events="e.jsonl", evidence=clips)
     with open_outputs(settings, live=True, sources=["hall"]) as outputs:
         tallies = {tally.name: tally for tally in outputs.status.tallies}
-        second_with_a_fall(outputs, 0)
-        wait_until(lambda: tallies["evidence"].dropped["clips"])
-        wait_until(lambda: tallies["video"].dropped["frames"] == 8)
+        for seconds in range(1, 7):
+            second_with_a_fall(outputs, seconds)
+            wait_until(lambda n=seconds: tallies["evidence"].dropped["clips"] == n)
+            wait_until(lambda n=seconds: tallies["video"].dropped["frames"] == 8 * n)
         Path("filler").unlink()
         second_with_a_fall(outputs, 100)
-    lost, kept = map(json.loads, Path("e.jsonl").read_text().splitlines())
-    assert names("clips") == [Path(kept["clip"]).name] != [Path(lost["clip"]).name]
+    *lost, kept = map(json.loads, Path("e.jsonl").read_text().splitlines())
+    assert names("clips") == [Path(kept["clip"]).name] and len(lost) == 6
     assert len(list(VideoFile(kept["clip"]))) > 1 and len(list(VideoFile("v.mp4"))) == 8
 
 
