@@ -82,6 +82,14 @@ class SkeletonRecipe(SkeletonSettings, frozen=True, kw_only=True):
     labels: Labels | None = None
 
 
+class KeyOrigins(Settings, frozen=True, kw_only=True):
+    """Which keys of a stage's table were stated for its weights, and which for `replaced` ones."""
+
+    stated: list[str]
+    inherited: list[str]
+    replaced: str
+
+
 class Recipe(Settings, frozen=True, kw_only=True):
     name: str
     rate_hz: Rate = 30
@@ -96,6 +104,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
     linking: LinkSettings = LinkSettings()
     budget: Budget = Budget()
     train: Training = Training()
+    # By stage, from `load_recipe` until the recipe is fitted to its weights. No file has this key.
+    origins: dict[str, KeyOrigins] | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
         if not (self.detector or self.pose or self.skeleton or self.analyses):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
@@ -14,7 +15,7 @@ import msgspec
 from ..runtime.analyses import NAMES
 from ..runtime.errors import ActedgeError
 from ..runtime.toml_files import Table, explain, read_text, read_toml, under
-from .recipe import Labels, Recipe
+from .recipe import KeyOrigins, Labels, Recipe
 from .weights import is_url
 
 BUILT_IN = Path(str(files("actedge.recipes")))
@@ -35,9 +36,9 @@ def built_in_recipes() -> list[str]:
 def load_recipe(name: str | Path, settings: Sequence[str] = ()) -> Recipe:
     """Read a built-in recipe or a TOML file. Each of `settings` is `key.path=value`."""
     path = _locate(str(name), Path())
-    table = _read(path, ())
-    for setting in settings:
-        table = _merged(table, _with_full_paths(_parse_setting(setting), Path()))
+    changes = [_with_full_paths(_parse_setting(setting), Path()) for setting in settings]
+    layers = _read(path, ())
+    table = reduce(_merged, [*layers, *changes])
     table = {key: value for key, value in table.items() if key not in _STAGES or value is not False}
     if isinstance(table.get("train"), dict) and table["train"].get("from_scratch") is True:
         table = _merged(
@@ -56,19 +57,49 @@ def load_recipe(name: str | Path, settings: Sequence[str] = ()) -> Recipe:
         for key in NAMES
         if key in table
     }
-    if "analyses" in table:
-        raise ActedgeError(f"The recipe {name} is not valid: there is no key `analyses`.")
+    for key in table.keys() & {"analyses", "origins"}:
+        raise ActedgeError(f"The recipe {name} is not valid: there is no key `{key}`.")
     recipe: Recipe = convert({"name": path.stem, **table, "analyses": analyses}, Recipe)
-    return recipe
+    layers.append(reduce(_merged, changes, {}))
+    stages = [stage for stage in _STAGES if stage in table or stage in analyses]
+    origins = {stage: _origins(layers, stage) for stage in stages if recipe.table(stage)}
+    return msgspec.structs.replace(recipe, origins=origins)
+
+
+def _origins(layers: Sequence[Table], stage: str) -> KeyOrigins:
+    """Keys are inherited if they were stated no later than weights that a later layer replaces."""
+    last: dict[str, int] = {}  # The layer that has the last word on each key.
+    files: list[tuple[int, str]] = []
+    for index, layer in enumerate(layers):
+        table = layer[stage] if isinstance(layer.get(stage), dict) else {}
+        if stage in layer and not table:
+            last, files = {}, []
+        weights = table.get("weights", {})
+        streams = weights if isinstance(weights, dict) else {"": weights}
+        keys = [*table, *(f"weights.{stream}" for stream in streams if stream)]
+        # It names the detector's labels too.
+        if isinstance(layer.get("skeleton"), dict) and "label_map" in layer["skeleton"]:
+            keys.append("skeleton.label_map")
+        last |= dict.fromkeys(keys, index)
+        files += [(index, str(location)) for location in list(streams.values())[:1]]
+    index, replaced = files[-2] if len(files) > 1 else (-1, "")
+    inherited = [key for key in last if last[key] <= index]
+    stated = [key for key in last if key not in inherited]
+    return KeyOrigins(stated=stated, inherited=inherited, replaced=replaced)
+
+
+def label_list(labels: Labels | None) -> list[str]:
+    if not isinstance(labels, str):
+        return labels or []
+    path = BUILT_IN / "labels" / f"{labels}.txt" if is_built_in_list(labels) else Path(labels)
+    return [line.strip() for line in read_text(path, "labels").splitlines() if line.strip()]
 
 
 def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
     """The names of a network's `count` classes."""
     if labels is None:
         return [f"{stage} class {index}" for index in range(count)]
-    if isinstance(labels, str):
-        path = BUILT_IN / "labels" / f"{labels}.txt" if is_built_in_list(labels) else Path(labels)
-        labels = [line.strip() for line in read_text(path, "labels").splitlines() if line.strip()]
+    labels = label_list(labels)
     if len(labels) != count:
         raise ActedgeError(
             f"The {stage} checkpoint has {count} classes, but the recipe lists {len(labels)} "
@@ -94,14 +125,15 @@ def _locate(name: str, folder: Path) -> Path:
     return path
 
 
-def _read(path: Path, extended_by: tuple[Path, ...]) -> Table:
+def _read(path: Path, extended_by: tuple[Path, ...]) -> list[Table]:
+    """The tables of the recipes that it extends, and last its own."""
     if path.resolve() in extended_by:
         raise ActedgeError(f"The recipe {path} extends itself.")
     table = _with_full_paths(read_toml(path, "recipe"), path.parent)
     if "extends" not in table:
-        return table
+        return [table]
     base = _locate(str(table.pop("extends")), path.parent)
-    return _merged(_read(base, (*extended_by, path.resolve())), table)
+    return [*_read(base, (*extended_by, path.resolve())), table]
 
 
 def _parse_setting(setting: str) -> Table:
@@ -155,7 +187,7 @@ def is_built_in_list(name: str) -> bool:
 
 def _explain(error: msgspec.ValidationError, schema: type, keys: Sequence[str]) -> str:
     text = explain(error, schema, keys, more_keys=[] if keys else ["extends", *NAMES])
-    text = text.replace(" analyses,", "")  # It is no key of a file.
+    text = text.replace(" analyses,", "").replace(" origins,", "")  # They are no keys of a file.
     if missing := re.fullmatch(r"`(.*)` is missing\.", text):
         example = f"{missing[1]}.joint" if missing[1] == "skeleton.weights" else missing[1]
         return f"{text} Add it, or pass --set {example}=..."

@@ -40,6 +40,7 @@ from .heads import Head, Normalise, StreamFusionHead, YowoHead, YowoV2Head
 from .onnx_file import OnnxExportable, OnnxFile
 from .pose_heads import SimccHead
 from .recipe import DetectorRecipe, Normalisation, PoseRecipe, Recipe, SkeletonRecipe
+from .recipe_defaults import fitted_to_weights
 from .recipe_files import read_labels
 from .rewrites.pose import rewrite_pose
 from .rewrites.skeleton import rewrite_skeleton
@@ -67,6 +68,7 @@ class Stages:
 
 
 def load_stages(recipe: Recipe) -> Stages:
+    recipe = fitted_to_weights(recipe)
     networks: dict[Role, Exportable] = {}
     detector = pose = skeleton = None
     if recipe.detector:

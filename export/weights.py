@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -24,6 +25,20 @@ def cached_path(url: str) -> Path:
     address = urlsplit(url)._replace(fragment="")
     folder = hashlib.sha256(address.geturl().encode()).hexdigest()[:8]
     return cache_dir() / "weights" / folder / (Path(address.path).name or "weights")
+
+
+def fetch_all(locations: Iterable[tuple[str, str | None]]) -> None:
+    """Fetch each location, under its licence. One error names all those that cannot be had."""
+    faults = []
+    for location, licence in dict(locations).items():
+        try:
+            fetch_weights(location, licence)
+        except ActedgeError as error:
+            faults.append(str(error))
+    if len(faults) > 1:
+        faults.insert(0, f"{len(faults)} weights files are missing:")
+    if faults:
+        raise ActedgeError("\n  ".join(faults))
 
 
 def fetch_weights(location: str, licence: str | None = None) -> Path:

@@ -51,12 +51,7 @@ def read_tensors(path: str | os.PathLike[str]) -> dict[str, Tensor]:
 
     Raises `CheckpointError` if the file is missing, damaged or not a checkpoint.
     """
-    path = Path(path)
-    try:
-        with path.open("rb") as file:
-            contents = _read_contents(file, path)
-    except OSError as error:
-        raise CheckpointError(f"{path}: cannot be read: {error.strerror}") from error
+    contents = read_contents(Path(path))
     if isinstance(contents, dict):
         entries = (contents.get(name) for name in _WEIGHT_ENTRIES)
         weights = next((entry for entry in entries if isinstance(entry, dict)), contents)
@@ -73,6 +68,15 @@ def read_tensors(path: str | os.PathLike[str]) -> dict[str, Tensor]:
         f"{path}: holds no state dict, at its top level or under 'state_dict' or 'model'; "
         "save one with torch.save(network.state_dict(), path)"
     )
+
+
+def read_contents(path: Path) -> object:
+    """All that the file holds, with inert stand-ins for objects of other classes than PyTorch's."""
+    try:
+        with path.open("rb") as file:
+            return _read_contents(file, path)
+    except OSError as error:
+        raise CheckpointError(f"{path}: cannot be read: {error.strerror}") from error
 
 
 def _read_contents(file: BinaryIO, path: Path) -> object:

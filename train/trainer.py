@@ -6,7 +6,7 @@ import logging
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from os import PathLike
 from pathlib import Path
@@ -17,6 +17,7 @@ import torch
 
 from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
+from ..export.recipe_defaults import fitted_to_weights
 from ..export.weights import fetch_weights, is_url
 from ..runtime.errors import ActedgeError
 from ..runtime.files import replacing, scratch_folder
@@ -75,11 +76,11 @@ def train_recipe(
     accelerator = start_accelerator()
     first = accelerator.is_main_process
     on_first(accelerator, out.check)
-    training, held_out = on_first(
-        accelerator, lambda: _read(recipe, data, validation, "skeleton" in possible, labeller)
-    )
+    read = partial(_read, recipe, data, validation, "skeleton" in possible, labeller)
+    training, held_out = on_first(accelerator, read)
     chosen = possible if stages else taught_stages(possible, training)
     _check_untrained(recipe, chosen)
+    recipe = fitted_to_weights(recipe, training=chosen)
 
     histories: dict[str, History] = {}
     with out.claimed(recipe, chosen, training, held_out) if first else nullcontext():
@@ -118,9 +119,10 @@ def _train_analysis(
     if isinstance(data, Material) or isinstance(validation, Material):
         raise ActedgeError(f"The {name} stage learns from files, not from people's boxes.")
     accelerator = start_accelerator()
-    first, table = accelerator.is_main_process, recipe.analyses[name]
     on_first(accelerator, out.check)
     _check_untrained(recipe, [name])
+    recipe = fitted_to_weights(recipe, training=[name])
+    first, table = accelerator.is_main_process, recipe.analyses[name]
     course = Course(table, recipe.train, [*map(Path, data)], [*map(Path, validation)], out)
     identity = [name, *(str(path.resolve()) for path in (*course.data, *course.validation))]
     with out.claimed(recipe, identity) if first else nullcontext():

@@ -15,6 +15,7 @@ from support.recipes import write_recipe
 from support.rtx import build_with_rtx
 from support.scenes import scene_source
 
+STARTER_JOINT = load_recipe("starter").skeleton.weights["joint"]
 POSE_ONLY = '[pose]\nweights = "net.pth"\n'
 
 
@@ -113,7 +114,10 @@ def test_weights_that_overflow_fp16_are_held_in_fp32(tmp_path):
         ("pose.weights=net.pth", "is a 2s-AGCN checkpoint, but the pose stage needs RTMPose"),
         ("pose.weights=absent.pth", "absent.pth does not exist"),
         ("pose.weights=recipe.toml", "recipe.toml"),
-        ("skeleton.weights.bone=net.pth", "streams differ in layout"),
+        (
+            f"skeleton.weights={{joint='{STARTER_JOINT}', bone='net.pth'}}",
+            "streams differ in layout",
+        ),
         ("detector.labels=ava", "has 6 classes, but the recipe lists 80"),
         ("detector.size_hw=[100, 100]", "multiples of 32"),
         (
@@ -181,7 +185,8 @@ def test_auto_offers_both_precisions_and_reports_user_text_as_text(tmp_path):
     bundle = export_bundle(recipe, tmp_path / "bundle", calibration=footage).bundle
     variants = Bundle(bundle).manifest.models["pose"].variants
     assert [v.network.precision for v in variants if v.dialect == "tensorrt"] == ["int8", "fp16"]
-    page = (bundle / "report.html").read_text()
+    assert hostile not in (bundle / "report.html").read_text()
+    page = (tmp_path / "bundle-report.html").read_text()
     assert hostile not in page
     assert "&lt;img src=x" in page
     assert set(re.findall(r'(?:src|href)="(.{5})', page)) == {"data:"}

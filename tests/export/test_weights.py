@@ -6,6 +6,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from actedge.export import export_bundle, load_recipe
 from actedge.export.weights import cached_path, fetch_weights
 from actedge.runtime import ActedgeError
 
@@ -51,3 +52,14 @@ def test_a_failed_download_says_where_to_put_the_file_and_keeps_secrets(server):
     assert "hunter2" not in str(refusal.value)
     cached_path(url).write_bytes(CONTENT)
     assert fetch_weights(url) == cached_path(url)
+
+
+def test_every_missing_file_is_named_at_once(server, tmp_path):
+    keys = ["detector.weights", "pose.weights", "skeleton.weights.joint", "skeleton.weights.bone"]
+    urls = {key: f"{server}/{key}.pth" for key in keys}
+    recipe = load_recipe("ava", [f"{key}={url}" for key, url in urls.items()])
+    with pytest.raises(ActedgeError, match="4 weights files are missing") as refusal:
+        export_bundle(recipe, tmp_path / "bundle")
+    for url in urls.values():
+        assert url in str(refusal.value)
+        assert str(cached_path(url)) in str(refusal.value)

@@ -13,6 +13,7 @@ from torch import nn
 
 from ...export import Recipe, load_recipe
 from ...export.heads import Normalise
+from ...export.recipe_defaults import fitted_to_weights
 from ...export.recipe_files import read_labels
 from ...export.stages import IMAGENET, detector_ends, load_checkpoint, load_detector, load_stages
 from ...export.variation import detector_to_export
@@ -69,6 +70,7 @@ def train_for_int8(
     accelerator = start_accelerator()
     first = accelerator.is_main_process
     on_first(accelerator, out.check)
+    recipe = fitted_to_weights(recipe)
     names, training, held_out = on_first(accelerator, lambda: _record(recipe, footage, chosen))
     lessons = {stage: list(_lessons(stage, recipe, training, held_out)) for stage in chosen}
     histories = {}
