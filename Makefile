@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 RECIPE ?= starter
+# By default build/NAME, after the recipe or its trained folder.
+BUNDLE :=
 PRECISION ?=
 CALIB ?=
 # The demo installs no TensorRT, so it asks for the CPU even where there is a GPU.
@@ -12,7 +14,6 @@ STEPS ?=
 
 BIN := $(VENV)/bin
 SOURCES := calib cli doctor engines evaluate export models recipes runtime scenes train
-BUNDLE := build/$(basename $(notdir $(RECIPE)))
 TESTING := $(VENV)/.export $(VENV)/.train $(VENV)/.eval $(VENV)/.test
 
 .PHONY: demo export test test-slow test-live test-arm lint test-bundles gpu-bundles gpu-check benchmark
@@ -25,7 +26,7 @@ demo: $(VENV)/.export
 	@echo "Watch build/demo/annotated.mp4"
 
 export: $(VENV)/.export
-	$(BIN)/actedge export "$(RECIPE)" -o "$(BUNDLE)" \
+	$(BIN)/actedge export "$(RECIPE)" $(if $(BUNDLE),-o "$(BUNDLE)") \
 		$(if $(PRECISION),--precision $(PRECISION)) $(if $(CALIB),--calib "$(CALIB)")
 
 test: $(TESTING)

@@ -19,9 +19,8 @@ from actedge.calib.stage import StageGraphs
 from actedge.engines import Dialect, Precision
 from actedge.export.rewrites import Target
 from actedge.export.storage import writing_bundle
-from actedge.export.variants import VariantWriter, store_imaging
+from actedge.export.variants import StoredSamples, VariantWriter, store_imaging
 from actedge.runtime.manifest import StoredModel
-from actedge.runtime.model import INPUT
 
 from .recipes import stages_for
 from .worker import Rounds
@@ -46,20 +45,20 @@ def export(
         for role, network in stages.networks.items():
             samples = generated[role]
             checked, expected = samples[:1], network.reference(samples[:1])
-            graphs = traced[role]
+            graphs, kept = traced[role], StoredSamples(checked, expected)
             batches = (network.batches[0], (batch, batch)) if batch else network.batches
             variants = VariantWriter(writer, role, checked, expected, batches)
             lowered, outputs = variants.check([Lowered(graphs)])
             if precision != "fp32":
                 lowered = _lower(graphs, precision, samples[1:])
                 outputs = lowered.simulated().model().evaluate(checked)
-            (variant,) = variants.store(lowered, outputs, [dialect])
+            (variant,) = variants.store(lowered, outputs, [dialect], kept)
             models[role] = StoredModel(
                 architecture=network.architecture,
                 clip_frames=network.clip_frames,
                 variants=[variant],
                 reference=variant,
-                samples=writer.add_arrays(f"{role}.samples", {INPUT: checked, **expected}),
+                **kept.write(writer, role),
             )
         imaging = store_imaging(writer, manifest)
         writer.add_manifest(msgspec.structs.replace(manifest, models=models, imaging=imaging))

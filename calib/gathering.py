@@ -50,13 +50,17 @@ class Material:
 
 
 def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> Material:
+    splits = [generated_split(manifest, graphs, split) for split in range(3)]
+    samples = {role: Splits(*(split[role] for split in splits)) for role in graphs}
+    return Material(samples, frozenset(graphs))
+
+
+def generated_split(manifest: Manifest, graphs: Mapping[Role, StageGraphs], split: int) -> Samples:
     counts = {
         role: int(np.clip(_sample_count(manifest, each) // 8, _FEWEST_GENERATED, _MOST_GENERATED))
         for role, each in graphs.items()
     }
-    splits = [generated_samples(manifest, graphs, counts, split) for split in range(3)]
-    samples = {role: Splits(*(split[role] for split in splits)) for role in graphs}
-    return Material(samples, frozenset(graphs))
+    return generated_samples(manifest, graphs, counts, split)
 
 
 def gather_footage(

@@ -11,7 +11,13 @@ from .options import add_settings
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("recipe", help="a built-in recipe, such as starter or ava, or a TOML file")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="BUNDLE")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        metavar="BUNDLE",
+        help="by default build/NAME, after the recipe or, for a recipe.toml, its folder",
+    )
     parser.add_argument(
         "--precision",
         choices=("fp32", "fp16", "int8", "auto"),
@@ -38,7 +44,7 @@ def execute(arguments: Namespace) -> None:
     with task_bar() as progress:
         summary = export_bundle(
             load_recipe(arguments.recipe, arguments.settings),
-            arguments.output,
+            arguments.output or default_output(Path(arguments.recipe)),
             precision=arguments.precision,
             calibration=arguments.calib,
             rewrite=not arguments.no_rewrite,
@@ -60,3 +66,12 @@ def execute(arguments: Namespace) -> None:
     if (chain := summary.chain.agreement) and chain.segments_unchanged.count:
         print(f"Segments unchanged: {share(chain.segments_unchanged)}.")
     print(f"Wrote {summary.bundle}. Its report is {summary.bundle / REPORT_NAME}.")
+    if summary.footage:
+        print(f"{summary.footage_report} also shows your footage, of which the bundle holds none.")
+
+
+def default_output(recipe: Path) -> Path:
+    """`actedge train` calls every recipe recipe.toml, so there the folder tells them apart."""
+    folder = recipe.parent.resolve()
+    output = Path("build", folder.name if recipe.stem == "recipe" else recipe.stem)
+    return output.with_name(f"{output.name}-bundle") if output.resolve() == folder else output

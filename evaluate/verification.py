@@ -20,7 +20,7 @@ from ..runtime.manifest import Role, Variant
 from ..runtime.model import INPUT, Model
 from ..runtime.reading import AnySource
 from ..runtime.scheduling import run_sources
-from ..runtime.selfcheck import self_check
+from ..runtime.selfcheck import self_check, simulated_outputs
 from .agreement import Agreement
 from .agreement_stages import RAW_ERROR_LIMITS, raw_error, raw_outputs, stage_agreement
 from .recording import RecordingModel, run_chain
@@ -170,13 +170,17 @@ def _verify_stage(
     bundle: Bundle, role: Role, candidate: Candidate, reference: Model, samples: NDArray[Any]
 ) -> StageVerdict:
     model, variant = candidate.models[role], candidate.variants[role]
+    bias = 0.0
     if not len(samples):
-        samples = bundle.arrays(bundle.manifest.models[role].samples)[INPUT]
+        stored = bundle.arrays(bundle.manifest.models[role].samples)
+        samples = stored.pop(INPUT)
+        if simulated := simulated_outputs(bundle, role, variant):
+            bias = raw_error(stored, simulated)
     expected, actual = reference.evaluate(samples), model.evaluate(samples)
     error = raw_error(expected, actual)
     limit = max(
         RAW_ERROR_LIMITS[variant.network.precision],
-        *(variant.tolerances[name] for name in raw_outputs(expected)),
+        *(bias + variant.tolerances[name] for name in raw_outputs(expected)),
     )
     faults = [str(check) for check in self_check(bundle, role, variant, model) if not check.passed]
     if error > limit:

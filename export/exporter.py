@@ -8,11 +8,13 @@ from dataclasses import replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from ..calib.gathering import Material, gather_footage, gather_generated
+from ..calib.gathering import Material, gather_footage, gather_generated, generated_split
 from ..calib.lowering import Lowered
 from ..calib.planning import Planner
 from ..calib.progress import Progress, no_progress
@@ -23,17 +25,16 @@ from ..runtime.building import build_model, time_network_ms
 from ..runtime.bundle import Bundle
 from ..runtime.errors import ActedgeError
 from ..runtime.manifest import Manifest, Role, StoredModel, stage_of
-from ..runtime.model import INPUT
 from ..runtime.opening import open_footage
 from ..runtime.reading import AnySource
 from .exportable import Exportable
 from .recipe import PrecisionChoice, Recipe
 from .recipe_files import load_recipe
-from .report import write_report
+from .report import report_beside, write_report
 from .stages import load_stages
 from .storage import REPORT_NAME, BundleWriter, writing_bundle
 from .summary import ExportSummary, StageSummary
-from .variants import STORED_SAMPLES, VariantWriter, store_imaging
+from .variants import StoredSamples, VariantWriter, store_imaging
 
 _TENSORRT: tuple[Dialect, ...] = ("tensorrt8", "tensorrt")
 _PARITY_SAMPLES = 32
@@ -51,7 +52,8 @@ def export_bundle(
     """Export a recipe to the folder `output`, which is replaced only if every check passes.
 
     `precision` overrides the recipe's. `calibration` is footage like that which the bundle will
-    see; INT8 needs it. Without `rewrite`, the graphs are the plain export of the checkpoints.
+    see; INT8 needs it. The bundle holds none of it, and a report that shows it is written beside
+    the bundle. Without `rewrite`, the graphs are the plain export of the checkpoints.
     """
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     with writing_bundle(Path(output)) as writer:
@@ -82,6 +84,12 @@ def export_bundle(
         if quantised:
             plans.append(planner.plan(dict.fromkeys(quantised, "fp16"), others=plans[0].stages))
 
+        # Bundles get copied and shared, so their samples are never from the footage.
+        generated = (
+            generated_split(manifest, for_cpu, 0)
+            if sources
+            else {role: splits.check for role, splits in material.samples.items()}
+        )
         models, drafts = {}, {}
         for done, (role, network) in enumerate(stages.networks.items()):
             progress("checking parity", done, len(stages.networks))
@@ -90,7 +98,7 @@ def export_bundle(
                 for plan in (plans if role in quantised else plans[-1:])
             ]
             models[role], drafts[role] = _store_model(
-                writer, role, network, for_cpu[role], offered, material, manifest
+                writer, role, network, for_cpu[role], offered, material, generated[role], manifest
             )
             if choices[role] == "int8":
                 models[role] = _held_to_int8(models[role])
@@ -110,8 +118,11 @@ def export_bundle(
             device,
             [replace(drafts[role], cpu_ms=times_ms[role]) for role in models],
             plans[0],
+            report_beside(Path(output), bool(sources)),
         )
-        write_report(summary, writer.folder / REPORT_NAME)
+        write_report(summary, writer.folder / REPORT_NAME, shows_footage=False)
+    if summary.footage_report:
+        write_report(summary, summary.footage_report, shows_footage=True)
     return summary
 
 
@@ -140,6 +151,7 @@ def _store_model(
     for_cpu: StageGraphs,
     offered: Sequence[Iterable[Lowered]],
     material: Material,
+    generated: NDArray[Any],
     manifest: Manifest,
 ) -> tuple[StoredModel, StageSummary]:
     samples = material.samples[role].check
@@ -148,22 +160,23 @@ def _store_model(
     if not all(np.isfinite(output).all() for output in expected.values()):
         raise ActedgeError(f"The {role} stage's weights give NaN or infinity, even in FP32.")
     variants = VariantWriter(writer, role, samples, expected, network.batches)
-    (reference,) = variants.store(*variants.check([Lowered(for_cpu)]), ["onnxruntime"])
+    exact = variants.check([Lowered(for_cpu)])
     checked = [variants.check(plans) for plans in offered]
+    kept = StoredSamples.choose(network, generated, checked[0][0])
+    (reference,) = variants.store(*exact, ["onnxruntime"], kept)
     stored = []
     for lowered, outputs in checked:
         # A CPU has no FP16 arithmetic to gain from, so it takes the FP32 graph in its place.
         if lowered.precision == "int8":
-            stored += variants.store(lowered, outputs, ["onnxruntime", *_TENSORRT])
+            stored += variants.store(lowered, outputs, ["onnxruntime", *_TENSORRT], kept)
         else:
-            stored += [reference, *variants.store(lowered, outputs, _TENSORRT)]
-    arrays = {name: array[:STORED_SAMPLES] for name, array in {INPUT: samples, **expected}.items()}
+            stored += [reference, *variants.store(lowered, outputs, _TENSORRT, kept)]
     model = StoredModel(
         architecture=network.architecture,
         clip_frames=network.clip_frames,
         variants=stored,
         reference=reference,
-        samples=writer.add_arrays(f"{role}.samples", arrays),
+        **kept.write(writer, role),
     )
     lowest, outputs = checked[0]
     files = filter(None, (stored[2].network, stored[2].history))

@@ -69,7 +69,7 @@ class OnnxExportable(Exportable):
         normalisation: Normalisation,
         choose_head: Callable[[Sequence[Tensor]], tuple[Sequence[int], Head]],
     ) -> None:
-        self.architecture = file.path.name
+        self.architecture = "ONNX"
         self._file = file
         self._before = _AsFileTakesIt(file, normalisation)
         self._example = torch.zeros(1, *file.size_hw, 3, dtype=torch.uint8)
@@ -96,7 +96,7 @@ class OnnxExportable(Exportable):
         joins = [helper.make_node("Identity", [source], [sink]) for source, sink in links]
         graph = helper.make_graph(
             [*before.graph.node, joins[0], *network.graph.node, *joins[1:], *after.graph.node],
-            file.path.stem,
+            "main_graph",
             before.graph.input,
             after.graph.output,
             [t for part in (before, network, after) for t in part.graph.initializer],

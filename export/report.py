@@ -1,12 +1,15 @@
-"""The HTML page that an export leaves in its bundle. It needs no other file and runs no script."""
+"""The HTML page that an export leaves. It needs no other file and runs no script."""
 
 from __future__ import annotations
 
 import base64
 import io
 import math
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import PIL.Image
@@ -14,11 +17,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ..calib import LayerSensitivity
 from ..evaluate.worst_frames import Difference
+from ..runtime.files import replacing
 from ..runtime.outputs import draw_people
 from .summary import ExportSummary
 
 _PICTURE_SIDE = 640
 _DECADES = (-8, 0)
+# It tells a report from a user's own page of the same name.
+_OPENING = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="actedge export">\n'
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,23 @@ class Bar:
     height: float
 
 
-def write_report(summary: ExportSummary, path: Path) -> None:
+def report_beside(bundle: Path, has_footage: bool) -> Path | None:
+    """The first name that is free or an earlier report's, which would be out of date if it stayed.
+
+    Without footage, the bundle's own report says it all, so no new file is made.
+    """
+    bundle = bundle.resolve()
+    for number in count(1):
+        path = bundle.with_name(f"{bundle.name}-report{f'-{number}' if number > 1 else ''}.html")
+        if not os.path.lexists(path):
+            break
+        with suppress(OSError):
+            if path.is_file() and path.read_bytes().startswith(_OPENING.encode()):
+                return path
+    return path if has_footage else None
+
+
+def write_report(summary: ExportSummary, path: Path, *, shows_footage: bool) -> None:
     environment = Environment(
         loader=PackageLoader("actedge.export", "."),
         autoescape=True,
@@ -40,9 +62,15 @@ def write_report(summary: ExportSummary, path: Path) -> None:
         lstrip_blocks=True,
     )
     page = environment.get_template("report.html").render(
-        summary=summary, bars=_bars, decades=_DECADES, side_by_side=_side_by_side
+        summary=summary,
+        shows_footage=shows_footage,
+        bars=_bars,
+        decades=_DECADES,
+        side_by_side=_side_by_side,
     )
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
+    with replacing(path) as scratch:
+        scratch.touch(0o600 if shows_footage else 0o666)
+        scratch.write_bytes((_OPENING + page).encode(errors="backslashreplace"))
 
 
 def _bars(layers: Sequence[LayerSensitivity]) -> list[Bar]:

@@ -37,3 +37,5 @@ class ExportSummary:
     device: str
     stages: list[StageSummary]
     chain: ChainPlan
+    # Beside the bundle, since it names the footage and shows frames of it.
+    footage_report: Path | None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import onnx
 import onnxsim
@@ -71,4 +71,19 @@ def simplify(model: ModelProto) -> ModelProto:
         if not node.name or node.name in taken:
             node.name = f"{node.name or node.op_type}_{index}"
         taken.add(node.name)
+    _strip_notes(simplified)
     return simplified
+
+
+def _strip_notes(message: Any) -> None:
+    """Exporters leave stack traces there, with the paths of the machine that they ran on."""
+    for field in message.DESCRIPTOR.fields:
+        if field.name in ("doc_string", "metadata_props"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            value = getattr(message, field.name)
+            if not hasattr(value, "DESCRIPTOR"):  # A repeated field.
+                for part in value:
+                    _strip_notes(part)
+            elif message.HasField(field.name):
+                _strip_notes(value)

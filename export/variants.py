@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import onnx
 from numpy.typing import NDArray
 
@@ -12,22 +14,57 @@ from ..calib import Realised, lint
 from ..calib.lowering import Lowered
 from ..calib.stage import StageGraphs
 from ..engines import Dialect, Precision
-from ..evaluate.agreement_stages import RAW_ERROR_LIMITS, raw_error
+from ..evaluate.agreement_stages import RAW_ERROR_LIMITS, raw_error, raw_outputs
 from ..runtime.errors import ActedgeError
 from ..runtime.manifest import Manifest, Role, StoredGraph, Variant
-from ..runtime.model import Outputs
+from ..runtime.model import INPUT, Outputs
 from ..runtime.pixels import CROP, RESIZE
 from ..runtime.selfcheck import output_error
-from .exportable import POSE_BATCHES, Batches
+from .exportable import POSE_BATCHES, Batches, Exportable
 from .imaging import crop_graph, resize_graph
 from .storage import BundleWriter
 
-STORED_SAMPLES = 2
+_STORED_SAMPLES = 2
 
 # A device rounds in other places than the simulation does, so its self-check allows this many
 # times the simulated error, and never less than the floor.
 _DEVICE_MARGIN = 3
+# INT8 that was fitted to footage is biased on generated scenes, and every right engine shares that
+# bias with the simulation. At least this share of the error there still counts as rounding.
+_LEAST_ROUNDING = 0.25
 _TOLERANCE_FLOORS: dict[Precision, float] = {"fp32": 2e-3, "fp16": 0.03, "int8": 0.1}
+
+
+@dataclass(frozen=True)
+class StoredSamples:
+    """The inputs of a self-check, and the checkpoint's outputs. They travel with the bundle."""
+
+    inputs: NDArray[Any]
+    expected: Outputs
+    # What the simulation of INT8 gives for them.
+    simulated: Outputs = field(default_factory=dict)
+
+    @classmethod
+    def choose(
+        cls, network: Exportable, generated: NDArray[Any], lowered: Lowered
+    ) -> StoredSamples:
+        """The samples that INT8 gets most nearly right, which are most like its footage."""
+        if lowered.precision != "int8":
+            return cls(generated[:_STORED_SAMPLES], network.reference(generated[:_STORED_SAMPLES]))
+        both = network.reference(generated), lowered.simulated().model().evaluate(generated)
+        errors = [
+            [output_error(name, *row) for row in zip(both[0][name], both[1][name], strict=True)]
+            for name in both[0]
+        ]
+        best = np.argsort(np.sum(errors, axis=0), kind="stable")[:_STORED_SAMPLES]
+        return cls(generated[best], *({n: array[best] for n, array in o.items()} for o in both))
+
+    def write(self, writer: BundleWriter, role: Role) -> dict[str, Any]:
+        """Returns the fields of a `StoredModel` that name the files."""
+        files = {"samples": {INPUT: self.inputs, **self.expected}, "simulated": self.simulated}
+        return {
+            k: writer.add_arrays(f"{role}.{k}", arrays) for k, arrays in files.items() if arrays
+        }
 
 
 class VariantWriter:
@@ -58,16 +95,9 @@ class VariantWriter:
         )
 
     def store(
-        self, lowered: Lowered, outputs: Outputs, dialects: Sequence[Dialect]
+        self, lowered: Lowered, outputs: Outputs, dialects: Sequence[Dialect], kept: StoredSamples
     ) -> list[Variant]:
-        tolerances = {
-            name: max(
-                _TOLERANCE_FLOORS[lowered.precision],
-                _DEVICE_MARGIN
-                * output_error(name, expected[:STORED_SAMPLES], outputs[name][:STORED_SAMPLES]),
-            )
-            for name, expected in self._expected.items()
-        }
+        tolerances = self._tolerances(lowered, outputs, kept)
         variants = []
         for dialect in dialects:
             network, history = lowered.realised(dialect)
@@ -84,6 +114,27 @@ class VariantWriter:
                 )
             )
         return variants
+
+    def _tolerances(
+        self, lowered: Lowered, outputs: Outputs, kept: StoredSamples
+    ) -> dict[str, float]:
+        biased = lowered.precision == "int8" and bool(kept.simulated)
+        simulated = kept.simulated if biased else lowered.simulated().model().evaluate(kept.inputs)
+        tolerances = {}
+        for name, expected in kept.expected.items():
+            error = output_error(name, expected, simulated[name])
+            # Decoding magnifies rounding by an amount that depends on the sample.
+            if biased and name in raw_outputs(outputs):
+                held_out = output_error(name, self._expected[name], outputs[name])
+                error = max(held_out, error * _LEAST_ROUNDING)
+            if not np.isfinite(error):
+                raise ActedgeError(
+                    f"The {self._role} stage gives NaN or infinity in {lowered.precision.upper()} "
+                    "on the generated scenes of its self-check. Calibrate on more varied footage, "
+                    "or choose a higher precision for that stage."
+                )
+            tolerances[name] = max(_TOLERANCE_FLOORS[lowered.precision], _DEVICE_MARGIN * error)
+        return tolerances
 
     def _shapes(self, graphs: StageGraphs, dialect: Dialect) -> dict[str, list[list[int]]]:
         batches = self._batches[dialect != "onnxruntime"]

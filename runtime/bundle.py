@@ -62,6 +62,8 @@ class Bundle:
     def _stored(self) -> Iterator[StoredFile]:
         for model in self.manifest.models.values():
             yield model.samples
+            if isinstance(model.simulated, StoredFile):
+                yield model.simulated
             for variant in (*model.variants, *model.fallbacks, model.reference):
                 yield from (graph.file for graph in (variant.network, variant.history) if graph)
         yield from (graph.file for graph in self.manifest.imaging.values())

@@ -72,6 +72,8 @@ class StoredModel(Settings, frozen=True, kw_only=True):
     reference: Variant
     # A few inputs, under "input", and what the checkpoint gave for them, by output.
     samples: StoredFile
+    # What the export's simulation of INT8 gave for those inputs.
+    simulated: StoredFile | msgspec.UnsetType = msgspec.UNSET
 
 
 class DetectorStage(DetectorSettings, frozen=True, kw_only=True):

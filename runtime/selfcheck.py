@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .bundle import Bundle
-from .manifest import Role, Variant
-from .model import INPUT, Model
+from .manifest import Role, StoredFile, Variant
+from .model import INPUT, Model, Outputs
 
 # With no fault at all, a near-tie in an argmax moves a joint any distance, and the exponential of
 # an empty cell's noise gives a box of any size. So these outputs are judged by their bulk.
@@ -44,9 +44,13 @@ def self_check(bundle: Bundle, role: Role, variant: Variant, model: Model) -> li
     On a GPU these are replays, since a model's CUDA graphs are captured as it loads. Every sample
     goes through every row, and rows are judged apart. So one wrong row is not lost among the right
     ones, and outputs that are left over from the run before do not pass.
+
+    The samples are generated scenes, on which INT8 that was fitted to footage is biased. So an INT8
+    engine may match either the checkpoint or the simulation, which the export checked on footage.
     """
     expected = bundle.arrays(bundle.manifest.models[role].samples)
     samples = expected.pop(INPUT)
+    right = list(filter(None, (expected, simulated_outputs(bundle, role, variant))))
     count = len(samples)
     parts = [part for index in range(count) for part in model.inputs_for(samples[index:][:1])]
     checks: dict[str, list[OutputCheck]] = {name: [] for name in variant.tolerances}
@@ -59,9 +63,16 @@ def self_check(bundle: Bundle, role: Role, variant: Variant, model: Model) -> li
             by_turn = [np.array_split(outputs[name], batch) for outputs in turns]
             for row in range(batch):
                 actual = np.concatenate([by_turn[(i - row) % count][row] for i in range(count)])
-                error = output_error(name, expected[name], actual)
+                error = min(output_error(name, each[name], actual) for each in right)
                 checks[name].append(OutputCheck(role, name, batch, error, tolerance))
     return [max(each, key=lambda check: check.error) for each in checks.values()]
+
+
+def simulated_outputs(bundle: Bundle, role: Role, variant: Variant) -> Outputs:
+    """What the export's simulation gave for the stored samples. Only INT8 has any."""
+    stored = bundle.manifest.models[role].simulated
+    is_int8 = variant.network.precision == "int8"
+    return bundle.arrays(stored) if is_int8 and isinstance(stored, StoredFile) else {}
 
 
 def batch_limits(variant: Variant) -> list[int]:
