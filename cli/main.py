@@ -9,10 +9,10 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 
 from . import doctor
 from .parser import Parser, UsageError
+from .passwords import hide_from_ps, without_passwords
 
 _COMMANDS = (
     "train",
@@ -31,6 +31,7 @@ _COMMANDS = (
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    hide_from_ps()
     parser = Parser(
         prog="actedge", description="Export action models to TensorRT, check them, and run them."
     )
@@ -45,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = parser.parse_args(argv)
     except UsageError as error:
-        argparse.ArgumentParser.error(error.parser, _without_passwords(str(error)))
+        argparse.ArgumentParser.error(error.parser, without_passwords(str(error)))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("actedge").setLevel(logging.INFO)
     # As Ctrl-C does, so that scratch files are removed.
@@ -92,15 +93,5 @@ def _execute(arguments: argparse.Namespace) -> int:
 
 
 def _fail(message: str, status: int = 1) -> int:
-    print(f"actedge: {_without_passwords(message)}", file=sys.stderr)
+    print(f"actedge: {without_passwords(message)}", file=sys.stderr)
     return status
-
-
-def _without_passwords(message: str) -> str:
-    """An address that was typed in the wrong place is quoted as it is, or as a path."""
-    for address in (typed for typed in sys.argv if "://" in typed):
-        for form in filter(message.__contains__, (address, str(Path(address)))):
-            from ..runtime.secrets import redact
-
-            message = message.replace(form, redact(form))
-    return message

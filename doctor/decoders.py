@@ -29,15 +29,15 @@ def gstreamer_checks(on_jetson: bool) -> list[Check]:
     groups = {"GStreamer": ("gst: sources", _FOR_PIPELINES)}
     if on_jetson:
         groups["NVIDIA elements"] = ("CSI cameras and hardware decoding", _FOR_A_JETSON)
-    tools = all(map(shutil.which, ("gst-launch-1.0", "gst-inspect-1.0")))
+    tools = shutil.which("gst-inspect-1.0")
     checks = []
     for name, (purpose, elements) in groups.items():
-        lacking = {} if tools else {"gst-launch-1.0": "gstreamer1.0-tools"}
+        lacking = {} if tools else {"gst-inspect-1.0": "gstreamer1.0-tools"}
         lacking |= {e: package for e, package in elements.items() if not (tools and _exists(e))}
         if not lacking:
             checks.append(Check(name, "ok", ", ".join(elements)))
             continue
-        found = f"lacks {', '.join(lacking) if tools else 'gst-launch-1.0'}, for {purpose}"
+        found = f"lacks {', '.join(lacking) if tools else 'gst-inspect-1.0'}, for {purpose}"
         fix = f"sudo apt install {' '.join(dict.fromkeys(lacking.values()))}"
         if "nvidia-l4t-gstreamer" in fix:
             # A plug-in that failed to load once stays on the registry's blacklist.

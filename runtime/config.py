@@ -18,7 +18,7 @@ from .live import is_live_address, live_source
 from .live.settings import LiveSettings
 from .manifest import Manifest
 from .outputs.settings import OutputSettings
-from .secrets import redact
+from .secrets import may_be_address, redact, shown
 from .settings import MAX_PEOPLE, Fraction, Settings, TrackingSettings
 from .toml_files import Table, explain, read_toml, suggestion, under
 from .zones import Polygon, polygon_fault
@@ -35,7 +35,8 @@ class SourceConfig(Settings, frozen=True, kw_only=True):
     zones: dict[str, Polygon] = msgspec.field(default_factory=dict)
 
     def __repr__(self) -> str:
-        return f"SourceConfig(url={redact(self.url)!r}, zones={self.zones!r})"
+        url = self.url if os.path.exists(self.url) else shown(self.url)  # noqa: PTH110
+        return f"SourceConfig(url={url!r}, zones={self.zones!r})"
 
 
 class Rule(Settings, frozen=True, kw_only=True):
@@ -173,10 +174,12 @@ def load_config(path: str | os.PathLike[str]) -> Config:
 def _expanded(value: Any, keys: list[str]) -> Any:
     """`value` with each `${NAME}` in its strings taken from the environment."""
     if isinstance(value, dict):
-        for key in value:
-            if redact(key) != key:  # Names go into every result and message.
+        for key, item in value.items():
+            # Names go into every result and message. One that a user chose can have a url's form.
+            chosen = isinstance(item, dict) and "url" in item and not re.search("[@=]", key)
+            if redact(key) != key and not chosen:
                 raise _Mistake(
-                    f"`{'.'.join([*keys, redact(key)])}` has an address for a name. "
+                    f"`{'.'.join([*keys, shown(key)])}` has an address for a name. "
                     'Write [sources.NAME], and url = "ADDRESS" below it.'
                 )
         return {key: _expanded(item, [*keys, key]) for key, item in value.items()}
@@ -239,10 +242,11 @@ def _checked_source(name: str, source: SourceConfig, folder: Path) -> SourceConf
     path = under(folder, url)
     if not os.path.exists(path):  # noqa: PTH110  Unlike pathlib's, it takes any text.
         # An address without its scheme still holds the password.
-        shown = "" if "@" in url else f", and there is nothing at {redact(str(path))}"
+        secret = may_be_address(url, folder) or not (path.suffix or os.path.exists(path.parent))  # noqa: PTH110
+        place = "" if secret else f", and there is nothing at {path}"
         raise _Mistake(
             f"`sources.{name}.url` is not an address such as rtsp://HOST/PATH or /dev/video0"
-            f"{shown}."
+            f"{place}."
         )
     return replace(source, url=str(path))
 
@@ -268,7 +272,8 @@ def _check_known(
             listed = (
                 f" There are: {', '.join(known)}." if known else " Add it under [sources.NAME]."
             )
+            quoted = shown(name) if may_be_address(name) else name
             raise _Mistake(
-                f"rules.{rule} names the {kind} `{redact(name)}`, which is not in {place}."
+                f"rules.{rule} names the {kind} `{quoted}`, which is not in {place}."
                 + (suggestion(name, known) or listed)
             )

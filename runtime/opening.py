@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections import Counter
 from collections.abc import Mapping
 from os import PathLike
@@ -13,7 +14,7 @@ from .errors import ActedgeError
 from .live import MAX_LIVE_SOURCES, LiveSource, is_live_address, live_source
 from .manifest import Manifest
 from .reading import AnySource
-from .secrets import HIDDEN, redact
+from .secrets import may_be_address, shown
 from .skeleton.keypoint_files import SUFFIXES, KeypointFile, keypoint_sources
 from .skeleton.layouts import JOINT_COUNTS
 from .video import find_sources
@@ -46,8 +47,8 @@ def open_sources(manifest: Manifest, *given: Given, hardware: bool = False) -> l
         )
     for name, count in Counter(source.name for source in sources).items():
         if count > 1:
-            # Addresses can differ in just the part that is hidden with a password.
-            advice = " Name each under [sources.NAME] in a config file." if HIDDEN in name else ""
+            # Addresses that differ only in their logins have one name.
+            advice = " Name each under [sources.NAME] in a config file." if "://" in name else ""
             raise ActedgeError(
                 f"{name} is given {count} times; its results could not be told apart.{advice}"
             )
@@ -72,11 +73,14 @@ def _open(manifest: Manifest, item: _Single, hardware: bool) -> list[Opened]:
     if is_live_address(item):
         return [live_source(item, hardware=hardware)]
     path = Path(item)
-    if not path.exists() and "@" in (text := str(path)) and ":" in text.rpartition("@")[0]:
+    if may_be_address(text := os.fspath(item)):
         raise ActedgeError(
-            f"{redact(f'rtsp://{text}').removeprefix('rtsp://')} is not a file. "
-            "An address starts with its kind, as in rtsp://."
+            f"The source {shown(text)} is not a file. An address starts with its kind, as in "
+            "rtsp://. It is not shown in full, since it may hold a password."
         )
+    if len(path.parts) > 1 and not os.path.exists(path.parts[0]):  # noqa: PTH110  Takes any text.
+        # The rest is left out: this could be a host, and a token.
+        raise ActedgeError(f"The source {path.parts[0]}/... is in a folder that does not exist.")
     if path.suffix.lower() in SUFFIXES:
         return [*keypoint_sources(item)]
     if path.is_dir() and not manifest.takes_video:

@@ -7,7 +7,7 @@ import re
 
 from ..video.jetson import is_jetson
 from .feed import LiveSource
-from .gstreamer import PREFIX, GStreamerPipeline
+from .gstreamer import PREFIX, GStreamerPipeline, JetsonStream
 from .network import NetworkStream
 from .usb import UsbCamera
 
@@ -28,7 +28,7 @@ def live_source(given: str | os.PathLike[str], *, hardware: bool = False) -> Liv
     if _DEVICE.match(address):
         return UsbCamera(address)
     if hardware and is_jetson():
-        if address.lower().startswith("rtsp"):
-            return GStreamerPipeline.decoding(address)
+        if address.strip().lower().startswith("rtsp"):
+            return JetsonStream(address)
         hardware = False  # FFmpeg cannot reach a Jetson's decoder.
     return NetworkStream(address, hardware=hardware)

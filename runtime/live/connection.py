@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from .queues import PacketQueue
 from .settings import LiveSettings
 
 _LOOK_EVERY_S = 0.1
-_REFUSALS = (Refused, av.HTTPUnauthorizedError, av.HTTPForbiddenError)
+# A slow camera has stalled once this many of its usual gaps between pictures have passed.
+_STALL_GAPS = 2.5
 
 
 @dataclass(frozen=True)
@@ -50,19 +52,22 @@ class Connection:
         settings, packets = self._settings, self._packets
         last_picture_s = time.monotonic()
         expected = skipped = 0
+        # Of the latest pictures. The first can come together, so the wait for them counts too.
+        arrivals_s = deque([last_picture_s], maxlen=8)
         while True:
             received = packets.get(_LOOK_EVERY_S)
             now_s = time.monotonic()
             if received is None and packets.closed:
                 raise ActedgeError(self._reason)
             silent_s = now_s - (packets.last_arrival_s or now_s)
-            if received is None and silent_s > settings.stall_s:
-                raise ActedgeError(f"it sent nothing for {settings.stall_s:g} s")
+            if received is None and silent_s > (stall_s := self._stall_s(arrivals_s)):
+                raise ActedgeError(f"it sent nothing for {round(stall_s, 2):g} s")
             if received:
                 skipped += received.number - expected
                 expected = received.number + 1
                 for picture in self._decode(received.packet):
                     last_picture_s = time.monotonic()
+                    arrivals_s.append(received.arrived_s)
                     tick_s = self.feed.tick_s
                     stamp_s = picture.pts * tick_s if tick_s and picture.pts is not None else None
                     decode_s = last_picture_s - now_s
@@ -73,6 +78,16 @@ class Connection:
 
     def close(self) -> None:
         self._packets.close()
+        if hasattr(self, "feed") and self.feed.abort:
+            self.feed.abort()
+
+    def _stall_s(self, arrivals_s: deque[float]) -> float:
+        settings = self._settings
+        if not (gaps := len(arrivals_s) - 1):
+            return settings.stall_s
+        # Two pictures are too few to show the pace.
+        usual_s = (arrivals_s[-1] - arrivals_s[0]) / gaps if gaps > 2 else settings.connect_s
+        return max(settings.stall_s, min(_STALL_GAPS * usual_s, settings.connect_s))
 
     def _decode(self, packet: av.Packet[av.VideoStream]) -> list[av.VideoFrame]:
         codec = self.feed.codec
@@ -94,7 +109,7 @@ class Connection:
                         break
                     self._packets.put(packet, time.monotonic())
         except Exception as error:
-            self._reason, self.refused = explain(error), isinstance(error, _REFUSALS)
+            self._reason, self.refused = explain(error), isinstance(error, Refused)
             # In a cycle through its traceback, the decoder and its pictures would wait for a full
             # garbage collection, which a steady run may not have for days.
             error.__traceback__ = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -32,10 +32,12 @@ class Feed:
     # Seconds in a unit of the timestamps; None where FFmpeg only makes them up.
     tick_s: float | None
     packets: Generator[av.Packet[Any]]
+    # Ends a wait for a packet from another thread, where that can be done.
+    abort: Callable[[], None] | None = None
 
 
 class LiveSource(ABC):
-    """A source that sets its own pace, and has no end. Its `name` holds no password."""
+    """A source that sets its own pace, and has no end. Its `name` holds no secret."""
 
     name: str
     frame_count = None
@@ -50,7 +52,7 @@ class LiveSource(ABC):
 
 def timeouts_s(settings: LiveSettings) -> tuple[float, float]:
     """For `av.open`. They come after our own, since FFmpeg reports them as damaged data."""
-    return settings.connect_s + 0.5, settings.stall_s + 0.5
+    return settings.connect_s + 0.5, max(settings.stall_s, settings.connect_s) + 0.5
 
 
 def feed_of(container: InputContainer) -> Feed:

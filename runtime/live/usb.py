@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 import av
 
 from ..errors import ActedgeError
-from .feed import Feed, LiveSource, feed_of, timeouts_s
+from .feed import Feed, LiveSource, feed_of
 from .settings import LiveSettings
 
 _OPTIONS = {"size": "video_size", "fps": "framerate", "format": "input_format"}
@@ -36,7 +36,8 @@ class UsbCamera(LiveSource):
             self._device,
             format="v4l2",
             container_options={**self._options, "fpsprobesize": "0"},
-            timeout=timeouts_s(settings),
+            # The device cannot be opened again until this wait has ended.
+            timeout=(settings.connect_s + 0.5, settings.stall_s + 0.5),
         ) as container:
             feed = feed_of(container)
             # The reader holds the driver's last packet, which must go before the device does.

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from ..errors import ActedgeError
+from ..secrets import shown
 from ..settings import Settings
 
 Text: TypeAlias = Annotated[str, msgspec.Meta(min_length=1)]
@@ -80,7 +81,7 @@ class MqttSettings(Settings, frozen=True, kw_only=True):
     @property
     def address(self) -> str:
         """The url without its user and password, for messages."""
-        return f"{self.url.partition(':')[0]}://{self.url[self._parts().start('host') :]}"
+        return shown(self.url)
 
     def _parts(self) -> re.Match[str]:
         parts = _BROKER.fullmatch(self.url)

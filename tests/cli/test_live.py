@@ -11,6 +11,7 @@ import urllib.request
 from contextlib import contextmanager
 
 import av
+import psutil
 import pytest
 
 from actedge.scenes import Scene
@@ -116,6 +117,8 @@ def test_a_signal_keeps_what_a_file_has_given_so_far(starter_bundle, scene_clip,
         ["run", "{bundle}", "a.mp4", "--tubes", "-", "{url}"],
         ["run", "{bundle}", "--config", "{url}"],
         ["verify", "{bundle}", "{url}"],
+        ["run", "{bundle}", "--threads=127.0.0.1/hunter2"],
+        ["run", "gst:rtspsrc user-pw='hunter2'", "{bundle}"],
     ],
 )
 def test_an_address_in_the_wrong_place_keeps_its_password(starter_bundle, arguments):
@@ -123,6 +126,18 @@ def test_an_address_in_the_wrong_place_keeps_its_password(starter_bundle, argume
     command = [*COMMAND, *(argument.format(**names) for argument in arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode and "hunter2" not in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_camera_on_the_command_line_shows_neither_in_ps_nor_in_results(starter_bundle):
+    with MjpegCamera() as camera:
+        url = camera.url.replace("//", "//hunter2:hunter2@") + "/hunter2?p=hunter2"
+        with running(starter_bundle, url, "--events", "-") as process:
+            event = process.stdout.readline()
+            line = " ".join(psutil.Process(process.pid).cmdline())
+            process.terminate()
+            output = process.communicate(timeout=60)
+    assert json.loads(event)["type"] == "online" and "--events" in line
+    assert "hunter2" not in f"{event}{line}{output}"
 
 
 @pytest.mark.slow

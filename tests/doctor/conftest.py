@@ -73,7 +73,6 @@ class Machine:
         self.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
 
     def gstreamer(self, elements):
-        self.program("gst-launch-1.0", "")
         self.program("gst-inspect-1.0", f'case " {elements} " in *" $2 "*) exit 0;; esac; exit 1')
 
     def onnxruntime(self, at_import="", in_a_session="pass"):

@@ -183,7 +183,7 @@ def test_a_desktop_with_an_old_driver_and_no_display_libraries(desktop):
     desktop.remove("tensorrt_rtx")
     desktop.remove("opencv_python_headless-5.1.0.95.dist-info")
     desktop.pip_opencv("raise ImportError('libGL.so.1: cannot open')", "opencv_python")
-    (desktop.root / "bin/gst-launch-1.0").unlink()
+    (desktop.root / "bin/gst-inspect-1.0").unlink()
     report = desktop.examine()
     assert faults(report) == {"OpenCV": "fail", "cuda-bindings": "fail", "TensorRT": "fail"}
     assert report["cuda-bindings"].found == "13.5.1, on CUDA 12"

@@ -48,8 +48,8 @@ def has_rtsp_server():
 class RtspCamera:
     """GStreamer's RTSP server, in a process of its own."""
 
-    def __init__(self, clip, login=()):
-        self.clip, self._login = clip, login
+    def __init__(self, clip, login=(), transports="tcp+udp"):
+        self.clip, self._options = clip, [transports, *login]
         self.port = free_port()
         self.url = f"rtsp://127.0.0.1:{self.port}/camera"
 
@@ -61,7 +61,7 @@ class RtspCamera:
         self.kill()
 
     def start(self):
-        command = [SYSTEM_PYTHON, _SERVER, str(self.port), self.clip, *self._login]
+        command = [SYSTEM_PYTHON, _SERVER, str(self.port), self.clip, *self._options]
         self._process = subprocess.Popen(command, stdout=subprocess.PIPE)
         with self._process.stdout as output:
             assert output.readline() == b"listening\n"
@@ -126,3 +126,23 @@ class MjpegCamera:
                 head = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n"
                 request.wfile.write(head % len(jpeg) + jpeg + b"\r\n")
                 self.sent += 1
+
+
+class SnapshotCamera(MjpegCamera):
+    """One JPEG for each request, after a frame's time. It answers the next `busy` ones with 503."""
+
+    busy = 0
+
+    def _serve(self, request):
+        if self.busy:
+            self.busy -= 1
+            request.send_error(503)
+            return
+        self._ended.wait(self._period_s)
+        jpeg = cv2.imencode(".jpg", self.image[..., ::-1])[1].tobytes()
+        request.send_response(200)
+        request.send_header("Content-Type", "image/jpeg")
+        request.send_header("Content-Length", str(len(jpeg)))
+        request.end_headers()
+        request.wfile.write(jpeg)
+        self.sent += 1

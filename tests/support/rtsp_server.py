@@ -1,4 +1,4 @@
-"""One RTSP camera on loopback: `rtsp_server.py PORT FILE [USER PASSWORD]`.
+"""One RTSP camera on loopback: `rtsp_server.py PORT FILE tcp|udp|tcp+udp [USER PASSWORD]`.
 
 It runs on Debian's own Python, which has GStreamer's bindings. FILE is H.264 without B-frames, and
 is sent over and over at its own rate without being decoded, so a camera costs almost nothing.
@@ -10,8 +10,9 @@ import sys
 import gi
 
 gi.require_version("Gst", "1.0")
+gi.require_version("GstRtsp", "1.0")
 gi.require_version("GstRtspServer", "1.0")
-from gi.repository import GLib, Gst, GstRtspServer  # noqa: E402
+from gi.repository import GLib, Gst, GstRtsp, GstRtspServer  # noqa: E402
 
 
 def read_samples(path):
@@ -51,12 +52,14 @@ def require_login(server, factory, user, password):
     factory.set_permissions(permissions)
 
 
-def main(port, path, *login):
+def main(port, path, transports, *login):
     Gst.init(None)
     server = GstRtspServer.RTSPServer(address="127.0.0.1", service=port)
     factory = GstRtspServer.RTSPMediaFactory()
     factory.set_launch("( appsrc name=source format=time ! rtph264pay name=pay0 pt=96 )")
     factory.connect("media-configure", play, read_samples(path))
+    offered = (getattr(GstRtsp.RTSPLowerTrans, each) for each in transports.upper().split("+"))
+    factory.set_protocols(GstRtsp.RTSPLowerTrans(sum(map(int, offered))))
     if login:
         require_login(server, factory, *login)
     server.get_mount_points().add_factory("/camera", factory)

@@ -1,40 +1,92 @@
+import random
+import re
+import string
+import traceback
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from actedge.runtime import ActedgeError, Bundle
+from actedge.runtime import ActedgeError, Bundle, load_config, secrets
+from actedge.runtime.config import SourceConfig
 from actedge.runtime.live import MAX_LIVE_SOURCES, is_live_address, live_source
-from actedge.runtime.live.network import escaped_url
+from actedge.runtime.live.network import checked_address, escaped_url
 from actedge.runtime.opening import open_footage, open_sources
-from actedge.runtime.secrets import redact
+from actedge.runtime.secrets import redact, shown, split_address
+
+# Nothing here connects, or looks up a name.
 
 
 @pytest.mark.parametrize(
-    ("text", "shown"),
+    ("text", "kept"),
     [
-        ("rtsp://admin:hunter2@cam:554/live", "rtsp://***@cam:554/live"),
-        ("rtsp://admin:hun@ter/2# x@cam/live", "rtsp://***@cam/live"),
-        (str(Path("rtsp://admin:hunter2@cam/live")), "rtsp:/***@cam/live"),
-        ("http://cam/video?user=a&pwd=hunter2&x=1", "http://cam/video?user=a&pwd=***&x=1"),
-        ("rtsp://cam/user=a_password=hunter2_channel=1", "rtsp://cam/user=a_password=***"),
-        ("gst:rtspsrc user-pw='hunter 2' ! decodebin", "gst:rtspsrc user-pw=*** ! decodebin"),
+        ("rtsp://admin:hunter2@cam:554/live", "rtsp://cam:554/***"),
+        ("At rtsp://admin:hun@ter2# x@cam/live, it stalled", "At rtsp://cam/***, it stalled"),
+        (str(Path("rtsp://admin:hunter2@cam/live")), "rtsp://cam/***"),
+        ("http://cam/video?u=admin&p=hunter2", "http://cam/***"),
+        ("http://cam?psw=hunter2", "http://cam/***"),
+        ("rtsp://10.0.0.5/admin:hunter2/main", "rtsp://10.0.0.5/***"),
+        ("rtsp://admin:hunter210.0.0.5/live", "rtsp://***"),
+        ("rtsp://admin:hun@ter10.0.0.5/live", "rtsp://***"),
+        ("rtsp://admin:1234/10.0.0.5/live", "rtsp://***/***"),
+        ("rtsp://me:pw@cam/admin:hun@ter2/main", "rtsp://***/***"),
+        ("mqtt://hub:1883: refused", "mqtt://hub:1883: refused"),
+        ("rtsp://cam:554~0a1b2c is offline", "rtsp://cam:554~0a1b2c is offline"),
         ("Cannot read: /home/a@b/clip.mp4", "Cannot read: /home/a@b/clip.mp4"),
-        ("rtsp://cam/live?channel=1", "rtsp://cam/live?channel=1"),
     ],
 )
-def test_passwords_are_hidden(text, shown):
-    assert redact(text) == shown == redact(shown)
+def test_only_the_scheme_and_the_host_are_kept(text, kept):
+    assert redact(text) == kept == redact(kept)
 
 
-@given(st.text(st.characters(exclude_categories=["Cc", "Cs"])))
-def test_no_password_is_part_of_a_name(password):
-    source = live_source(f"rtsp://admin:x{password}@127.0.0.1/live")
-    assert (source.name, repr(source)) == (
-        "rtsp://***@127.0.0.1/live",
-        "NetworkStream('rtsp://***@127.0.0.1/live')",
-    )
+def test_no_secret_is_shown_wherever_it_stands_and_however_it_is_mistyped(
+    starter_bundle, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(secrets, "fingerprint", lambda _: "0a1b2c")  # It is slow on purpose.
+    manifest, rng, file = Bundle(starter_bundle).manifest, random.Random(7), tmp_path / "site.toml"
+    for _ in range(400):
+        user, left, right, token = (f"zq{rng.randrange(10**6)}" for _ in range(4))
+        marks = "".join(rng.choices(string.punctuation + " é", k=rng.randrange(4)))
+        password, scheme = left + marks + right, rng.choice(["rtsp", "RTSPS", "http", "https"])
+        host = rng.choice(["127.0.0.1", "127.0.0.1:81", "[::1]:554", "cam.invalid", "localhost:81"])
+        login = rng.choice(["", f"{user}:{password}@", f"{user}:12/{right}@"])
+        path = rng.choice(
+            [f"/{token}", f"/{user}:{token}/main", f"/a?u={user}@x.invalid&p={password}"]
+        )
+        url = f"{scheme}://{login}{host}{path}"
+        assert (split_address(url).host, split_address(url).path) == (host, path), url
+        mistyped = [url.replace("://", rest, 1) for rest in (":/", "//", ":", "x://")]
+        mistyped += [url.partition("://")[2]]
+        if "@" not in password + path:
+            mistyped.append(url.replace("@", ""))
+        for typed in (url, *mistyped):
+            seen = [shown(typed), repr(SourceConfig(url=typed))]
+            try:
+                seen.append(repr(open_sources(manifest, typed)))
+            except ActedgeError as error:
+                seen += traceback.format_exception(error)
+            monkeypatch.setenv("URL", typed)
+            file.write_text('sources.a.url = "${URL}"')
+            try:
+                seen.append(repr(load_config(file)))
+            except ActedgeError as error:
+                seen += traceback.format_exception(error)
+            assert not re.search(r"zq\d", "".join(seen)), typed
+
+
+def test_a_name_tells_cameras_apart_and_outlasts_a_new_password(tmp_path, monkeypatch):
+    name = live_source("rtsp://admin:one@cam.invalid/1").name
+    assert re.fullmatch(r"rtsp://cam\.invalid~[0-9a-f]{6}", name)
+    assert live_source("rtsp://admin:12/x@cam.invalid/1").name == name
+    assert live_source("rtsp://admin:one@cam.invalid/2").name != name
+    # So nobody without the machine's ID can try guesses against a name.
+    (tmp_path / "id").write_text("another machine")
+    monkeypatch.setattr(secrets, "_MACHINE_ID", tmp_path / "id")
+    assert live_source("rtsp://admin:one@cam.invalid/1").name != name
+
+
+def test_the_fingerprint_is_the_same_in_every_release(tmp_path, monkeypatch):
+    monkeypatch.setattr(secrets, "_MACHINE_ID", tmp_path / "none")
+    assert live_source("rtsp://cam.invalid/1").name == "rtsp://cam.invalid~3c9977"
 
 
 @pytest.mark.parametrize(
@@ -42,12 +94,16 @@ def test_no_password_is_part_of_a_name(password):
     [
         ("rtsp://me:p@ss/#?@cam/live", "rtsp://me:p%40ss%2F%23%3F@cam/live"),
         ("rtsp://me:p%40ss@cam/live", "rtsp://me:p%40ss@cam/live"),
+        ("rtsp://admin:12/x@host/", "rtsp://admin:12%2Fx@host/"),
+        ("rtsp://admin:554/x@10.0.0.5/", "rtsp://admin:554%2Fx@10.0.0.5/"),
+        ("http://me:pw@cam/v?u=me@x.invalid", "http://me:pw@cam/v?u=me@x.invalid"),
+        ("rtsp://me:pw@10.0.0.5/room@main", "rtsp://me:pw@10.0.0.5/room@main"),
         ("RTSP://cam:554/room@2", "rtsp://cam:554/room@2"),
         ("http://[::1]:80/a@b", "http://[::1]:80/a@b"),
     ],
 )
 def test_a_password_can_be_typed_as_it_is(typed, sent):
-    assert escaped_url(typed) == sent
+    assert escaped_url(checked_address(typed)) == sent
 
 
 @pytest.mark.parametrize(
@@ -69,8 +125,8 @@ def test_a_bad_address_is_refused_at_once(starter_bundle, address, cause):
     assert "hunter2" not in str(raised.value)
 
 
-def test_channels_that_are_hidden_with_the_password_must_be_named(starter_bundle):
-    addresses = [f"rtsp://127.0.0.1/user=a_password=b_channel={n}.sdp" for n in (1, 2)]
+def test_cameras_that_differ_only_in_their_logins_must_be_named(starter_bundle):
+    addresses = [f"rtsp://user{n}:pw@127.0.0.1/live" for n in (1, 2)]
     with pytest.raises(ActedgeError, match=r"given 2 times.* Name each under \[sources"):
         open_sources(Bundle(starter_bundle).manifest, *addresses)
 

@@ -14,11 +14,12 @@ import pytest
 
 from actedge.runtime import ActedgeError, Config, Pipeline
 from actedge.runtime.config import SourceConfig
-from actedge.runtime.live import LiveSource, Replay
+from actedge.runtime.live import LiveSettings, LiveSource, Replay, live_source
+from actedge.runtime.live.connection import Connection
 from actedge.runtime.live.feed import Feed
 from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
-from support.cameras import MjpegCamera, free_port
+from support.cameras import MjpegCamera, SnapshotCamera, free_port
 from support.watching import Watcher
 
 
@@ -64,6 +65,30 @@ def test_a_faulty_camera_goes_offline_and_returns_with_clean_history(pipeline_wi
     assert later[-1].size_hw == camera.image.shape[:2]
     assert later[-1].people.tracks.min() > earlier[-1].people.tracks.max()
     assert all(a.time_s < b.time_s for a, b in pairwise([*earlier, notice, *later]))
+
+
+def test_a_snapshot_address_is_polled_through_a_busy_answer_until_it_is_gone(pipeline_with):
+    with SnapshotCamera() as camera, Watcher(pipeline_with(), {"door": camera.url}) as watcher:
+        watcher.more_frames("door", 2)
+        camera.busy, camera.image = 2, np.full_like(camera.image, 20)
+        watcher.until(lambda: not camera.busy and watcher.frames("door")[-1].image.max() < 30)
+        watcher.more_frames("door", 2)
+        assert watcher.states("door") == ["online"]
+        camera.busy = 10**6
+        watcher.until_states("door", "online", "offline")
+
+
+def test_a_stream_may_be_called_jpg(pipeline_with):
+    with MjpegCamera() as camera, Watcher(pipeline_with(), {"a": f"{camera.url}.jpg"}) as watcher:
+        watcher.until_states("a", "online")
+
+
+@pytest.mark.parametrize("kind", [MjpegCamera, SnapshotCamera])
+def test_a_camera_whose_pictures_are_further_apart_than_stall_s_stays_online(kind):
+    with kind(fps=2) as camera:
+        connection = Connection(live_source(camera.url), LiveSettings(stall_s=0.2, connect_s=30))
+        assert len(list(islice(connection.pictures(), 5))) == 5
+        connection.close()
 
 
 def test_a_lost_connection_frees_its_decoder_without_the_garbage_collector(pipeline_with):
@@ -181,10 +206,10 @@ def test_a_recording_on_a_web_server_is_not_taken_for_a_camera(pipeline_with, ca
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/{camera_clip.name}"
-        with Watcher(pipeline_with(), url) as watcher:
-            watcher.until_states(url, "offline")
+        with Watcher(pipeline_with(), {"web": url}) as watcher:
+            watcher.until_states("web", "offline")
         server.shutdown()
-    assert "download it" in watcher.events(url, "offline")[0].reason
+    assert "download it" in watcher.events("web", "offline")[0].reason
 
 
 def test_cameras_get_half_of_the_cores_for_decoding(starter_bundle, monkeypatch):

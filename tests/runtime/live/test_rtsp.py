@@ -5,6 +5,7 @@ import subprocess
 from contextlib import ExitStack
 
 import numpy as np
+import psutil
 import pytest
 
 from actedge.runtime import ActedgeError
@@ -52,14 +53,14 @@ def test_a_password_is_taken_as_typed_and_a_wrong_one_is_named(pipeline_with, ca
     with RtspCamera(camera_clip, login=("admin", "hunter2@/#")) as camera:
         right, wrong = (camera.url.replace("//", f"//admin:hunter2{end}@") for end in ("@/#", "x"))
         with Watcher(pipeline_with(), {"right": right}, wrong) as watcher:
-            hidden = camera.url.replace("//", "//***@")
+            hidden = live_source(wrong).name
             watcher.until_states("right", "online")
             watcher.until_states(hidden, "offline")
     assert "401" in watcher.events(hidden, "offline")[0].reason
     assert "hunter2" not in caplog.text + repr(watcher.results)
 
 
-@pytest.mark.parametrize("route", [live_source, gstreamer.GStreamerPipeline.decoding])
+@pytest.mark.parametrize("route", [live_source, gstreamer.JetsonStream])
 def test_a_wrong_password_is_known_as_one_in_any_language(camera_clip, monkeypatch, route):
     monkeypatch.setattr(gstreamer, "DECODER_ELEMENTS", "avdec_h264")
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
@@ -70,6 +71,55 @@ def test_a_wrong_password_is_known_as_one_in_any_language(camera_clip, monkeypat
         with pytest.raises(ActedgeError, match="authoriz"):
             next(connection.pictures())
     assert connection.refused
+
+
+@pytest.mark.parametrize("route", [live_source, gstreamer.JetsonStream])
+@pytest.mark.parametrize("transports", ["udp", "tcp+udp"])
+def test_udp_is_taken_only_from_a_camera_without_tcp(camera_clip, monkeypatch, route, transports):
+    def udp_sockets():
+        ours = [psutil.Process(), *gstreamer_children()]
+        return sum(len(process.net_connections("udp")) for process in ours)
+
+    monkeypatch.setattr(gstreamer, "DECODER_ELEMENTS", "avdec_h264")
+    with RtspCamera(camera_clip, transports=transports) as camera:
+        before = udp_sockets()
+        with route(camera.url).connect(LiveSettings(connect_s=60)) as feed:
+            assert next(feed.packets).size
+            assert (udp_sockets() > before) == (transports == "udp")
+
+
+def gstreamer_children():
+    children = psutil.Process().children()
+    return [c for c in children if c.status() != "zombie" and "gst" in " ".join(c.cmdline())]
+
+
+def test_no_child_has_a_password_on_its_command_line(camera_clip, monkeypatch):
+    monkeypatch.setattr(gstreamer, "DECODER_ELEMENTS", "avdec_h264")
+    with RtspCamera(camera_clip, login=("admin", "hunter 2")) as camera:
+        pipeline = f"gst:rtspsrc location={camera.url} user-id=admin user-pw='hunter 2' ! decodebin"
+        assert live_source(pipeline).name == live_source(pipeline.replace("hunter", "new")).name
+        url = camera.url.replace("//", "//admin:hunter 2@")
+        for source in (live_source(pipeline), gstreamer.JetsonStream(url)):
+            with source.connect(LiveSettings(connect_s=60)):
+                lines = [child.cmdline() for child in gstreamer_children()]
+            assert lines and "hunter" not in f"{lines}{source}"
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        "videotestsrc pattern=hunter2",
+        'videotestsrc \'pattern="a\\"hunter2"\'',
+        "videotestsrc name=unquoted hunter2",
+        "filesrc location=/dev/null/hunter2",
+        "nothing://me:hunter2@127.0.0.1/hunter2",
+    ],
+)
+def test_gstreamer_quotes_no_value(pipeline):
+    source = live_source(f"gst:{pipeline}")
+    with pytest.raises(ActedgeError, match="GStreamer says") as raised:
+        next(Connection(source, LiveSettings(connect_s=60)).pictures())
+    assert "hunter2" not in f"{raised.value}{source}"
 
 
 @pytest.mark.parametrize("size_hw", [(720, 1280), (480, 854), (241, 427)])
@@ -98,7 +148,7 @@ def test_the_jetson_route_with_a_software_decoder_survives_a_frozen_camera(
 ):
     monkeypatch.setattr(gstreamer, "DECODER_ELEMENTS", "avdec_h264")
     with RtspCamera(camera_clip, login=("admin", "p@ss")) as camera:
-        source = gstreamer.GStreamerPipeline.decoding(camera.url.replace("//", "//admin:p@ss@"))
+        source = gstreamer.JetsonStream(camera.url.replace("//", "//admin:p@ss@"))
         with Watcher(pipeline_with(stall_s=3), {"hall": source}) as watcher:
             watcher.until(lambda: watcher.events("hall", "start"))
             camera.freeze()
