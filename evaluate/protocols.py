@@ -24,6 +24,7 @@ from .clips import read_clip_labels, read_skeletons
 from .extras import import_extra
 from .keypoints import oks, pck
 from .precision import MeanAP
+from .rows import spelled_as
 from .scoring import (
     DetectionScores,
     Recording,
@@ -187,7 +188,7 @@ def evaluate_skeletons(pipeline: Pipeline, data: Path, annotations: Path) -> Cli
     labels = pipeline.skeleton_labels
     if not labels:
         raise ActedgeError(f"The bundle {pipeline.bundle.folder} has no skeleton stage.")
-    clips = read_clip_labels(annotations)
+    clips = [c._replace(label=spelled_as(c.label, labels)) for c in read_clip_labels(annotations)]
     for clip in clips:
         if clip.label not in labels:
             raise clip.row.error(f"{clip.label!r} is none of the bundle's {', '.join(labels)}")

@@ -7,7 +7,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from typing import NamedTuple
 from ..runtime.errors import ActedgeError
 from .mistakes import Mistakes
 
-# In order of preference: where tabs or semicolons separate, commas may be decimal marks.
+# The commonest in a line wins, and of equals the first: where tabs or semicolons separate,
+# commas may be decimal marks.
 _DELIMITERS = "\t;,"
 _MOST_TITLE_ROWS = 50
 _SAMPLE_LENGTH = 500
@@ -93,6 +94,11 @@ def label_key(label: str) -> str:
     return tidy_label(label).casefold()
 
 
+def spelled_as(label: str, known: Iterable[str]) -> str:
+    """Training joins the spellings of a label, so scoring must too."""
+    return next((each for each in known if label_key(each) == label_key(label)), label)
+
+
 def spaced_rows(path: Path) -> Iterator[Row]:
     """The lines that are not blank, split at white space."""
     for number, line in enumerate(read_text(path).split("\n"), 1):
@@ -165,7 +171,7 @@ def _under(
 def _delimiter(line: str) -> str:
     """Spreadsheets choose it by locale. A title and ragged rows would mislead a longer sample."""
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)
+    sniffer.preferred = sorted(_DELIMITERS, key=line.count, reverse=True)
     return sniffer.sniff(line[:_SAMPLE_LENGTH] + ",", _DELIMITERS).delimiter
 
 

@@ -18,6 +18,7 @@ from ..runtime.pipeline import Pipeline
 from ..runtime.video import Frame, VideoFile
 from .precision import MeanAP
 from .protocols import progress, refuse_missing, writing_predictions
+from .rows import spelled_as
 from .scoring import require_labels
 from .segment_files import distinct, find_named_video, read_annotations, write_predictions
 from .segment_map import ACTIVITYNET_TIOUS, THUMOS14_TIOUS, Action, average_map, segment_map
@@ -44,10 +45,13 @@ def evaluate_segments(
     if HEAD not in pipeline.chain.manifest.analyses:
         raise ActedgeError(f"The bundle {pipeline.bundle.folder} has no segments stage.")
     truth = read_annotations(annotations, subset)
-    if not keep_repeats:
-        truth = {name: distinct(actions) for name, actions in truth.items()}
     labels = pipeline.chain.manifest.analyses[HEAD].labels
-    require_labels(labels, (action.label for actions in truth.values() for action in actions))
+    written = {action.label for actions in truth.values() for action in actions}
+    spellings = {label: spelled_as(label, labels) for label in written}
+    for name, actions in truth.items():
+        named = [action._replace(label=spellings[action.label]) for action in actions]
+        truth[name] = named if keep_repeats else distinct(named)
+    require_labels(labels, spellings.values())
     paths = {name: path for name in truth if (path := find_named_video([data], name))}
     refuse_missing(data, [name for name in truth if name not in paths])
     with writing_predictions(predictions, annotations) as scratch:

@@ -29,6 +29,11 @@ def test_csv_as_people_save_it(tmp_path_factory, mark, newline, comma, cell):
     }
 
 
+@pytest.mark.parametrize("name", ["a;b", "a\tb"])
+def test_another_separator_in_a_name_is_text(tmp_path, name):
+    assert list(read(ava.read_ava_csv, tmp_path, f"{name},902,0,0,1,1,9")) == [(name, 902)]
+
+
 def test_both_forms_of_label_map(tmp_path):
     text = """# item { name: "old" id: 2 }
     item { name: "watch (e.g., TV)" id: 61 }

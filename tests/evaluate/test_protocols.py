@@ -197,7 +197,7 @@ def test_skeletons(pipeline, tmp_path):
     for name, joint in joints.items():
         np.savez(tmp_path / name, keypoints=np.full((6, 17, 3), joint), fps=30, image_hw=(99, 99))
     path = tmp_path / "labels.csv"
-    path.write_text("file,label\na.npz,right\nb.npz,low\nc.npz,low\nnobody.npz,low\n")
+    path.write_text("file,label\na.npz,right\nb.npz,Low\nc.npz,low\nnobody.npz,low\n")
     scores = protocols.evaluate_skeletons(pipeline, tmp_path, path)
     assert scores == protocols.ClipScores(4, 0.5, {"low": 1 / 3, "right": 1})
 

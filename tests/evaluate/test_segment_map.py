@@ -22,3 +22,10 @@ def test_map_equals_the_official_evaluators(test_data, tmp_path, index):
         assert [each.by_label[label] for each in scores.values()] == pytest.approx(precisions)
     assert [each.mean for each in scores.values()] == pytest.approx(expected["mAP"])
     assert average_map(scores) == pytest.approx(expected["average_mAP"])
+
+
+def test_a_repeated_truth_must_be_found_twice(tmp_path):
+    video = {"annotations": [{"label": "dive", "segment": [4, 6]}] * 2}
+    (tmp_path / "truth.json").write_text(json.dumps({"database": {"v": video}}))
+    truth = read_annotations(tmp_path / "truth.json")
+    assert segment_map(truth, {"v": [Action("dive", 4, 6)]}, [0.5])[0.5].mean == 0.5
