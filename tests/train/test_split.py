@@ -22,7 +22,15 @@ def test_no_origin_is_on_both_sides_and_every_class_is_trained(pairs, share):
 
 def test_each_class_gives_its_share():
     _, validation = split_material(material(enumerate([0] * 20 + [1] * 5 + [2] * 2)), 0.2, 0)
-    assert Counter(clip.label for clip in validation.clips) == {0: 4, 1: 1}
+    # A fifth of two rounds to none, but then the score would not cover that class.
+    assert Counter(clip.label for clip in validation.clips) == {0: 4, 1: 1, 2: 1}
+
+
+@given(st.lists(st.integers(0, 4)), st.floats(0.01, 0.5), st.integers(0, 9))
+def test_every_class_with_two_videos_is_validated(labels, share, seed):
+    labels = [0, 1, *labels]
+    _, validation = split_material(material(enumerate(labels)), share, seed)
+    assert {clip.label for clip in validation.clips} == {n for n in labels if labels.count(n) > 1}
 
 
 def test_ucf101s_clips_of_one_video_stay_together():

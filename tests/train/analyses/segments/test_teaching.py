@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from actedge.cli.main import main
-from actedge.evaluate.segments import detect_all
+from actedge.evaluate.segments import detect_all, evaluate_activitynet, evaluate_thumos14
 from actedge.export import load_recipe
 from actedge.export.analyses.segments import SegmentTraining, Table, analysis_of
 from actedge.models.tsm import TSM18, Tsm, TsmConfig
@@ -112,10 +112,23 @@ def test_train_export_run_and_eval_agree(trained, gestures, capsys):
     figures = json.loads(capsys.readouterr().out)
     report = json.loads((trained / "training.json").read_text())["networks"]
     assert list(report) == ["segments-teacher", "segments"]
-    assert figures["average_map"] == pytest.approx(
-        report["segments"]["validation"]["average_map"], abs=0.02
-    )
+    # The one validation video holds one of the three classes, and the score must say so.
+    validated = report["segments"]["validation"]["average_map without shake and spin"]
+    assert figures["average_map"] == pytest.approx(validated, abs=0.02)
+    classes = json.loads((trained / "training.json").read_text())["classes"]["segments"]
+    assert [own["score"] for own in classes.values()] == [pytest.approx(validated), None, None]
     assert json.loads(predictions.read_text())["results"]["validation-1"]
+
+    document = json.loads(gestures.read_text())
+    document["database"]["validation-1"]["annotations"] *= 2
+    (repeated := trained / "repeated.json").write_text(json.dumps(document))
+    with Pipeline(trained / "bundle", threads=1) as pipeline:
+        once, twice = (
+            evaluate_activitynet(pipeline, video.parent, f) for f in (gestures, repeated)
+        )
+        assert twice.average_map < once.average_map
+        thumos14 = evaluate_thumos14(pipeline, video.parent, repeated)
+        assert thumos14.average_map == pytest.approx(figures["average_map"], abs=1e-3)
 
     with Pipeline(trained / "bundle", threads=1) as pipeline:
         segments = [segment for result in pipeline.run(video) for segment in result.segments]
