@@ -93,6 +93,17 @@ def execute(arguments: Namespace) -> None:
     ]
     if speaks and rows:
         print(table(["network", "step kept", "validation", "samples/s", "waiting for data"], rows))
+    rows = [
+        [name, label, str(own["training"]), str(own["validation"]), _score(own["score"])]
+        for name, classes in trained.classes.items()
+        for label, own in classes.items()
+    ]
+    if speaks and rows:
+        print("\n" + table(["network", "class", "training", "validation", "score"], rows))
     if speaks:
         options = " --precision int8 --calib OTHER_FOOTAGE" * arguments.int8
         print(f"Next: actedge export {shlex.quote(str(trained.recipe))} -o BUNDLE{options}")
+
+
+def _score(score: float | None) -> str:
+    return "not validated" if score is None else f"{score:.3f}"

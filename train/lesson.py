@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from .classes import Counts
 from .task import Schedule, Task
 
 logger = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class Lesson:
     schedule: Schedule
     # The keys of the stage's table in the recipe that change, besides `weights`.
     changes: Mapping[str, Any] = field(default_factory=dict)
+    counts: Counts = field(default_factory=dict)
 
 
 def shared_classes(

@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from ..runtime.errors import ActedgeError
 from .batches import load_batches
+from .classes import parted
 from .optimiser import Optimiser
 from .processes import on_first, start_accelerator, whole_batch
 from .snapshot import History, Snapshot, Tensors
@@ -151,7 +152,7 @@ class _Run:
         best = next(iter(self.history.scores.values()), -math.inf)
         # Of equals the later wins: a small validation set is soon all right.
         if scores and next(iter(scores.values())) >= best:
-            self.history.scores = {key: float(value) for key, value in scores.items()}
+            self.history.scores, self.history.class_scores = parted(scores)
             self.history.best_step, self._best = step, self._weights()
         return scores
 

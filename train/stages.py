@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
@@ -10,15 +10,20 @@ from typing import Literal, TypeAlias, get_args
 import msgspec
 import torch
 
+from ..evaluate.mistakes import Mistakes
 from ..export.recipe import Recipe
 from ..export.recipe_training import StageTraining, Training
+from ..export.weights import fetch_weights, is_url
 from ..runtime.errors import ActedgeError
+from .classes import count_examples, require_examples
+from .data.draft import Draft
 from .data.material import Material
 from .lesson import Lesson
+from .split import box_labels
 from .task import Schedule
-from .tasks.detector import detector_lesson
-from .tasks.pose import pose_lesson
-from .tasks.skeleton import skeleton_lessons
+from .tasks.detector import check_detector, detector_lesson
+from .tasks.pose import check_pose, pose_lesson
+from .tasks.skeleton import check_skeleton, skeleton_lessons
 
 Stage: TypeAlias = Literal["detector", "pose", "skeleton"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -53,11 +58,22 @@ def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
     return [stage for stage in possible if not wanted or stage in wanted]
 
 
-def taught_stages(possible: Collection[Stage], material: Material) -> list[Stage]:
-    """A network's own boxes and joints teach it nothing, so they count only as a last resort."""
-    keyframes = [(v.model_labelled, key) for v in material.videos for key in v.keyframes]
+def taught_stages(
+    possible: Collection[Stage], data: Material | Draft, joints_to_come: bool = False
+) -> list[Stage]:
+    """A network's own boxes and joints teach it nothing, so they count only as a last resort.
+
+    Of a draft, it is what labelling is expected to give.
+    """
+    keyframes = [(v.model_labelled, key) for v in data.videos for key in v.keyframes]
     has_actions = {by_model for by_model, key in keyframes if key.actions.any()}
-    has_skeletons = "skeleton" in possible and len({clip.label for clip in material.clips}) > 1
+    if isinstance(data, Draft):
+        has_actions |= {True} if data.segments else set()
+        has_joints = joints_to_come or any(video.has_joints for video in data.videos)
+        has_clips, labels = bool(data.clips or (has_actions and has_joints)), data.given_labels()
+    else:
+        has_clips, labels = bool(data.clips), data.given_labels | {c.label for c in data.clips}
+    has_skeletons = "skeleton" in possible and has_clips and len(labels) > 1
     taught = {
         "detector": False in has_actions or (bool(has_actions) and not has_skeletons),
         "pose": any(key.keypoints[..., 2].any() for by_model, key in keyframes if not by_model),
@@ -71,6 +87,55 @@ def taught_stages(possible: Collection[Stage], material: Material) -> list[Stage
             "clips of at least two classes."
         )
     return stages
+
+
+def check_weights(recipe: Recipe, chosen: Collection[str]) -> None:
+    """The stages that are not `chosen` go into the new recipe as they are."""
+    mistakes = Mistakes()
+    for stage in (s for s in (*STAGES, *recipe.analyses) if recipe.table(s) and s not in chosen):
+        weights = recipe.table(stage).weights
+        with mistakes:
+            for location in weights.values() if stage == "skeleton" else [weights]:
+                if not location:
+                    raise ActedgeError(
+                        f"The {stage} stage has no weights and is not being trained. "
+                        f"Set {stage}.weights, or pass --set {stage}=false."
+                    )
+                if not is_url(location):
+                    fetch_weights(location)
+    mistakes.raise_any()
+
+
+def check_recipe(recipe: Recipe, chosen: Collection[Stage], parts: Sequence[Draft]) -> None:
+    """Name all that keeps the recipe from learning this data, before any of it is labelled."""
+    mistakes = Mistakes()
+    with mistakes:
+        check_weights(recipe, chosen)
+    with mistakes:
+        if "detector" in chosen:
+            check_detector(recipe, parts[0].labels)
+    with mistakes:
+        if "pose" in chosen:
+            videos = [video for part in parts for video in part.videos]
+            check_pose(recipe, videos, to_be_labelled=bool(parts[0].segments))
+    with mistakes:
+        if "skeleton" in chosen:
+            check_skeleton(recipe, parts[0].labels, len(parts[0].given_labels()))
+    mistakes.raise_any()
+
+
+def check_classes(chosen: Collection[Stage], training: Material, validation: Material) -> None:
+    """Refuse a class that a stage was meant to learn, and has nothing to learn from."""
+    labels, remedy = training.labels, "Or name the stages to train with --stage."
+    if training.skipped:
+        remedy = f"What was skipped says why, such as: {training.skipped[0]}."
+    if "detector" in chosen:
+        boxes = (label for video in training.videos for label in box_labels(video))
+        require_examples("detector", count_examples(labels, boxes, ()), remedy)
+    if "skeleton" in chosen:
+        counts = count_examples(labels, (clip.label for clip in training.clips), ())
+        given = training.given_labels | {clip.label for clip in validation.clips}
+        require_examples("skeleton", {labels[n]: counts[labels[n]] for n in sorted(given)}, remedy)
 
 
 def is_model_labelled(stage: Stage, material: Material) -> bool:

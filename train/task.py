@@ -44,7 +44,10 @@ class Task(Protocol):
         """
 
     def validate(self) -> Scores:
-        """Scores on held-out data, or none. The best weights have the highest first score."""
+        """Scores on held-out data, or none. The best weights have the highest first score.
+
+        `classes.class_scores` adds those of each class.
+        """
 
 
 @dataclass(frozen=True)

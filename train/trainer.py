@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from importlib import import_module
 from os import PathLike
@@ -18,30 +18,36 @@ import torch
 from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
 from ..export.recipe_defaults import fitted_to_weights
-from ..export.weights import fetch_weights, is_url
+from ..runtime.bundle import Bundle
 from ..runtime.errors import ActedgeError
 from ..runtime.files import replacing, scratch_folder
 from .analyses.course import Course
-from .data import read_material
+from .classes import Counts, announce, require_examples
+from .data.draft import Draft
 from .data.material import Material
+from .data.reading import complete, read_draft
 from .loop import train
 from .output import RECIPE_NAME, Output, stage_changes
 from .processes import on_first, start_accelerator
 from .snapshot import History
-from .split import labels_by_origin, split_material
+from .split import check_apart, origins_of, split_material, usable
 from .stages import (
-    STAGES,
+    Stage,
+    check_classes,
+    check_recipe,
+    check_weights,
     chosen_analysis,
     is_model_labelled,
     lessons_for,
     taught_stages,
     trainable_stages,
 )
-from .task import Schedule
+from .task import Schedule, Scores
 
 logger = logging.getLogger(__name__)
 
 REPORT_NAME = "training.json"
+_UNITS = {"detector": "boxes", "pose": "people", "skeleton": "clips"}
 
 Data: TypeAlias = Sequence[str | PathLike[str]] | Material
 
@@ -51,6 +57,8 @@ class Trained:
     recipe: Path
     # By network: `detector`, `pose` or a skeleton stream.
     histories: dict[str, History]
+    # By network and class: the examples for `training` and for `validation`, and the `score`.
+    classes: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
 
 def train_recipe(
@@ -76,11 +84,8 @@ def train_recipe(
     accelerator = start_accelerator()
     first = accelerator.is_main_process
     on_first(accelerator, out.check)
-    read = partial(_read, recipe, data, validation, "skeleton" in possible, labeller)
-    training, held_out = on_first(accelerator, read)
-    chosen = possible if stages else taught_stages(possible, training)
-    _check_untrained(recipe, chosen)
-    recipe = fitted_to_weights(recipe, training=chosen)
+    read = partial(_read, recipe, data, validation, possible, bool(stages), labeller)
+    recipe, chosen, training, held_out = on_first(accelerator, read)
 
     histories: dict[str, History] = {}
     with out.claimed(recipe, chosen, training, held_out) if first else nullcontext():
@@ -89,11 +94,16 @@ def train_recipe(
         lessons = {
             s: lessons_for(s, recipe, training, held_out, out.cache / "data") for s in chosen
         }
+        for stage in chosen:
+            require_examples(stage, lessons[stage][0].counts)
+            announce(stage, _UNITS[stage], lessons[stage][0].counts)
         report: dict[str, Any] = {}
+        classes = {}
         for stage in chosen:
             for lesson in lessons[stage]:
                 history = train(lesson.task, lesson.schedule, out.logs / lesson.name, lesson.name)
                 histories[lesson.name] = history
+                classes[lesson.name] = _by_class(lesson.counts, history.class_scores)
                 report[lesson.name] = {
                     "model_labelled": is_model_labelled(stage, training),
                     **_outcome(lesson.schedule, history),
@@ -101,7 +111,9 @@ def train_recipe(
                 if first:
                     out.write_weights(lesson.name, lesson.task.network)
         if first:
-            _write_report(out.folder, recipe, report, training, held_out)
+            _write_report(
+                out.folder, recipe, report, classes, origins_of(held_out), training.skipped
+            )
             changes = {
                 stage: stage_changes(
                     stage, recipe, lessons[stage], is_model_labelled(stage, training)
@@ -110,7 +122,7 @@ def train_recipe(
             }
             out.write_recipe(recipe, changes)
     accelerator.wait_for_everyone()
-    return Trained(out.folder / RECIPE_NAME, histories)
+    return Trained(out.folder / RECIPE_NAME, histories, classes)
 
 
 def _train_analysis(
@@ -120,7 +132,7 @@ def _train_analysis(
         raise ActedgeError(f"The {name} stage learns from files, not from people's boxes.")
     accelerator = start_accelerator()
     on_first(accelerator, out.check)
-    _check_untrained(recipe, [name])
+    check_weights(recipe, [name])
     recipe = fitted_to_weights(recipe, training=[name])
     first, table = accelerator.is_main_process, recipe.analyses[name]
     course = Course(table, recipe.train, [*map(Path, data)], [*map(Path, validation)], out)
@@ -129,13 +141,19 @@ def _train_analysis(
         accelerator.wait_for_everyone()
         torch.manual_seed(recipe.train.seed)
         changes = import_module(f".analyses.{name}", __package__).teach(course)
+        classes = {key: _by_class(course.counts, own) for key, own in course.class_scores.items()}
         if first:
             report = {key: _outcome(*run) for key, run in course.runs.items()} | course.figures
-            _write_report(out.folder, recipe, report, Material([]), Material([]))
+            _write_report(out.folder, recipe, report, classes, course.held_out, [])
             licence = None if recipe.train.from_scratch else table.licence
             out.write_recipe(recipe, {name: {"licence": licence, **changes}})
     accelerator.wait_for_everyone()
-    return Trained(out.folder / RECIPE_NAME, {key: run[1] for key, run in course.runs.items()})
+    histories = {key: history for key, (_, history) in course.runs.items()}
+    return Trained(out.folder / RECIPE_NAME, histories, classes)
+
+
+def _by_class(counts: Counts, scores: Scores) -> dict[str, dict[str, Any]]:
+    return {label: {**n._asdict(), "score": scores.get(label)} for label, n in counts.items()}
 
 
 def _outcome(schedule: Schedule, history: History) -> dict[str, Any]:
@@ -152,36 +170,70 @@ def _read(
     recipe: Recipe,
     data: Data,
     validation: Data,
-    skeletons: bool,
+    possible: list[Stage],
+    named: bool,
     labeller: str | PathLike[str] | None,
-) -> tuple[Material, Material]:
+) -> tuple[Recipe, list[Stage], Material, Material]:
+    """The recipe as fitted to its weights, the stages to train, and the material for training and
+    for validation. If the user `named` the stages, they are all that are `possible`."""
+    drafts = [_draft(data, None)]
+    if validation:
+        drafts.append(_draft(validation, drafts[0].labels))
+        check_apart(*(draft.origins() for draft in drafts))
+    planned = _plan(recipe, drafts, possible, named, labeller)
+    fitted = fitted_to_weights(recipe, training=planned)
+    check_recipe(fitted, planned, drafts)
     with scratch_folder() as scratch:
-        own_labeller = cache(lambda: _export_labeller(recipe, scratch / "labeller"))
+        finder = labeller or cache(lambda: _export_labeller(recipe, scratch / "labeller"))
+        pairs = fitted.skeleton.pair_labels if fitted.skeleton else ()
+        training, *others = (
+            given
+            if isinstance(given, Material)
+            else complete(draft, finder, "skeleton" in planned, pairs, cache_dir() / "labels")
+            for given, draft in zip((data, validation), drafts, strict=False)
+        )
+    chosen = possible if named else taught_stages(possible, training)
+    if chosen != planned:
+        check_weights(recipe, chosen)
+        fitted = fitted_to_weights(recipe, training=chosen)
+    if others:
+        training = replace(usable(training, chosen), skipped=training.skipped + others[0].skipped)
+        held_out = usable(others[0], chosen)
+    else:
+        settings = recipe.train
+        training, held_out = split_material(
+            training, settings.validation_share, settings.seed, chosen
+        )
+    check_classes(chosen, training, held_out)
+    return fitted, chosen, training, held_out
 
-        def read(paths: Data, labels: list[str] | None) -> Material:
-            if isinstance(paths, Material):
-                return paths
-            return read_material(
-                paths,
-                labeller=labeller or own_labeller,
-                labels=labels,
-                skeletons=skeletons,
-                pair_labels=recipe.skeleton.pair_labels if recipe.skeleton else (),
-                cache=cache_dir() / "labels",
-            )
 
-        training = read(data, None)
-        if validation:
-            held_out = read(validation, training.labels)
-            _check_apart(training, held_out)
-            training = replace(training, skipped=training.skipped + held_out.skipped)
-        else:
-            training, held_out = split_material(
-                training, recipe.train.validation_share, recipe.train.seed
-            )
-    counts = [len(labels_by_origin(part)) for part in (training, held_out)]
-    logger.info("Training on %d videos or clips, and validating on %d.", *counts)
-    return training, held_out
+def _draft(data: Data, labels: list[str] | None) -> Draft:
+    if not isinstance(data, Material):
+        return read_draft(data, labels)
+    if labels is not None and data.labels != labels:
+        raise ActedgeError("The validation material must list the training material's labels.")
+    return Draft(data.labels, data.videos, data.clips, skipped_labels=set(data.given_labels))
+
+
+def _plan(
+    recipe: Recipe,
+    drafts: Sequence[Draft],
+    possible: list[Stage],
+    named: bool,
+    labeller: str | PathLike[str] | None,
+) -> list[Stage]:
+    """The stages that the data is expected to teach."""
+    draft = drafts[0]
+    finds_joints = bool(Bundle(labeller).manifest.pose if labeller else recipe.pose)
+    planned = possible if named else taught_stages(possible, draft, finds_joints)
+    has_joints = draft.clips or any(video.has_joints for video in draft.videos)
+    if {"pose", "skeleton"} & set(planned) and not (has_joints or finds_joints):
+        raise ActedgeError(
+            f"The data has no joints, and {labeller or f'the recipe {recipe.name}'} has no pose "
+            "stage to find them. Pass --labeller with a bundle that has one."
+        )
+    return planned
 
 
 def _export_labeller(recipe: Recipe, folder: Path) -> Path:
@@ -197,37 +249,21 @@ def _export_labeller(recipe: Recipe, folder: Path) -> Path:
     return export_bundle(finder, folder, precision="fp32").bundle
 
 
-def _check_apart(training: Material, validation: Material) -> None:
-    if validation.labels != training.labels:
-        raise ActedgeError("The validation material must list the training material's labels.")
-    known = {Path(origin).resolve() for origin in labels_by_origin(training)}
-    if both := [o for o in labels_by_origin(validation) if Path(o).resolve() in known]:
-        raise ActedgeError(f"{both[0]} is in both the training and the validation data.")
-
-
-def _check_untrained(recipe: Recipe, chosen: Collection[str]) -> None:
-    """The other stages go into the new recipe as they are."""
-    for stage in (s for s in (*STAGES, *recipe.analyses) if recipe.table(s) and s not in chosen):
-        weights = recipe.table(stage).weights
-        for location in weights.values() if stage == "skeleton" else [weights]:
-            if not location:
-                raise ActedgeError(
-                    f"The {stage} stage has no weights and is not being trained. "
-                    f"Set {stage}.weights, or pass --set {stage}=false."
-                )
-            if not is_url(location):
-                fetch_weights(location)
-
-
 def _write_report(
-    folder: Path, recipe: Recipe, networks: dict[str, Any], training: Material, held_out: Material
+    folder: Path,
+    recipe: Recipe,
+    networks: dict[str, Any],
+    classes: dict[str, Any],
+    held_out: Collection[str],
+    skipped: list[str],
 ) -> None:
     report = {
         "started_from": recipe.name,
         "settings": recipe.train,
         "networks": networks,
-        "held_out": sorted(labels_by_origin(held_out)),
-        "skipped": training.skipped,
+        "classes": classes,
+        "held_out": sorted(held_out),
+        "skipped": skipped,
     }
     with replacing(folder / REPORT_NAME) as scratch:
         scratch.write_bytes(msgspec.json.format(msgspec.json.encode(report)))

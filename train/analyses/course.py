@@ -5,6 +5,7 @@ The module has `teach(course) -> dict`, which trains and returns the changes to 
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,13 @@ from typing import Any
 from torch import nn
 
 from ...export.recipe_training import StageTraining, Training
+from ..classes import Counts, announce, require_examples
 from ..loop import train
 from ..output import Output
 from ..processes import start_accelerator
 from ..snapshot import History
 from ..stages import adjusted
-from ..task import Schedule, Task
+from ..task import Schedule, Scores, Task
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Course:
     runs: dict[str, tuple[Schedule, History]] = field(default_factory=dict)
     # For the report: what was learned without the loop, by name.
     figures: dict[str, dict[str, float]] = field(default_factory=dict)
+    counts: Counts = field(default_factory=dict)
+    held_out: list[str] = field(default_factory=list)
+    # By network.
+    class_scores: dict[str, Scores] = field(default_factory=dict)
 
     @property
     def folder(self) -> Path:
@@ -40,6 +46,13 @@ class Course:
         """Shared by all processes, kept when a run is interrupted, and deleted once it is done."""
         return self.output.cache / "data"
 
+    def record_split(self, stage: str, unit: str, counts: Counts, held_out: Iterable[Path]) -> None:
+        """Refuses a class that has nothing to learn from."""
+        require_examples(stage, counts)
+        announce(stage, unit, counts)
+        self.counts.update(counts)
+        self.held_out.extend(map(str, held_out))
+
     def fit(
         self, name: str, task: Task, schedule: Schedule, overrides: StageTraining | None = None
     ) -> History:
@@ -47,6 +60,7 @@ class Course:
         schedule = adjusted(schedule, overrides or StageTraining(), self.settings)
         history = train(task, schedule, self.output.logs / name, name)
         self.runs[name] = schedule, history
+        self.class_scores[name] = history.class_scores
         return history
 
     def save(self, name: str, network: nn.Module) -> str:

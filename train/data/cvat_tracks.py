@@ -91,8 +91,8 @@ def last_shapes_stay(tracks: Sequence[Sequence[Shape]], step: int) -> list[bool]
     shape is read like the file's others.
     """
     gaps = [[b.frame - a.frame for a, b in pairwise(own) if not a.outside] for own in tracks]
-    usual = [gap for own in gaps for gap in own] or [math.inf]
-    return [median(own or usual) > step for own in gaps]
+    usual = [gap for own in gaps for gap in own]
+    return [not usual or median(own or usual) > step for own in gaps]
 
 
 def in_view(shapes: Sequence[Shape], frames: range, last_stays: bool) -> Iterator[Shape]:

@@ -34,6 +34,8 @@ class Draft:
     clips: list[SkeletonClip] = field(default_factory=list)
     segments: list[Segment] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    # The labels of whatever was skipped.
+    skipped_labels: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._columns = {label_key(label): column for column, label in enumerate(self.labels)}
@@ -56,7 +58,19 @@ class Draft:
             self.clips += [replace(clip, label=columns[clip.label]) for clip in other.clips]
             self.segments += [replace(each, label=columns[each.label]) for each in other.segments]
             self.skipped += other.skipped
+            self.skipped_labels |= {columns[label] for label in other.skipped_labels}
         return self
+
+    def given_labels(self) -> frozenset[int]:
+        """Those that something has. A data set's list of names may hold more."""
+        actions = (key.actions for video in self.videos for key in video.keyframes)
+        drawn = {label for each in actions for label in np.nonzero(each)[1].tolist()}
+        named = {clip.label for clip in self.clips} | {each.label for each in self.segments}
+        return frozenset(drawn | named | self.skipped_labels)
+
+    def origins(self) -> set[str]:
+        paths = [video.path for video in self.videos] + [each.path for each in self.segments]
+        return {clip.origin for clip in self.clips} | set(map(str, paths))
 
     def _with_columns(self, video: LabelledVideo, columns: list[int]) -> LabelledVideo:
         if columns == list(range(len(self.labels))):

@@ -39,6 +39,10 @@ class LabelledVideo:
     # A network, not a person, drew the boxes and joints.
     model_labelled: bool = False
 
+    @property
+    def has_joints(self) -> bool:
+        return any(key.keypoints[..., 2].any() for key in self.keyframes)
+
 
 @dataclass(frozen=True)
 class SkeletonClip:
@@ -61,3 +65,5 @@ class Material:
     clips: list[SkeletonClip] = field(default_factory=list)
     # What was labelled but could not be used: a line each, with where and why.
     skipped: list[str] = field(default_factory=list)
+    # The labels that the files gave to something, whether or not it could be used.
+    given_labels: frozenset[int] = frozenset()

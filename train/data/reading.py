@@ -41,7 +41,19 @@ def read_material(
     have none. `labels` fixes the classes and their order. A clip of one of `pair_labels` is about
     two people. What the bundle saw is kept in the folder `cache`, for the next run.
     """
-    draft = _read_all([Path(path) for path in paths], labels)
+    draft = read_draft(paths, labels)
+    return complete(draft, labeller, skeletons, pair_labels, cache, threads)
+
+
+def complete(
+    draft: Draft,
+    labeller: str | os.PathLike[str] | Callable[[], Path] | None,
+    skeletons: bool,
+    pair_labels: Collection[str],
+    cache: Path | None,
+    threads: int | None = None,
+) -> Material:
+    """The slow half of `read_material`, in which the networks run."""
     if draft.segments and labeller is None:
         raise ActedgeError(
             f"{draft.segments[0].where} says what happens but not where the people are. "
@@ -65,13 +77,14 @@ def read_material(
         raise ActedgeError(f"The data holds nothing to train on.{report}")
     if report:
         log.warning("Skipped:%s", report)
-    return Material(draft.labels, draft.videos, draft.clips, draft.skipped)
+    return Material(draft.labels, draft.videos, draft.clips, draft.skipped, draft.given_labels())
 
 
-def _read_all(paths: list[Path], labels: Sequence[str] | None) -> Draft:
+def read_draft(paths: Iterable[str | os.PathLike[str]], labels: Sequence[str] | None) -> Draft:
+    """The quick half of `read_material`."""
     whole, mistakes = Draft(list(labels or ())), Mistakes()
     drafts = []
-    for path in {path.resolve(): path for path in paths}.values():
+    for path in {path.resolve(): path for path in map(Path, paths)}.values():
         with mistakes:
             drafts.append(read_path(path, labels))
             if labels and (new := [each for each in drafts[-1].labels if not whole.knows(each)]):

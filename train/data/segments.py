@@ -94,6 +94,7 @@ def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:
     people, frame_hw = read_skeletons(path)
     if not len(people):
         draft.skipped.append(f"{path}: nobody is in it")
+        draft.skipped_labels.add(label)
         return
     times_s, rate_hz = np.array([frame.time_s for frame in KeypointFile(path)]), None
     # Frames that are seconds apart are no motion to cut windows from.

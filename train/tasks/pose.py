@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,7 +21,8 @@ from ...export.weights import fetch_weights
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.errors import ActedgeError
 from ...runtime.results import Floats
-from ..data.material import Material
+from ..classes import Count, class_scores
+from ..data.material import LabelledVideo, Material
 from ..lesson import Lesson
 from ..losses import simcc_loss
 from ..processes import divisor
@@ -66,7 +68,8 @@ class PoseTask:
             truth += joints
         sigmas = COCO_SIGMAS if config.joints == len(COCO_SIGMAS) else float(COCO_SIGMAS.mean())
         similarity = oks(np.concatenate(found), np.stack(truth), people.areas, sigmas=sigmas)
-        return {"oks": float(similarity.mean())}
+        mean = float(similarity.mean())
+        return class_scores({"oks": mean}, {"person": mean}, ["person"])
 
     def _simcc(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         simcc: tuple[Tensor, Tensor] = self.network(self.normalise.to(crops.device)(crops))
@@ -87,12 +90,18 @@ def published_simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:
     return (divergence * known).sum() / divisor(known.sum())
 
 
-def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache: Path) -> Lesson:
-    stage, from_scratch = recipe.pose, recipe.train.from_scratch
-    assert stage
-    counts = {
+def check_pose(recipe: Recipe, videos: Sequence[LabelledVideo], to_be_labelled: bool) -> None:
+    assert recipe.pose
+    if not to_be_labelled:
+        _joint_count(recipe, videos)
+    if not recipe.train.from_scratch:
+        load_checkpoint(fetch_weights(recipe.pose.weights, recipe.pose.licence), "pose", RtmPose)
+
+
+def _joint_count(recipe: Recipe, videos: Sequence[LabelledVideo]) -> int:
+    counts: set[int] = {
         keyframe.keypoints.shape[1]
-        for video in (*training.videos, *validation.videos)
+        for video in videos
         for keyframe in video.keyframes
         if keyframe.keypoints[..., 2].any()
     }
@@ -105,6 +114,13 @@ def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache:
             f"The data has {joints} joints, and the skeleton stage needs COCO's 17. "
             "Pass --set skeleton=false."
         )
+    return joints
+
+
+def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache: Path) -> Lesson:
+    stage, from_scratch = recipe.pose, recipe.train.from_scratch
+    assert stage
+    joints = _joint_count(recipe, [*training.videos, *validation.videos])
     if from_scratch:
         size = recipe.train.pose.size
         network = RtmPose(RtmPoseConfig.preset(size, joints, stage.size_hw or (256, 192)))
@@ -132,7 +148,8 @@ def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache:
         passes, least, rate = 10, 200, 5e-4 if _is_published(network) else 2e-3
     batch = recipe.train.pose.batch or _BATCH
     steps = max(math.ceil(passes * len(people) / batch), least)
-    return Lesson("pose", task, Schedule(steps, batch, rate))
+    counts = {"person": Count(len(people), len(task.held_out))}
+    return Lesson("pose", task, Schedule(steps, batch, rate), counts=counts)
 
 
 def _is_published(network: RtmPose) -> bool:

@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import msgspec
@@ -24,6 +25,7 @@ from ...runtime.skeleton.features import Stream
 from ...runtime.skeleton.gates import worth_classifying
 from ...runtime.skeleton.layouts import JOINT_COUNTS
 from ...runtime.toml_files import suggestion
+from ..classes import class_scores, count_examples, recalls
 from ..data.material import Material, SkeletonClip
 from ..lesson import Lesson, may_mirror, shared_classes
 from ..losses import action_loss
@@ -45,6 +47,7 @@ class SkeletonTask:
     windowing: Windowing
     stream: Stream
     held_out: Sequence[SkeletonClip] = ()
+    labels: Sequence[str] = ()
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         logits = skeleton_logits(self.network, batch["skeletons"])
@@ -63,9 +66,25 @@ class SkeletonTask:
             ]
             logits = skeleton_logits(self.network, torch.from_numpy(np.stack(features)).to(device))
             found += logits.argmax(dim=1).tolist()
-        labels = np.array([clip.label for clip, _ in windows])
-        recalls = [np.mean(np.equal(found, label)[labels == label]) for label in np.unique(labels)]
-        return {"accuracy": float(np.mean(recalls))}
+        truth = np.array([clip.label for clip, _ in windows])
+        by_class = recalls(np.array(found), truth, self.labels)
+        return class_scores({"accuracy": fmean(by_class.values())}, by_class, self.labels)
+
+
+def check_skeleton(recipe: Recipe, labels: Sequence[str], classes: int) -> None:
+    """`labels` are all that the data names, and `classes` of them have examples."""
+    assert recipe.skeleton
+    _check_choice(classes)
+    for stream in () if recipe.train.from_scratch else recipe.skeleton.weights:
+        _checkpoint(recipe.skeleton, stream, labels)
+
+
+def _check_choice(classes: int) -> None:
+    if classes < 2:
+        raise ActedgeError(
+            f"The skeleton stage chooses between classes, and the data has skeletons of "
+            f"{classes}. Add clips of other actions, such as a class called `other`."
+        )
 
 
 def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -> list[Lesson]:
@@ -74,11 +93,7 @@ def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -
     assert stage
     present = sorted({clip.label for clip in training.clips})
     labels = [training.labels[label] for label in present]
-    if len(labels) < 2:
-        raise ActedgeError(
-            f"The skeleton stage chooses between classes, and the data has skeletons of "
-            f"{len(labels)}. Add clips of other actions, such as a class called `other`."
-        )
+    _check_choice(len(labels))
     if lacking := [label for label in training.labels if label not in labels]:
         logger.warning("skeleton: no clips, and so no class, for %s.", ", ".join(lacking))
     clips, held_out = (
@@ -112,11 +127,12 @@ def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -
         **_motion_gate(clips, windowing, labels),
     }
     mirror, lessons = may_mirror(labels, settings.mirror), []
+    counts = count_examples(labels, *([clip.label for clip in part] for part in (clips, held_out)))
     for stream, network in networks.items():
         examples = SkeletonExamples(clips, windowing, stream, mirror)
-        task = SkeletonTask(network, examples, windowing, stream, held_out)
+        task = SkeletonTask(network, examples, windowing, stream, held_out, labels)
         schedule = _schedule(network, len(examples), recipe.train)
-        lessons.append(Lesson(stream, task, schedule, changes))
+        lessons.append(Lesson(stream, task, schedule, changes, counts))
     return lessons
 
 
@@ -147,17 +163,24 @@ def _fresh(recipe: Recipe, clips: Sequence[SkeletonClip], classes: int, slots: i
     return Agcn(AgcnConfig("mmaction2", layout, classes, slots, recipe.train.skeleton.widths))
 
 
-def _with_classes(
-    stage: SkeletonRecipe, stream: Stream, labels: list[str], named: Sequence[str]
-) -> Agcn:
+def _checkpoint(
+    stage: SkeletonRecipe, stream: Stream, named: Sequence[str]
+) -> tuple[Agcn, list[str]]:
     old = load_checkpoint(fetch_weights(stage.weights[stream], stage.licence), "skeleton", Agcn)
     old_labels = read_labels(stage.labels, old.config.classes, "skeleton")
     for label in (*stage.pair_labels, *stage.label_map, *(stage.allow or ())):
         if label not in old_labels and label not in named:
             raise ActedgeError(
                 f"[skeleton] names `{label}`, a label of neither the checkpoint nor the data."
-                + suggestion(label, labels)
+                + suggestion(label, named)
             )
+    return old, old_labels
+
+
+def _with_classes(
+    stage: SkeletonRecipe, stream: Stream, labels: list[str], named: Sequence[str]
+) -> Agcn:
+    old, old_labels = _checkpoint(stage, stream, named)
     old_rows, rows = shared_classes(stream, old_labels, labels)
     network = Agcn(replace(old.config, classes=len(labels)))
     tensors = old.state_dict(keep_vars=True)

@@ -182,3 +182,12 @@ def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, lab
     assert times_s == pytest.approx(curves.of(0).boundaries_s(level, table.window, 10))
     actedge("motion", out / "recipe.toml", video, "-o", tmp_path / "motion.png")
     assert (tmp_path / "motion.png").stat().st_size
+
+
+def test_validation_needs_a_boundary_to_find(marks, tmp_path):
+    write_shots(tmp_path, [0])
+    (tmp_path / "none.json").write_text(
+        '{"0": {"video_duration": 4, "substages_timestamps": [[]]}}'
+    )
+    with pytest.raises(ActedgeError, match="validation videos hold no boundary"):
+        read_videos([marks], [tmp_path / "none.json"], 0, 0)

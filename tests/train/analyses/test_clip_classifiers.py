@@ -49,3 +49,14 @@ def test_the_same_action_classifier_standardises_its_measures():
     telling = 7 + 1e-3 * (same + rng.normal(0, 0.1, 200))
     vectors = np.stack([telling, rng.normal(0, 100, 200), np.ones(200)], 1).astype(np.float32)
     assert np.array_equal(fit_same(vectors[:100], same[:100])(vectors[100:])[:, 0] > 0, same[100:])
+
+
+def test_cross_validation_names_a_class_that_it_could_not_hold_out():
+    rows, labels = np.eye(3)[[0, 0, 1, 1, 2]], np.array([0, 0, 1, 1, 2])
+    _, figures = fit_classifier(rows, labels, np.arange(5), None, 10.0, ["sit", "walk", "fall"])
+    assert figures == {
+        "svm_c": 10,
+        "cross_validated_top1 without fall": 1,
+        "class/sit": 1,
+        "class/walk": 1,
+    }

@@ -12,6 +12,7 @@ from ....export.analyses.boundaries import Table, analysis_of
 from ....export.weights import fetch_weights
 from ....models.boundaries import SideDistance, Vclr
 from ....runtime.errors import ActedgeError
+from ...classes import Count
 from ...processes import on_first, start_accelerator
 from ...task import Schedule, Scores
 from ..course import Course
@@ -20,7 +21,7 @@ from .classifying import Classifying
 from .curves import Curves
 from .networks import Start, new_start, read_start, with_motion
 from .pretraining import Pretraining, Tuples
-from .videos import Videos, read_videos
+from .videos import Videos, count_boundaries, read_videos
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ def teach(course: Course) -> dict[str, Any]:
     table: Table = course.table
     analysis, settings = analysis_of(table), course.settings
     videos = read_videos(course.data, course.validation, settings.validation_share, settings.seed)
-    if videos.labelled and not any(m.raters[m.best_rater] for m in videos.labelled.values()):
+    count = Count(*(count_boundaries(p.values()) for p in (videos.labelled, videos.validation)))
+    if videos.labelled and not count.training:
         raise ActedgeError("The labelled training videos hold no boundary.")
     torch.manual_seed(settings.seed)
     if settings.from_scratch:
@@ -55,6 +57,9 @@ def teach(course: Course) -> dict[str, Any]:
     elif settings.from_scratch:
         raise ActedgeError("With no labels, no weights and `pretrain = false`, nothing is learned.")
 
+    if videos.labelled:
+        held_out = (videos.paths[video] for video in videos.validation)
+        course.record_split(_NAME, "boundaries", {"boundary": count}, held_out)
     store = TickStore(videos.paths, analysis, course.cache)
     if pretrains:
         start = _pretrain(course, start, Tuples(store, videos.training, table.rate_hz))
@@ -68,7 +73,9 @@ def teach(course: Course) -> dict[str, Any]:
         encoder = start.vclr().eval()
         scores = _distance_scores(encoder, store, table, videos)
         weights = course.save(_NAME, encoder)
+    course.class_scores.pop(f"{_NAME}-pretraining", None)
     if "f1" in scores:
+        course.class_scores[_NAME] = {"boundary": scores["f1"]}
         logger.info("boundaries: F1 %.3f on the videos that chose the threshold.", scores["f1"])
     return {"weights": weights, "threshold": scores.get("threshold", 0.5)}
 

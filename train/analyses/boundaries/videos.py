@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,11 +33,16 @@ def read_videos(
     held_out = _marked(_read(validation, [*filter(Path.is_dir, validation), *folders]))
     if validation and not held_out:
         raise ActedgeError("--validation needs a file of boundaries, not only videos.")
+    if validation and not count_boundaries(held_out.values()):
+        raise ActedgeError("The validation videos hold no boundary.")
     if both := _marked(training).keys() & held_out.keys():
         raise ActedgeError(f"{min(both)} is labelled for both training and validation.")
     if not validation:
         marked = _marked(training)
-        chosen = held_out_origins({str(path): {0} for path in marked}, share, seed)
+        kinds = {str(path): {min(count_boundaries([each]), 1)} for path, each in marked.items()}
+        chosen = held_out_origins(kinds, share, seed)
+        # An F1 without a boundary to find says nothing, and would choose the threshold blindly.
+        chosen = chosen if any(1 in kinds[path] for path in chosen) else set()
         held_out = {path: marks for path, marks in marked.items() if str(path) in chosen}
     training = {path: marks for path, marks in training.items() if path not in held_out}
     if not training:
@@ -50,6 +55,10 @@ def read_videos(
         {numbers[path]: marks for path, marks in _marked(training).items()},
         {numbers[path]: marks for path, marks in held_out.items()},
     )
+
+
+def count_boundaries(videos: Iterable[Marked]) -> int:
+    return sum(len(marked.raters[marked.best_rater]) for marked in videos)
 
 
 def _read(paths: Sequence[Path], folders: Sequence[Path]) -> dict[Path, Marked | None]:

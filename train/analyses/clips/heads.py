@@ -19,6 +19,7 @@ from ....runtime.analyses.clips.descriptions import mean_features, unit
 from ....runtime.analyses.clips.similarity import similarity_vector
 from ....runtime.model import Outputs
 from ....runtime.results import Floats, Ints
+from ...classes import parted, top1_scores
 from .linear import Linear, fit_classifier, fit_same
 from .stretches import Footage, Stretch
 from .task import run_clips, spread
@@ -40,17 +41,20 @@ def add_svm(network: C3d, table: Table, footage: Footage, seed: int) -> dict[str
         if place in paired:
             features[place] = means
     owners = [each for each, own in zip(training, rows, strict=True) for _ in own]
-    labels, videos = np.array([(each.label, each.video) for each in owners]).T
+    labels, videos = np.array([(each.label, footage.recordings[each.video]) for each in owners]).T
     svm, figures = fit_classifier(
-        np.concatenate(rows), labels, videos, settings.pca, settings.svm_c
+        np.concatenate(rows), labels, videos, settings.pca, settings.svm_c, footage.labels
     )
 
     def scores(means: Outputs) -> Floats:
         return np.asarray(softmax(svm(unit(means["fc6"]))), np.float32)
 
     if footage.validation:
-        described = ((_describe(network, table, footage, s)[0], s) for s in footage.validation)
-        figures["top1"] = float(np.mean([scores(m).argmax() == s.label for m, s in described]))
+        described = (_describe(network, table, footage, each)[0] for each in footage.validation)
+        found = [scores(means).argmax() for means in described]
+        truth = [stretch.label for stretch in footage.validation]
+        # The classes' scores are then those of the validation data, and no longer of the folds.
+        figures = parted(figures)[0] | top1_scores("top1", found, truth, footage.labels)
     network.svm = _layer(svm)
     network.config = replace(network.config, classes=len(footage.labels), has_svm=True)
     scored = [means | {"scores": scores(means)} for means in features.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from sklearn.svm import LinearSVC
 
 from ....runtime.errors import ActedgeError
 from ....runtime.results import Floats, Ints
+from ...classes import top1_scores
 
 _CS = (1.0, 10.0, 100.0)
 _USUAL_C = 10.0
@@ -40,7 +42,12 @@ class Linear:
 
 
 def fit_classifier(
-    descriptors: Floats, labels: Ints, videos: Ints, components: int | None, c: float | None
+    descriptors: Floats,
+    labels: Ints,
+    videos: Ints,
+    components: int | None,
+    c: float | None,
+    names: Sequence[str] = (),
 ) -> tuple[Linear, dict[str, float]]:
     """One-against-the-rest, and what cross-validation found. A video's rows stay in one fold."""
     if components and components > min(descriptors.shape):
@@ -61,7 +68,9 @@ def fit_classifier(
     top1 = (margins.argmax(2) == truth).mean(1)
     best = int(top1.argmax())
     svm = _fit(descriptors, labels, components, [choices[best]])[0]
-    figures = {"svm_c": choices[best], "cross_validated_top1": float(top1[best])}
+    names = names or [str(label) for label in range(labels.max() + 1)]
+    scores = top1_scores("cross_validated_top1", margins[best].argmax(1), truth, names)
+    figures = {"svm_c": choices[best], **scores}
     return svm.scaled(_scale(margins[best], truth)), figures
 
 
@@ -78,7 +87,10 @@ def _folds(labels: Ints, videos: Ints) -> list[NDArray[np.bool_]]:
     """The rows to hold out in turn, such that the rest has every class."""
     _, first_rows, owners = np.unique(videos, return_index=True, return_inverse=True)
     places = np.argsort(np.argsort(labels[first_rows], kind="stable"))
-    folds = [places[owners] % _FOLDS == fold for fold in range(_FOLDS)]
+    # A class's only video is always trained on, so that it does not cost the others a fold.
+    is_alone = np.array([len(set(owners[labels == n])) == 1 for n in range(labels.max() + 1)])
+    is_spare = ~np.isin(owners, owners[is_alone[labels]])
+    folds = [is_spare & (places[owners] % _FOLDS == fold) for fold in range(_FOLDS)]
     return [held for held in folds if held.any() and set(labels[~held]) == set(labels)]
 
 

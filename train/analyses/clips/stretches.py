@@ -15,10 +15,11 @@ from ....evaluate.mistakes import Mistakes
 from ....runtime.analyses.clips.cutting import cut_clips
 from ....runtime.analyses.contract import Analysis
 from ....runtime.errors import ActedgeError
+from ...classes import count_examples
 from ...data.draft import Draft, Segment
 from ...data.footage import ROUNDING_S
 from ...data.formats import read_path
-from ...split import held_out_origins
+from ...split import check_apart, held_out_origins, recording_of
 from ..course import Course
 from ..tick_store import TickStore
 
@@ -42,6 +43,8 @@ class Footage:
     store: TickStore
     training: list[Stretch]
     validation: list[Stretch]
+    # For each video in the store, a number that it shares with others cut from the same one.
+    recordings: list[int]
 
 
 def read_footage(course: Course, analysis: Analysis, validation_share: float) -> Footage:
@@ -57,11 +60,12 @@ def read_footage(course: Course, analysis: Analysis, validation_share: float) ->
     for segment in known.segments:
         by_video[_origin(segment)].add(segment.label)
     held_out = set(map(_origin, checked.segments))
-    if both := held_out & by_video.keys():
-        raise ActedgeError(f"{min(both)} is in both the training and the validation data.")
+    check_apart(by_video, held_out)
     held_out = held_out or held_out_origins(by_video, validation_share, course.settings.seed)
 
     segments = [*known.segments, *checked.segments]
+    sides = ([s.label for s in segments if (_origin(s) in held_out) == h] for h in (False, True))
+    course.record_split("clips", "clips", count_examples(labels, *sides), map(Path, held_out))
     places = {origin: row for row, origin in enumerate(dict.fromkeys(map(_origin, segments)))}
     store = TickStore([Path(origin) for origin in places], analysis, course.cache)
     parts: tuple[list[Stretch], list[Stretch]] = ([], [])
@@ -73,8 +77,9 @@ def read_footage(course: Course, analysis: Analysis, validation_share: float) ->
         first = min(first, len(times_s) - 1)
         ticks = range(first, max(end, first + 1))
         parts[origin in held_out].append(Stretch(places[origin], ticks, segment.label))
-    logger.info("Training on %d clips, and validating on %d.", *map(len, parts))
-    return Footage(labels, store, *parts)
+    numbers: dict[str, int] = {}
+    recordings = [numbers.setdefault(recording_of(origin), len(numbers)) for origin in places]
+    return Footage(labels, store, *parts, recordings)
 
 
 def _origin(segment: Segment) -> str:

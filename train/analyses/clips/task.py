@@ -16,6 +16,7 @@ from ....models.c3d import C3d
 from ....runtime.analyses.clips.descriptions import mean_features
 from ....runtime.analyses.clips.settings import FRAMES
 from ....runtime.model import Outputs
+from ...classes import top1_scores
 from ...lesson import may_mirror
 from ...task import Batch, Example, Scores
 from ..tick_store import TickStore
@@ -60,13 +61,14 @@ class ClipTask:
         return {"class": functional.cross_entropy(logits.float(), batch["labels"])}
 
     def validate(self) -> Scores:
-        right = []
+        found = []
         for stretch in self._footage.validation:
             clips = stretch.clips(self._table.stride)
             clips = [clips[row] for row in spread(len(clips), _VALIDATION_CLIPS)]
             outputs = run_clips(self.network, self._table, self._footage.store, stretch, clips)
-            right.append(mean_features(outputs)["scores"].argmax() == stretch.label)
-        return {"top1": float(np.mean(right))} if right else {}
+            found.append(int(mean_features(outputs)["scores"].argmax()))
+        truth = [stretch.label for stretch in self._footage.validation]
+        return top1_scores("top1", found, truth, self._footage.labels) if found else {}
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -18,6 +18,7 @@ from ....export.recipe_training import StageTraining
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.settings import FRAMES, NAME
 from ....runtime.errors import ActedgeError
+from ...classes import parted
 from ...lesson import shared_classes
 from ...processes import start_accelerator
 from ...task import Schedule
@@ -36,6 +37,14 @@ def teach(course: Course) -> dict[str, Any]:
     from_scratch, seed = course.settings.from_scratch, course.settings.seed
     by_svm = _is_by_svm(course.table, from_scratch)
     network, table = _untrained(course.table) if from_scratch else load_c3d(course.table)
+    known = []
+    if network.fc8 and not by_svm:
+        known = read_labels(table.labels, len(network.fc8.bias), NAME)
+    if (table.train.pca or 0) > network.config.hidden:
+        raise ActedgeError(
+            f"clips.train.pca is {table.train.pca}, but a descriptor has only "
+            f"{network.config.hidden} values."
+        )
     # The SVM validates itself in folds, so few labelled clips all go to use.
     share = 0 if by_svm else course.settings.validation_share
     footage = read_footage(course, sampling(table), share)
@@ -44,14 +53,15 @@ def teach(course: Course) -> dict[str, Any]:
     network.fc8 = network.svm = network.same = None
     network.config = replace(network.config, classes=0, has_svm=False, measures=0)
     if not by_svm:
-        network.fc8 = _new_fc8(network, published, table, footage.labels)
+        network.fc8 = _new_fc8(network, published, known, footage.labels)
         network.config = replace(network.config, classes=len(footage.labels))
         task = ClipTask(network, table, footage)
         course.fit(NAME, task, _schedule(footage, from_scratch), table.train)
     if accelerator.is_main_process:
         network.to(accelerator.device).eval()
         if by_svm:
-            figures = course.figures["svm"] = add_svm(network, table, footage, seed)
+            figures, course.class_scores["svm"] = parted(add_svm(network, table, footage, seed))
+            course.figures["svm"] = figures
             logger.info("SVM: %s", ", ".join(f"{k} {v:.3g}" for k, v in figures.items()))
         else:
             add_same(network, table, footage, seed)
@@ -91,13 +101,13 @@ def _untrained(table: Table) -> tuple[C3d, Table]:
 
 
 @torch.no_grad()
-def _new_fc8(network: C3d, old: nn.Linear | None, table: Table, labels: list[str]) -> nn.Linear:
+def _new_fc8(network: C3d, old: nn.Linear | None, known: list[str], labels: list[str]) -> nn.Linear:
     layer = nn.Linear(network.config.hidden, len(labels))
     # A published fc7 is large, and random rows would start with a huge loss.
     layer.weight.zero_()
     layer.bias.zero_()
     if old:
-        before, after = shared_classes(NAME, read_labels(table.labels, len(old.bias), NAME), labels)
+        before, after = shared_classes(NAME, known, labels)
         layer.weight[after], layer.bias[after] = old.weight[before], old.bias[before]
     return layer
 

@@ -24,7 +24,7 @@ from ....runtime.errors import ActedgeError
 from ....runtime.files import replacing
 from ....runtime.results import Image, Ints
 from ..tick_store import TickStore
-from .videos import Videos
+from .videos import PAST_THE_END, Videos
 
 logger = logging.getLogger(__name__)
 
@@ -94,10 +94,7 @@ def _on_ticks(
     labels = np.array([analysis.labels.index(action.label) for action in actions], np.int64)
     inside = bounds[:, 0] < bounds[:, 1]
     if not inside.all():
-        logger.warning(
-            "%s ends at %.1f s, and its labels from %.1f s on are not used.",
-            *(path, edges_s[-1], seconds[~inside].min()),
-        )
+        logger.warning(PAST_THE_END, path, edges_s[-1], seconds[~inside].min())
     return bounds[inside], labels[inside]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from ....runtime.analyses.segments.candidates import Candidates
 from ....runtime.analyses.segments.follower import spans_of
 from ....runtime.analyses.segments.settings import settings_for_scoring
 from ....runtime.analyses.segments.windows import Windows
+from ...classes import class_scores
 from ...task import Batch, Scores
 from .crops import Crops
 from .losses import Normaliser, detection_loss, feature_loss, response_loss
@@ -102,7 +104,12 @@ class SegmentTask:
             return {}
         found = {str(index): self._detect(reel) for index, reel in enumerate(self._held_out)}
         by_threshold = segment_map(truth, found, THUMOS14_TIOUS)
-        return {"average_map": average_map(by_threshold), "map@0.5": by_threshold[0.5].mean}
+        overall = {"average_map": average_map(by_threshold), "map@0.5": by_threshold[0.5].mean}
+        by_class = {
+            label: fmean(each.by_label[label] for each in by_threshold.values())
+            for label in by_threshold[0.5].by_label
+        }
+        return class_scores(overall, by_class, labels)
 
     def _detect(self, reel: Reel) -> list[Action]:
         detector, settings = self.network.detector, self._settings

@@ -11,6 +11,7 @@ import torch
 from ....export.analyses.segments import Table, analysis_of
 from ....models.segment_detector import Fusion, Modality, SegmentDetector
 from ....runtime.analyses.segments.settings import SegmentSettings
+from ...classes import count_examples, require_examples
 from ...lesson import may_mirror
 from ...task import Schedule
 from ..course import Course
@@ -36,6 +37,8 @@ def teach(course: Course) -> dict[str, Any]:
         course.data, course.validation, options.videos_folder, common.validation_share, common.seed
     )
     labels = sorted(videos.labels)
+    given = (labels.index(action.label) for each in videos.training.values() for action in each)
+    require_examples("segments", count_examples(labels, given, ()))
     origin = Origin.of(table, labels, common.from_scratch)
     analysis = analysis_of(table, labels, len(origin.head.windows))
     settings = msgspec.convert(analysis.settings, SegmentSettings)
@@ -48,6 +51,8 @@ def teach(course: Course) -> dict[str, Any]:
         store_reels(part, analysis, folder, flow=distils and options.motion == "flow")
         for part in (videos.training, videos.validation)
     )
+    sides = ([n for reel in part for n in reel.labels.tolist()] for part in (training, held_out))
+    course.record_split("segments", "actions", count_examples(labels, *sides), videos.validation)
     mirror = may_mirror(labels, options.mirror)
 
     def fit(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,11 +19,13 @@ from ....evaluate.segment_files import (
 from ....evaluate.segment_map import Action
 from ....runtime.errors import ActedgeError
 from ...data.draft import Draft
+from ...data.footage import open_video
 from ...data.formats import read_path
-from ...split import held_out_origins
+from ...split import check_apart, held_out_origins
 
 logger = logging.getLogger(__name__)
 
+PAST_THE_END = "%s ends at %.1f s, and its labels from %.1f s on are not used."
 Videos = dict[Path, list[Action]]
 
 
@@ -47,15 +50,13 @@ def read_videos(
         raise ActedgeError(
             f"The validation data has the label {new[0]!r}, but the training has not."
         )
-    if both := training.keys() & held_out.keys():
-        raise ActedgeError(f"{min(both)} is in both the training and the validation data.")
+    check_apart(training, held_out)
     if not validation:
         present = {
             str(path): {names.column(a.label) for a in each} for path, each in training.items()
         }
         chosen = sorted(map(Path, held_out_origins(present, share, seed)))
         held_out = {path: training.pop(path) for path in chosen}
-    logger.info("Training on %d videos, and validating on %d.", len(training), len(held_out))
     return Annotated(labels, training, held_out)
 
 
@@ -68,6 +69,11 @@ def _read_all(
             named = [a._replace(label=names.labels[names.column(a.label)]) for a in actions]
             known = videos.setdefault(video.resolve(), [])
             known[:] = dict.fromkeys(known + named)
+    for video, actions in videos.items():
+        duration_s = open_video(video).duration_s or math.inf
+        if late := [action.start_s for action in actions if action.start_s >= duration_s]:
+            logger.warning(PAST_THE_END, video, duration_s, min(late))
+        actions[:] = [a for a in actions if a.start_s < duration_s and a.end_s > 0]
     return videos
 
 

@@ -1,5 +1,5 @@
 """Training YOWO and YOWOv2."""
 
-from .lesson import detector_lesson
+from .lesson import check_detector, detector_lesson
 
-__all__ = ["detector_lesson"]
+__all__ = ["check_detector", "detector_lesson"]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ....runtime.geometry import area
 from ....runtime.imaging import input_extent
-from ....runtime.results import Floats, Image
+from ....runtime.results import Floats, Image, Ints
 from ...data.material import LabelledVideo
 from ...frame_store import FrameStore, Sampling
 from ...losses import NO_LABEL
@@ -65,6 +65,10 @@ class ClipExamples:
         """The boxes and actions in a clip's last frame."""
         rows = slice(self._starts[index], self._starts[index + 1])
         return self.boxes_xyxy[rows], self.actions[rows]
+
+    def clips_with(self, label: int) -> Ints:
+        rows = np.flatnonzero(self.actions[:, label] > 0)
+        return np.unique(np.searchsorted(self._starts, rows, side="right") - 1)
 
     def box_sizes(self) -> Floats:
         return self.boxes_xyxy[:, 2:] - self.boxes_xyxy[:, :2]

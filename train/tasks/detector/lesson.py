@@ -17,6 +17,7 @@ from ....export.stages import detector_size
 from ....models.yowo import ANCHORS, Yowo
 from ....runtime.errors import ActedgeError
 from ....runtime.toml_files import suggestion
+from ...classes import count_examples
 from ...data.material import Material
 from ...frame_store import Sampling
 from ...lesson import Lesson, may_mirror
@@ -48,8 +49,7 @@ def detector_lesson(
     assert detector
     if not any(key.actions.any() for video in training.videos for key in video.keyframes):
         raise ActedgeError("The detector needs boxes with actions, and the training data has none.")
-    start = starting_network(detector, recipe.train)
-    _check_settings(detector, settings, start, training.labels)
+    start = check_detector(recipe, training.labels)
 
     sampling = Sampling(
         recipe.rate_hz,
@@ -86,12 +86,15 @@ def detector_lesson(
     task = DetectorTask(
         start.network, msgspec.structs.replace(detector, **changes), examples, held_out
     )
-    return Lesson("detector", task, schedule, changes)
+    people = (np.nonzero(clips.actions > 0)[1].tolist() for clips in (examples, held_out))
+    return Lesson("detector", task, schedule, changes, count_examples(examples.labels, *people))
 
 
-def _check_settings(
-    detector: DetectorRecipe, settings: DetectorTraining, start: Start, labels: list[str]
-) -> None:
+def check_detector(recipe: Recipe, labels: list[str]) -> Start:
+    """The network to start from, if the recipe can learn those labels."""
+    detector, settings = recipe.detector, recipe.train.detector
+    assert detector
+    start = starting_network(detector, recipe.train)
     if not isinstance(start.network, Yowo):
         if settings.exclusive or settings.fit_anchors:
             raise ActedgeError(
@@ -107,6 +110,7 @@ def _check_settings(
                 f"train.detector.exclusive names `{label}`, which is not a label of the data."
                 + suggestion(label, labels)
             )
+    return start
 
 
 def _anchors(

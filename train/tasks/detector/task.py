@@ -15,6 +15,7 @@ from ....runtime.detection import select_people
 from ....runtime.geometry import pairwise_iou
 from ....runtime.manifest import DetectorStage
 from ....runtime.results import Ints
+from ...classes import class_scores
 from ...losses import NO_LABEL, detection_loss, grid_cells
 from ...task import Batch, Scores
 from .clips import ClipExamples
@@ -22,6 +23,7 @@ from .depthwise import PlanarDepthwise
 from .yowo_loss import YowoLoss
 
 _MOST_VALIDATION_CLIPS = 2000
+_LEAST_CLIPS_OF_A_CLASS = 10
 _VALIDATION_BATCH = 8
 # As in both papers' evaluation: average precision needs the doubtful boxes too.
 _LEAST_SCORE = 0.005
@@ -68,23 +70,26 @@ class DetectorTask:
     def validate(self) -> Scores:
         """Frame-mAP at IoU 0.5 of the people that the runtime would choose."""
         clips = self._held_out
-        count = min(len(clips), _MOST_VALIDATION_CLIPS)
-        chosen = np.arange(count) * len(clips) // max(count, 1)
+        labels, chosen = self._stage.labels, _spread(np.arange(len(clips)), _MOST_VALIDATION_CLIPS)
+        for own in map(clips.clips_with, range(len(labels))):
+            if np.isin(own, chosen).sum() < _LEAST_CLIPS_OF_A_CLASS:
+                chosen = np.union1d(chosen, _spread(own, _LEAST_CLIPS_OF_A_CLASS))
         true_rows = []
         for index in chosen.tolist():
             boxes, actions = clips.people(index)
             person, label = np.nonzero(actions > 0)
             true_rows.append((np.full(len(person), index), boxes[person], label))
-        if not any(len(labels) for _, _, labels in true_rows):
+        if not any(len(own) for _, _, own in true_rows):
             return {}
         found_rows = [
             row
-            for start in range(0, count, _VALIDATION_BATCH)
+            for start in range(0, len(chosen), _VALIDATION_BATCH)
             for row in self._detect(chosen[start : start + _VALIDATION_BATCH])
         ]
         truth = TrueBoxes(*map(np.concatenate, zip(*true_rows, strict=True)))
         found = ScoredBoxes(*map(np.concatenate, zip(*found_rows, strict=True)))
-        return {"frame_map": frame_map(truth, found, self._stage.labels, _MATCH_IOU, pad=0).mean}
+        precision = frame_map(truth, found, labels, _MATCH_IOU, pad=0)
+        return class_scores({"frame_map": precision.mean}, precision.by_label, labels)
 
     def _detect(self, indices: Ints) -> list[tuple[np.ndarray, ...]]:
         device = next(self.network.parameters()).device
@@ -111,3 +116,8 @@ class DetectorTask:
         with PlanarDepthwise():
             raw: Tensor = self.network(frames.unflatten(0, clips.shape[:2]).transpose(1, 2))
         return raw.float()
+
+
+def _spread(indices: Ints, most: int) -> Ints:
+    count = min(len(indices), most)
+    return indices[np.arange(count) * len(indices) // max(count, 1)]

@@ -89,3 +89,14 @@ def test_missing_videos_are_reported(gestures, tmp_path, caplog):
         read_videos([tmp_path / "a.json"], [], None, 0, 0)
     videos = read_videos([tmp_path / "a.json"], [], str(gestures.parent / "videos"), 0, 0)
     assert len(videos.training) == 2 and "1 of the 3 videos" in caplog.text
+
+
+def test_actions_after_the_end_take_no_part_in_the_split(gestures, tmp_path):
+    late, early = ({"label": "up", "segment": [start, start + 1]} for start in (9000, 1))
+    names = sorted(path.stem for path in (gestures.parent / "videos").iterdir())
+    actions = [[late, early | {"label": "down"}], [early], [early]]
+    database = {name: {"annotations": own} for name, own in zip(names, actions, strict=True)}
+    (tmp_path / "a.json").write_text(json.dumps({"database": database}))
+    videos = read_videos([tmp_path / "a.json"], [], str(gestures.parent / "videos"), 0.2, 0)
+    assert list(videos.validation.values()) == [[Action("up", 1, 2)]]
+    assert sorted(videos.training.values()) == [[Action("down", 1, 2)], [Action("up", 1, 2)]]

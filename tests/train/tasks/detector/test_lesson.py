@@ -279,3 +279,15 @@ def test_two_processes_share_the_store_and_learn_as_one_does(lesson_for, materia
     expected = train(alone.task, schedule).losses
     assert np.loadtxt(tmp_path / "losses0.txt") == pytest.approx(expected, rel=1e-4)
     assert len(list(tmp_path.glob("shared/frames/*.frames"))) == 2
+
+
+def test_a_sample_of_the_validation_clips_holds_every_class(lesson_for, material, monkeypatch):
+    monkeypatch.setattr("actedge.train.tasks.detector.task._MOST_VALIDATION_CLIPS", 1)
+
+    def late(key):
+        return replace(key, actions=key.actions & (key.time_s > 0.2))
+
+    lesson = lesson_for(tiny_yowov2, validation=changed(material, late))
+    shown = {f"class/{label}" for label, count in lesson.counts.items() if count.validation}
+    with torch.no_grad():
+        assert shown and set(list(lesson.task.validate())[1:]) == shown
