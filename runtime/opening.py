@@ -73,14 +73,13 @@ def _open(manifest: Manifest, item: _Single, hardware: bool) -> list[Opened]:
     if is_live_address(item):
         return [live_source(item, hardware=hardware)]
     path = Path(item)
-    if may_be_address(text := os.fspath(item)):
+    # A first folder that is missing could be a host, with a token after it.
+    no_folder = len(path.parts) > 1 and not os.path.exists(path.parts[0])  # noqa: PTH110
+    if may_be_address(text := os.fspath(item)) or no_folder:
         raise ActedgeError(
-            f"The source {shown(text)} is not a file. An address starts with its kind, as in "
-            "rtsp://. It is not shown in full, since it may hold a password."
+            f"There is no file or folder at {shown(text)}, which is cut short in case it holds a "
+            "password. An address starts with its kind, as in rtsp:// or gst:."
         )
-    if len(path.parts) > 1 and not os.path.exists(path.parts[0]):  # noqa: PTH110  Takes any text.
-        # The rest is left out: this could be a host, and a token.
-        raise ActedgeError(f"The source {path.parts[0]}/... is in a folder that does not exist.")
     if path.suffix.lower() in SUFFIXES:
         return [*keypoint_sources(item)]
     if path.is_dir() and not manifest.takes_video:

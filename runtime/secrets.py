@@ -18,6 +18,7 @@ HIDDEN = "***"
 
 # One slash is enough, since that is what `Path` leaves of two.
 _SCHEME = re.compile(r"\s*([a-z][a-z0-9+]+):/+", re.IGNORECASE)
+_URL = re.compile(r"\s*[a-z][a-z0-9+]*://", re.IGNORECASE)
 # Every place where the host could stand, since people type passwords with `@` and `/` in them.
 _HOST = re.compile(
     r"(?:^|(?<=@))(?P<host>\[[\w:.%]+\]|[\w-]+(?:\.[\w-]+)*\.?)(?::(?P<port>[0-9]{1,5}))?(?=[/?]|\Z)"
@@ -29,7 +30,9 @@ _SHOWN = re.compile(r"\w+://(\*\*\*|[\w.:%\[\]-]+)~[0-9a-f]{6}|\w+://\*\*\*/\*\*
 _MISTYPED = re.compile(
     r"""^[^/]*[:@].*(/|@|\d\.\d+\.\d+\.\d)  # A login, a port or a damaged scheme.
       | ^[\w-]+(\.[\w-]+)+[/?]  # A host.
-      | ^\w*//  |  \?.*=  |  ^gst:.*=""",
+      | ^\w*//  |  \?.*=
+      | ^(gst:|\w+\s).*=  # A pipeline.
+    """,
     re.VERBOSE | re.DOTALL,
 )
 _MACHINE_ID = Path("/etc/machine-id")
@@ -71,10 +74,16 @@ def split_address(text: str) -> Address | None:
 
 
 def may_be_address(text: str, folder: Path = Path()) -> bool:
-    """Whether `text` reads as an address, if a mistyped one, and leads nowhere in `folder`."""
-    first = text.partition("/")[0]
+    """Whether `text` reads as an address, if a mistyped one, and is no path in `folder`."""
+    if is_url(text):
+        return True
+    first = text.partition("/")[0] or text
     # Unlike pathlib's, this takes any text.
-    return bool(_MISTYPED.search(text.strip())) and not os.path.exists(folder / (first or text))  # noqa: PTH110
+    return bool(_MISTYPED.search(text.strip())) and not os.path.exists(folder / first)  # noqa: PTH110
+
+
+def is_url(text: str) -> bool:
+    return bool(_URL.match(text))
 
 
 def fingerprint(secret: str) -> str:
@@ -93,8 +102,11 @@ def shown(text: str) -> str:
     """All that may be shown of something that was typed as an address, however badly."""
     if address := split_address(text):
         return address.origin + (f"/{HIDDEN}" if address.path.strip("/") else "")
-    start = _SCHEME.match(text)
-    return f"{start[1]}://{HIDDEN}" if start and start[0].endswith("//") else HIDDEN
+    if is_url(text):
+        return f"{text.partition('://')[0]}://{HIDDEN}"
+    # A host without a scheme, or else a folder.
+    start = re.match(r"[\w.-]+/", text)
+    return f"{start[0]}{HIDDEN}" if start and "@" not in text else HIDDEN
 
 
 def redact(text: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 
+from ..secrets import is_url
 from ..video.jetson import is_jetson
 from .feed import LiveSource
 from .gstreamer import PREFIX, GStreamerPipeline, JetsonStream
@@ -12,12 +13,11 @@ from .network import NetworkStream
 from .usb import UsbCamera
 
 _DEVICE = re.compile(r"/dev/(video\d|v4l/)")
-_URL = re.compile(r"\s*[a-z][a-z0-9+]*://", re.IGNORECASE)
 
 
 def is_live_address(given: str | os.PathLike[str]) -> bool:
     text = os.fspath(given)
-    return bool(_URL.match(text) or _DEVICE.match(text) or text.startswith(PREFIX))
+    return bool(is_url(text) or _DEVICE.match(text) or text.startswith(PREFIX))
 
 
 def live_source(given: str | os.PathLike[str], *, hardware: bool = False) -> LiveSource:

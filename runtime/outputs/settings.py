@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from ..errors import ActedgeError
-from ..secrets import shown
+from ..secrets import is_url, shown
 from ..settings import Settings
 
 Text: TypeAlias = Annotated[str, msgspec.Meta(min_length=1)]
@@ -124,6 +124,12 @@ class OutputSettings(Settings, frozen=True, kw_only=True):
     mqtt: MqttSettings | None = None
     http: HttpSettings | None = None
     evidence: EvidenceSettings | None = None
+
+    def __post_init__(self) -> None:
+        folder = self.evidence.folder if self.evidence else None
+        for path in (self.frames, self.tubes, self.events, self.video, folder):
+            if path and is_url(path):  # It would become folders, named for its password.
+                raise _Invalid(f"An output is a local path, not an address such as {shown(path)}")
 
     def relative_to(self, folder: Path) -> OutputSettings:
         """With every relative path taken from `folder`, as those of a config file are."""

@@ -115,6 +115,8 @@ def test_a_password_can_be_typed_as_it_is(typed, sent):
         ("rtsp://me:hunter2@/live", "no valid host and port"),
         ("me:hunter2@127.0.0.1/live", "An address starts with its kind"),
         ("/dev/video0?resolution=640x480", "no setting `resolution`"),
+        ("rtspsrc user-pw=hunter2 ! decodebin", "An address starts with its kind"),
+        ("camera/hunter2", r"no file or folder at camera/\*"),
         ("gst:", "not a pipeline"),
         ("gst:rtspsrc user-pw=hunter2 location='", "No closing quotation"),
     ],
