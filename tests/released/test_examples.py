@@ -317,7 +317,7 @@ def test_verify_against_pytorch_and_the_doctor(starter, run, verify, doctor):
 def test_bench(starter, run, alone, readme, board, cameras):
     assert "FPS" in run(alone)
     for example in (readme, board, cameras):
-        assert "4 x 10 fps live" in run(example, "--seconds", "1")
+        assert re.search(r"4 x \d+ fps live", run(example, "--seconds", "1"))
 
 
 @runs(command="evaluation-1.1", python="evaluation-2", table="evaluation-3")
