@@ -101,8 +101,10 @@ class Config(Settings, frozen=True, kw_only=True):
         if self.rules and not self.sources.keys() >= set(own.values()):
             by_place: dict[str, list[str]] = {}
             for name, url in self.addresses.items():
-                place = live_source(url).name if is_live_address(url) else os.path.realpath(url)
-                by_place.setdefault(place, []).append(name)
+                if not is_live_address(url):
+                    by_place.setdefault(os.path.realpath(url), []).append(name)
+                elif any(map(is_live_address, names)):  # A camera's name is slow to work out.
+                    by_place.setdefault(live_source(url).name, []).append(name)
             for name in own.keys() - self.sources.keys():
                 same = by_place.get(name) or by_place.get(os.path.realpath(name), [name])
                 if len(same) > 1:

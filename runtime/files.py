@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import errno
-import fcntl
 import os
 import shutil
 import stat
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import IO
 
 from .errors import ActedgeError
 
@@ -63,7 +64,7 @@ def _sync_folder(folder: Path) -> None:
 
 
 def _fsync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -119,7 +120,7 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         with claim.open("wb") as lock:
             # It gets its name only once it is locked. Where nothing can be, nothing is cleared.
             with suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock(lock)
                 claim.rename(claim.with_name(_IN_USE))
             yield Path(name)
 
@@ -128,7 +129,15 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
 def _clear_abandoned(parent: Path) -> None:
     for folder in parent.glob(f"{_SCRATCH}*"):
         with suppress(OSError):
+            with (folder / _IN_USE).open("r+b") as lock:
+                _lock(lock)
             if folder.lstat().st_uid == os.geteuid():
-                with (folder / _IN_USE).open("r+b") as lock:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 shutil.rmtree(folder)
+
+
+def _lock(file: IO[bytes]) -> None:
+    if sys.platform == "win32":
+        raise OSError(errno.ENOLCK, "Windows has no flock")
+    import fcntl
+
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
