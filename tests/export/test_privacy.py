@@ -69,10 +69,12 @@ def test_int8_from_real_footage_is_private_and_still_checks_itself_closely(test_
     bundle, backend = Bundle(summary.bundle), open_backend("onnxruntime", threads=1)
     assert_private(bundle, recipe, "s1_", "gmdcsa24", str(tmp_path))
     assert "data:image" in summary.footage_report.read_text()
-    for role, model in bundle.manifest.models.items():
+    for stage in summary.stages:
+        role, model = stage.role, bundle.manifest.models[stage.role]
         assert model.variants[0].network.precision == "int8"
         for variant in model.variants:
             checks = self_check(bundle, role, variant, Model.load(bundle, role, variant, backend))
             assert all(check.passed for check in checks)
-            # Against the checkpoint alone, generated scenes would need 0.24 for the detector.
-            assert variant.tolerances.get("raw", 0) < 0.13
+            # What the footage itself would call for. A fixed figure is wrong here, since each stage
+            # has its own error. Against the checkpoint alone, the detector would need twice this.
+            assert variant.tolerances.get("raw", 0) <= max(0.1, 3 * stage.raw_error)
