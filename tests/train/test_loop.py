@@ -55,8 +55,10 @@ def test_an_interrupted_run_resumes_to_the_same_bits(tmp_path, optimiser, stop):
     assert train(resumed, schedule, tmp_path).losses == losses
     assert len(resumed.validated) == 3
     assert_same_weights(resumed, whole.network.state_dict())
-    curve = EventAccumulator(str(tmp_path)).Reload().Scalars("loss")
-    assert [point.value for point in curve] == losses
+    # File by file: two that one process opens in one second sort by a counter, 10 before 9.
+    logs = [EventAccumulator(str(file)).Reload() for file in tmp_path.glob("events.*")]
+    curve = sorted((point.step, point.value) for log in logs for point in log.Scalars("loss"))
+    assert [value for _, value in curve] == losses
 
 
 def test_the_last_of_the_best_weights_are_kept():
