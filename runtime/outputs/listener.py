@@ -52,7 +52,6 @@ class Listener(ThreadingTCPServer):
     def __init__(self, settings: HttpSettings, status: Status) -> None:
         self.tally = Tally("http")
         self.status, self.registry = status, registry_of(status)
-        self.preview = Preview() if settings.preview else None
         self._slots = threading.Semaphore(_MOST_CONNECTIONS)
         self.host, port = settings.address
         self.address_family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
@@ -64,6 +63,13 @@ class Listener(ThreadingTCPServer):
             ) from error
         bound, port = self.socket.getsockname()[:2]
         self.on_loopback = ip_address(bound).is_loopback
+        wanted = self.on_loopback if settings.preview is None else settings.preview
+        self.preview = Preview() if wanted else None
+        if not wanted and settings.preview is None:
+            logger.warning(
+                "The preview is off, since other machines can reach this port and it has no login. "
+                "To choose, set `preview` under [outputs.http] in a config file."
+            )
         self.url = f"http://[{bound}]:{port}" if ":" in bound else f"http://{bound}:{port}"
 
     def __enter__(self) -> Listener:

@@ -93,8 +93,8 @@ class MqttSettings(Settings, frozen=True, kw_only=True):
 class HttpSettings(Settings, frozen=True, kw_only=True):
     # PORT or HOST:PORT. A port alone is on loopback, and port 0 is any free one.
     listen: str | int = 8080
-    # Without it, a listener that a Prometheus server can reach shows no pictures.
-    preview: bool = True
+    # By default only on loopback: it has no login, and a port opened for metrics must not show it.
+    preview: bool | None = None
     # /healthz fails when no result has come for this long.
     stuck_s: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 30
 

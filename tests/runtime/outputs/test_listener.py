@@ -88,6 +88,14 @@ def test_requests_that_are_refused():
         assert [get(outputs, path)[0] for path in ("/", "/view", "/metrics")] == [404, 404, 200]
 
 
+@pytest.mark.parametrize(("settings", "code"), [({}, 404), ({"preview": True}, 200)])
+def test_a_port_open_to_other_machines_has_a_preview_only_if_asked(settings, code, caplog):
+    with opened(listen="0.0.0.0:0", **settings) as outputs:
+        outputs.url = outputs.url.replace("0.0.0.0", "127.0.0.1")
+        assert [get(outputs, path)[0] for path in ("/", "/view", "/metrics")] == [code, code, 200]
+    assert ("The preview is off" in caplog.text) == (code == 404)
+
+
 def test_a_port_in_use_is_a_clear_error():
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
