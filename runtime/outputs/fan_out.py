@@ -12,6 +12,7 @@ from secrets import token_hex
 
 from ..errors import ActedgeError
 from ..results import Event, FrameResult
+from ..video.find import FOOTAGE_SUFFIXES
 from .annotated import AnnotatedVideo, videos_of
 from .claims import claim_files
 from .clip_folder import ClipFolder, clips_in
@@ -81,6 +82,7 @@ def open_outputs(
     paths = [settings.frames, settings.tubes, settings.events, settings.video]
     read: list[str | Path] = [*sources, *map(Path, inputs)]
     _check_names([Path(path) for path in paths if path], read)
+    _spare_footage(settings.frames, settings.tubes, settings.events)
     if settings.video and not live:
         refuse_to_overwrite(videos_of(Path(settings.video), sources).values(), read)
     if settings.evidence:
@@ -144,3 +146,13 @@ def _check_names(paths: list[Path], read: list[str | Path]) -> None:
     if len({os.path.realpath(path) for path in paths}) < len(paths):
         raise ActedgeError("Two outputs have the same file name. Give each its own.")
     refuse_to_overwrite(paths, read)
+
+
+def _spare_footage(*json_outputs: str | None) -> None:
+    """In `--tubes *.mp4`, the first video is taken for the output, and so is not an input."""
+    for path in map(Path, filter(None, json_outputs)):
+        if path.suffix.lower() in FOOTAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
+            raise ActedgeError(
+                f"Cannot write JSON to {path}: it is a video or an image. "
+                "Give the option a file name of its own, such as out.json."
+            )

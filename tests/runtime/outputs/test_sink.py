@@ -105,6 +105,19 @@ def test_other_places_near_the_inputs_are_free(make_result, given, source, kind,
     assert contents().items() > before.items()
 
 
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("kind", ["frames", "tubes", "events"])
+def test_json_never_replaces_footage_that_an_option_took_for_its_name(kind, live):
+    Path("first.MP4").write_bytes(b"footage")
+    before = contents()
+    with (
+        pytest.raises(ActedgeError, match="it is a video or an image"),
+        open_outputs(settings_of(kind, "first.MP4"), live=live, sources=["second.mp4"]),
+    ):
+        pass
+    assert contents() == before
+
+
 def test_a_writer_from_python_and_a_plot_spare_the_frames_too(make_result, capsys):
     before = contents()
     with pytest.raises(ActedgeError, match="among the inputs"), TubesWriter("frames/1.png") as out:
