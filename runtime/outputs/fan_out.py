@@ -151,7 +151,11 @@ def _check_names(paths: list[Path], read: list[str | Path]) -> None:
 def _spare_footage(*json_outputs: str | None) -> None:
     """In `--tubes *.mp4`, the first video is taken for the output, and so is not an input."""
     for path in map(Path, filter(None, json_outputs)):
-        if path.suffix.lower() in FOOTAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
+        if path.suffix.lower() not in FOOTAGE_SUFFIXES or not os.path.isfile(path):  # noqa: PTH113
+            continue
+        with path.open("rb") as file:
+            start = file.read(1)
+        if start not in b"[{":  # Earlier results can have any name, and can be empty.
             raise ActedgeError(
                 f"Cannot write JSON to {path}: it is a video or an image. "
                 "Give the option a file name of its own, such as out.json."
