@@ -13,7 +13,7 @@ DEVICE_PYTHON ?= $(VENV)/bin/python
 STEPS ?=
 
 BIN := $(VENV)/bin
-SOURCES := calib cli doctor engines evaluate export models recipes runtime scenes train
+SOURCES := $(subst /py.typed,,$(wildcard */py.typed))
 TESTING := $(VENV)/.export $(VENV)/.train $(VENV)/.eval $(VENV)/.test
 
 .PHONY: demo export test test-slow test-live test-arm lint test-bundles gpu-bundles gpu-check benchmark
@@ -54,11 +54,11 @@ standin-%:
 	OMP_NUM_THREADS=1 ACTEDGE_TEST_BUNDLES=build/test-bundles \
 		$(BIN)/python -m tests.standin --tensorrt $* $(BIN)/pytest -m "gpu or standin"
 
-lint: $(TESTING) $(VENV)/.ray $(VENV)/.lint build/mypy/actedge
+lint: $(TESTING) $(VENV)/.ray $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p actedge -p benchmarks
-	PYTHONPATH=build/mypy $(BIN)/lint-imports
+	MYPYPATH=$(VENV)/src $(BIN)/mypy -p actedge -p benchmarks
+	$(BIN)/lint-imports
 
 benchmark: $(VENV)/.export
 	$(BIN)/python -m benchmarks --device-python $(DEVICE_PYTHON)
@@ -86,10 +86,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Each of these marks an extra as installed.
-$(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.%: pyproject.toml setup.py | $(VENV)/src/actedge
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-# mypy and import-linter cannot follow setuptools' package map, so they read a folder of links.
-build/mypy/actedge:
-	mkdir -p $@ && for name in $(SOURCES); do ln -sfn ../../../$$name $@/$$name; done
+# Editors and type checkers cannot follow setuptools' package map, so the path gets a folder of links.
+$(VENV)/src/actedge: $(SOURCES:=/py.typed) | $(BIN)/python
+	mkdir -p $@ && ln -sf $(SOURCES:%="$(CURDIR)/%") $@ && touch $@
+	echo "$(abspath $(@D))" > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/actedge-src.pth"

@@ -13,14 +13,14 @@ import msgspec
 from numpy.typing import NDArray
 
 from actedge.calib import collect_statistics, plan_fp16, plan_int8
-from actedge.calib.generated import generated_samples
-from actedge.calib.lowering import Lowered
-from actedge.calib.stage import StageGraphs
 from actedge.engines import Dialect, Precision
+from actedge.export.bundle.parity import StoredSamples, VariantWriter, store_imaging
+from actedge.export.bundle.writer import writing_bundle
+from actedge.export.footage.generated import generated_samples
+from actedge.export.precision.graphs import StageGraphs
+from actedge.export.precision.lowering import Lowered
 from actedge.export.rewrites import Target
-from actedge.export.storage import writing_bundle
-from actedge.export.variants import StoredSamples, VariantWriter, store_imaging
-from actedge.runtime.manifest import StoredModel
+from actedge.runtime.bundle.manifest import StoredModel
 
 from .recipes import stages_for
 from .worker import Rounds

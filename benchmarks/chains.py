@@ -12,16 +12,16 @@ import msgspec
 import numpy as np
 
 from actedge.engines import BackendName, Feed, Resident, open_backend
-from actedge.evaluate.speed import peak_memory_mib
+from actedge.evaluate.speed.measure import peak_memory_mib
 from actedge.runtime import Bundle
-from actedge.runtime.building import build_pixels
-from actedge.runtime.chain import Chain, Step
-from actedge.runtime.function_engine import FunctionEngine
-from actedge.runtime.model import INPUT, NEXT, Model, Outputs
-from actedge.runtime.pixels import HostPixels
-from actedge.runtime.scheduling import run_sources
+from actedge.runtime.bundle.function_engine import FunctionEngine
+from actedge.runtime.bundle.loading import build_pixels
+from actedge.runtime.bundle.model import INPUT, NEXT, Model, Outputs
+from actedge.runtime.bundle.work import finish
+from actedge.runtime.people.chain import Chain, Step
+from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.timings import Timings
-from actedge.runtime.work import finish
 
 from .clips import Looped
 from .networks import forms_and_faults, load_model

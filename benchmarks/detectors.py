@@ -15,17 +15,17 @@ from time import process_time
 import numpy as np
 from onnx import ModelProto
 
-from actedge.calib.stage import StageGraphs
 from actedge.engines import Backend, Engine, Graph, open_backend
-from actedge.evaluate.agreement_stages import raw_error
-from actedge.export.detectors import detector_networks
-from actedge.export.recipe import DetectorRecipe
-from actedge.export.stages import detector_ends
+from actedge.evaluate.parity.stages import raw_error
+from actedge.export.precision.graphs import StageGraphs
+from actedge.export.recipe.schema import DetectorRecipe
+from actedge.export.stages.detector import detector_networks
+from actedge.export.stages.table import detector_ends
 from actedge.models.clip_backbones import CLIP_BACKBONES
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2
-from actedge.runtime.feature_bank import BankMemory, FeatureBank, KeyFrame
-from actedge.runtime.model import Model
+from actedge.runtime.bundle.model import Model
+from actedge.runtime.people.feature_bank import BankMemory, FeatureBank, KeyFrame
 from actedge.runtime.timings import Timings
 
 from .weights import fill_weights

@@ -12,10 +12,10 @@ from actedge.engines.feeds import parts_of
 from actedge.engines.protocol import HostEngine
 from actedge.export.exportable import Exportable, TorchExportable, Traceable
 from actedge.runtime import Bundle
-from actedge.runtime.manifest import Role
-from actedge.runtime.model import Model, Outputs
-from actedge.runtime.pixels import HostPixels
-from actedge.runtime.settings import MAX_PEOPLE
+from actedge.runtime.bundle.manifest import Role
+from actedge.runtime.bundle.model import Model, Outputs
+from actedge.runtime.bundle.settings import MAX_PEOPLE
+from actedge.runtime.preprocess.image_ops import HostPixels
 
 from .chains import pipelined, time_frames
 from .networks import stored_sample, ticker, time_ticks

@@ -16,12 +16,12 @@ from actedge.cli.display import table
 from actedge.evaluate.scoring import record, scene_truth
 from actedge.evaluate.tubes import ActionTube, video_map
 from actedge.runtime import Pipeline
+from actedge.runtime.bundle.manifest import Manifest
 from actedge.runtime.config import Config, Rule
 from actedge.runtime.geometry import iou
-from actedge.runtime.manifest import Manifest
+from actedge.runtime.linking.timeline import Timeline
 from actedge.runtime.results import Event, Floats, FrameResult
-from actedge.runtime.rules import EventRules
-from actedge.runtime.timeline import Timeline
+from actedge.runtime.rules.events import EventRules
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 

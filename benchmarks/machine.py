@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from actedge.engines import BackendName, open_backend
-from actedge.evaluate.board import board_name, power_mode
+from actedge.evaluate.speed.board import board_name, power_mode
 
 from .worker import Rounds
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from actedge.engines import Backend, BackendName, Resident, open_backend
 from actedge.engines.tensorrt_engine import TensorRTEngine
-from actedge.evaluate.agreement_stages import raw_error
+from actedge.evaluate.parity.stages import raw_error
 from actedge.runtime import Bundle
-from actedge.runtime.building import BuiltPixels, build_pixels
-from actedge.runtime.forms import RESIZING, variants_for
-from actedge.runtime.manifest import Role
-from actedge.runtime.model import INPUT, Inputs, Model
-from actedge.runtime.selfcheck import self_check
+from actedge.runtime.bundle.forms import RESIZING, variants_for
+from actedge.runtime.bundle.loading import BuiltPixels, build_pixels
+from actedge.runtime.bundle.manifest import Role
+from actedge.runtime.bundle.model import INPUT, Inputs, Model
+from actedge.runtime.bundle.selfcheck import self_check
 
 from .timing import repeat_ms, settle
 from .worker import Figures, Rounds

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from actedge.export import load_recipe
-from actedge.export.stages import Stages, load_stages
+from actedge.export.stages.table import Stages, load_stages
 from actedge.models.actionformer import THUMOS14
 from actedge.models.agcn import Agcn, AgcnConfig
 from actedge.models.boundaries import BoundaryNet, EncoderConfig

@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import TypeAlias
 
-from actedge.runtime.bundle import MANIFEST_NAME, sha256_of
-from actedge.runtime.files import replacing
+from actedge.common.files import replacing
+from actedge.runtime.bundle.folder import MANIFEST_NAME, sha256_of
 
 from .suite import Measurement
 from .worker import ROOT, Figures, Task, TaskError
@@ -28,7 +28,7 @@ Result: TypeAlias = dict[str, Figures]  # By contender.
 _SOURCES = {
     "bundles.export": (
         "export/**/*.py calib/*.py models/*.py scenes/*.py recipes/*.toml recipes/*/*.txt "
-        "recipes/*/*.safetensors runtime/manifest.py runtime/**/settings.py "
+        "recipes/*/*.safetensors runtime/bundle/manifest.py runtime/**/settings.py "
         "benchmarks/bundles.py benchmarks/recipes.py benchmarks/weights.py"
     ),
     "clips.write_clip": "scenes/*.py runtime/video/writer.py benchmarks/clips.py",

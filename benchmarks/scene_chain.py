@@ -9,13 +9,13 @@ from time import perf_counter
 import numpy as np
 
 from actedge.engines import Engine, Feed, Pending, Resident
-from actedge.runtime.chain import Chain, Step
-from actedge.runtime.detection import Detections
-from actedge.runtime.manifest import Manifest, Role
-from actedge.runtime.model import Model, Outputs
-from actedge.runtime.pixels import Pixels, View
+from actedge.runtime.bundle.manifest import Manifest, Role
+from actedge.runtime.bundle.model import Model, Outputs
+from actedge.runtime.bundle.work import Work
+from actedge.runtime.people.chain import Chain, Step
+from actedge.runtime.people.detection import Detections
+from actedge.runtime.preprocess.image_ops import Pixels, View
 from actedge.runtime.results import Floats, People
-from actedge.runtime.work import Work
 
 from .clips import truth_path
 

@@ -17,13 +17,13 @@ from numpy.typing import NDArray
 
 from actedge.cli.display import table
 from actedge.engines import open_backend
-from actedge.evaluate.agreement_stages import raw_error
+from actedge.evaluate.parity.stages import raw_error
 from actedge.export.exportable import Exportable, SingleStep, run_one_by_one
 from actedge.runtime.analyses.segments import BACKBONE, HEAD
 from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
 from actedge.runtime.analyses.segments.windows import Windows
-from actedge.runtime.model import samples_of
+from actedge.runtime.bundle.model import samples_of
 
 from .detectors import cpu_ms, load_graphs
 from .recipes import stages_for

@@ -1,16 +1,16 @@
 """ONNX in, ONNX out: FP16 safety, INT8 ranges, Q/DQ placement and lint, and self-repair."""
 
+from ..common.progress import Progress
 from .cost import int8_share, multiply_adds
 from .dialects import Realised, realise
 from .fp16 import plan_fp16
-from .int8 import plan_int8
+from .int8.planning import plan_int8
+from .int8.ranges import Method
 from .plan import Plan
-from .progress import Progress
 from .qdq_lint import Problem, lint
-from .ranges import Method
+from .repair.search import Harm, Repair, Repaired
+from .repair.sensitivity import LayerSensitivity
 from .runner import Runner, run
-from .self_repair import Harm, Repair, Repaired
-from .sensitivity import LayerSensitivity
 from .simulation import simulate
 from .statistics import Statistics, collect_statistics
 

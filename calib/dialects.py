@@ -11,9 +11,9 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from ..engines.protocol import Dialect
 from .fp16 import stays_float32
 from .graph import Array, Network, Writer, attribute, opset
-from .int8 import quantise_weights, quantised_inputs
+from .int8.planning import quantise_weights, quantised_inputs
+from .int8.unsigned import shifted_biases, unsigned_steps
 from .plan import Plan
-from .unsigned import shifted_biases, unsigned_steps
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 FP16_SCALES_OPSET = 19

@@ -12,7 +12,13 @@ from onnx import ModelProto, NodeProto, TensorProto
 from ..engines.protocol import Dialect
 from .dialects import FP16_SCALES_OPSET
 from .graph import CONVOLUTIONS, Network, attribute, opset
-from .placement import feeds_silu, is_depthwise, output_axis, readers_past_activation, residual_add
+from .int8.placement import (
+    feeds_silu,
+    is_depthwise,
+    output_axis,
+    readers_past_activation,
+    residual_add,
+)
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 _NEWEST_TENSORRT8_OPSET = 17

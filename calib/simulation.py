@@ -7,9 +7,9 @@ from onnx import ModelProto, NodeProto, TensorProto
 
 from .fp16 import stays_float32
 from .graph import MOVES, Array, Network, Writer
-from .int8 import quantise_weights, quantised_inputs
+from .int8.planning import quantise_weights, quantised_inputs
+from .int8.unsigned import unsigned_steps
 from .plan import Plan
-from .unsigned import unsigned_steps
 
 
 def simulate(model: ModelProto, plan: Plan) -> ModelProto:

@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto
 
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
+from ..common.errors import ActedgeError
+from ..common.files import replacing
 from .graph import Array, Batch, Network, Writer
-from .placement import quantisable_layers
+from .int8.placement import quantisable_layers
 from .runner import Runner
 
 # A magnitude's bin is the top half of its bits, which gives 128 bins an octave whatever the range.

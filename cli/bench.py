@@ -12,7 +12,7 @@ from .display import frame_bar, stage_times, table
 from .options import add_bundle, add_decoder, add_past_only, open_pipeline, positive
 
 if TYPE_CHECKING:
-    from ..evaluate.speed import Speed
+    from ..evaluate.speed.measure import Speed
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -65,10 +65,10 @@ def execute(arguments: Namespace) -> None:
 
 
 def _measure(arguments: Namespace) -> Speed:
-    from ..evaluate.speed import check_streams, measure_live, measure_speed
+    from ..evaluate.speed.measure import check_streams, measure_live, measure_speed
     from ..runtime import ActedgeError, Bundle
     from ..runtime.live import LiveSource, Replay
-    from ..runtime.opening import open_sources
+    from ..runtime.streams.sources import open_sources
     from ..runtime.video import VideoFile
 
     bundle, streams = Bundle(arguments.bundle), arguments.streams or 1

@@ -14,8 +14,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from ..runtime import Bundle
-    from ..runtime.building import time_network_ms
-    from ..runtime.forms import ON_HOST
+    from ..runtime.bundle.forms import ON_HOST
+    from ..runtime.bundle.loading import time_network_ms
 
     bundle = Bundle(arguments.bundle)
     bundle.check_files()

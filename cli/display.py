@@ -11,8 +11,8 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 if TYPE_CHECKING:
     from ..calib import Progress
-    from ..evaluate.agreement import Agreement, Tally
-    from ..runtime.opening import Opened
+    from ..evaluate.parity.agreement import Agreement, Tally
+    from ..runtime.streams.sources import Opened
 
 AGREEMENT_COLUMNS = ("people matched", "keypoint OKS", "labels unchanged")
 

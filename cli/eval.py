@@ -26,10 +26,10 @@ _PROTOCOLS = {
 }
 # The module of `evaluate` that has a protocol's function, where it is not `protocols`.
 _MODULES = {
-    "clips": "clip_scores",
-    "thumos14": "segments",
-    "activitynet": "segments",
-    "boundaries": "boundaries",
+    "clips": "analyses.clips",
+    "thumos14": "analyses.segments",
+    "activitynet": "analyses.segments",
+    "boundaries": "analyses.boundaries",
 }
 
 
@@ -58,7 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from ..evaluate.precision import MeanAP
+    from ..evaluate.average_precision import MeanAP
     from ..runtime import ActedgeError, Bundle
     from ..runtime.outputs.sink import refuse_to_overwrite
 

@@ -39,7 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from ..export import export_bundle, load_recipe
-    from ..export.storage import REPORT_NAME
+    from ..export.bundle.writer import REPORT_NAME
 
     with task_bar() as progress:
         summary = export_bundle(

@@ -38,7 +38,7 @@ def _addresses() -> dict[str, str]:
     if not (values := [value for value in values if re.search("[:/?]", value)]):
         return {}
     try:
-        from ..runtime.secrets import may_be_address, shown
+        from ..common.secrets import may_be_address, shown
     except ImportError:  # The command is about to say what is missing.
         return {}
     values.sort(key=len, reverse=True)

@@ -15,8 +15,8 @@ from .options import add_as_source, add_bundle, add_decoder, add_past_only, open
 
 if TYPE_CHECKING:
     from ..runtime import Config, FrameResult
-    from ..runtime.opening import Opened
     from ..runtime.outputs.settings import OutputSettings
+    from ..runtime.streams.sources import Opened
 
 logger = logging.getLogger(__name__)
 
@@ -50,11 +50,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from ..runtime import ActedgeError, Bundle, Config, load_config
     from ..runtime.live import LiveSource
-    from ..runtime.opening import open_sources
     from ..runtime.outputs import open_outputs
     from ..runtime.outputs.console import logging_without_waiting
     from ..runtime.outputs.settings import OutputSettings
     from ..runtime.service import Watchdog, stopping_on_signals
+    from ..runtime.streams.sources import open_sources
 
     bundle = Bundle(arguments.bundle)
     config = load_config(arguments.config) if arguments.config else Config()

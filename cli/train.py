@@ -9,8 +9,8 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
+from ..common.errors import ActedgeError
 from ..runtime.analyses import NAMES
-from ..runtime.errors import ActedgeError
 from .display import table
 from .options import add_settings
 

@@ -11,7 +11,7 @@ from .display import AGREEMENT_COLUMNS, agreement_cells, frame_bar, share, table
 from .options import add_bundle, add_settings
 
 if TYPE_CHECKING:
-    from ..evaluate.verification import Verdict
+    from ..evaluate.parity.verification import Verdict
 
 logger = logging.getLogger(__name__)
 
@@ -25,9 +25,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> int:
     from ..engines import open_backend
-    from ..evaluate.verification import backend_candidates, reference_candidate, verify
+    from ..evaluate.parity.verification import backend_candidates, reference_candidate, verify
     from ..runtime import ActedgeError, Bundle
-    from ..runtime.opening import open_footage
+    from ..runtime.streams.sources import open_footage
 
     if arguments.settings and not arguments.recipe:
         raise ActedgeError("--set changes a recipe, so it needs --recipe.")
@@ -44,7 +44,7 @@ def execute(arguments: Namespace) -> int:
         from ..export import load_recipe
         from ..export.divergence import first_divergence
         from ..export.reference import reference_models
-        from ..export.stages import load_stages
+        from ..export.stages.table import load_stages
 
         stages = load_stages(load_recipe(arguments.recipe, arguments.settings))
         reference, against = reference_models(stages, bundle.manifest), "PyTorch"

@@ -71,7 +71,7 @@ def _hardware_checks(root: Path, jetpack: JetPack | None, pyav: Answer) -> list[
     """These use the engines package, which is safe to import once NumPy is known to load."""
     from ..engines import cache_dir
     from ..engines.gpu import has_driverless_gpu, has_nvidia_gpu
-    from ..evaluate.board import power_mode
+    from ..evaluate.speed.board import power_mode
 
     checks = [power_check(power_mode())] if jetpack else []
     if has_nvidia_gpu(root):

@@ -148,7 +148,7 @@ def reference(facts: Facts, folder: str) -> None:
         bundle = runtime.Bundle(folder)
     except runtime.ActedgeError:  # The caller has opened it, with an analysis of its own making.
         return
-    importlib.import_module("actedge.evaluate.verification").try_reference(bundle)
+    importlib.import_module("actedge.evaluate.parity.verification").try_reference(bundle)
 
 
 def _reason(error: Exception) -> str:

@@ -16,7 +16,7 @@ import numpy as np
 import onnxruntime as ort
 from numpy.typing import NDArray
 
-from .cores import allowed_cores
+from ..common.cores import allowed_cores
 from .errors import EngineError
 from .feeds import cannot_run, feed_shapes, fetched_names, parts_of
 from .protocol import Dialect, Engine, Feed, Graph, HostEngine, Resident, TensorSpec

@@ -9,9 +9,9 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
+from ..common.errors import ActedgeError
+from ..common.files import replacing
 from ..runtime.analyses.clips import Index
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
 from ..runtime.results import Floats
 from .extras import import_extra
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
 
 
 def import_extra(module: str) -> Any:

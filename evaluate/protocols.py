@@ -12,19 +12,19 @@ from typing import TypeVar
 import numpy as np
 from tqdm import tqdm
 
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
+from ..common.errors import ActedgeError
+from ..common.files import replacing
+from ..runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ..runtime.pipeline import Pipeline
 from ..runtime.results import Floats
-from ..runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
 from ..runtime.video import ImageSequence
 from ..runtime.video.find import VIDEO_SUFFIXES
-from . import ava, coco, ucf
-from .clips import read_clip_labels, read_skeletons
+from .average_precision import MeanAP
+from .datasets import ava, coco, ucf
+from .datasets.clips import read_clip_labels, read_skeletons
+from .datasets.rows import spelled_as
 from .extras import import_extra
 from .keypoints import oks, pck
-from .precision import MeanAP
-from .rows import spelled_as
 from .scoring import (
     DetectionScores,
     Recording,

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
 from ..runtime.linking.published import link_as_published
 from ..runtime.results import FrameResult
 from ..scenes import Scene
+from .average_precision import MeanAP
 from .frames import ScoredBoxes, TrueBoxes, frame_map
-from .precision import MeanAP
 from .tubes import ActionTube, video_map
 
 VIDEO_IOU_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75)

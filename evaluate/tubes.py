@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.geometry import iou
-from .precision import MeanAP, average_precision
+from .average_precision import MeanAP, average_precision
 
 
 @dataclass(frozen=True)

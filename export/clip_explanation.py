@@ -12,18 +12,18 @@ import PIL.Image
 import PIL.ImageDraw
 import torch
 
+from ..common.errors import ActedgeError
+from ..common.files import replacing
 from ..models.c3d import LAYERS
 from ..models.deconvolution import activate, deconvolve
 from ..runtime.analyses.clips.cutting import cut_clips
 from ..runtime.analyses.clips.describer import Video, one_source
 from ..runtime.analyses.clips.settings import FRAMES, NAME
 from ..runtime.analyses.sampling import ticks_of
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
 from ..runtime.results import Floats, Image
-from .analyses.clips import load_c3d, normaliser, sampling
-from .recipe import Recipe
-from .recipe_files import load_recipe
+from .recipe.loading import load_recipe
+from .recipe.schema import Recipe
+from .stages.clips import load_c3d, normaliser, sampling
 
 _USUAL_CHANNELS, _MOST_CHANNELS = 3, 16
 _TILE_HEIGHT, _CAPTION, _GAP = 112, 22, 2

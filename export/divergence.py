@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
 
 from ..calib import Runner
+from ..common.files import scratch_folder
 from ..engines import Backend, Graph
-from ..evaluate.agreement_stages import RAW_ERROR_LIMITS
-from ..evaluate.verification import Candidate, StageVerdict
-from ..runtime.bundle import Bundle
-from ..runtime.files import scratch_folder
-from ..runtime.model import INPUT, Outputs
-from ..runtime.selfcheck import output_error
+from ..evaluate.parity.stages import RAW_ERROR_LIMITS
+from ..evaluate.parity.verification import Candidate, StageVerdict
+from ..runtime.bundle.folder import Bundle
+from ..runtime.bundle.model import INPUT, Outputs
+from ..runtime.bundle.selfcheck import output_error
 from .exportable import Exportable
 
 _PROBED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax", "Div")

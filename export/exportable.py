@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ..calib.stage import StageGraphs
-from ..runtime.model import INPUT, NEXT, Outputs, feeds_of
-from .heads import Head, Normalise
+from ..runtime.bundle.model import INPUT, NEXT, Outputs, feeds_of
+from .precision.graphs import StageGraphs
 from .rewrites import Target
-from .rewrites.detector import rewrite_detector
+from .rewrites.yowo.detector import rewrite_detector
+from .stages.heads import Head, Normalise
 from .tracing import batch_axes, trace
 
 # The usual and the largest batch, on a CPU and on a GPU. A CPU is fastest while a batch's

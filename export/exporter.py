@@ -14,27 +14,27 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ..calib.gathering import Material, gather_footage, gather_generated, generated_split
-from ..calib.lowering import Lowered
-from ..calib.planning import Planner
-from ..calib.progress import Progress, no_progress
-from ..calib.stage import StageGraphs
+from ..common.errors import ActedgeError
+from ..common.progress import Progress, no_progress
 from ..engines import Dialect, Precision, open_backend
-from ..evaluate.agreement_stages import raw_error, stage_agreement
-from ..runtime.building import build_model, time_network_ms
-from ..runtime.bundle import Bundle
-from ..runtime.errors import ActedgeError
-from ..runtime.manifest import Manifest, Role, StoredModel, stage_of
-from ..runtime.opening import open_footage
-from ..runtime.reading import AnySource
+from ..evaluate.parity.stages import raw_error, stage_agreement
+from ..runtime.bundle.folder import Bundle
+from ..runtime.bundle.loading import build_model, time_network_ms
+from ..runtime.bundle.manifest import Manifest, Role, StoredModel, stage_of
+from ..runtime.streams.reader import AnySource
+from ..runtime.streams.sources import open_footage
+from .bundle.parity import StoredSamples, VariantWriter, store_imaging
+from .bundle.report import report_beside, write_report
+from .bundle.summary import ExportSummary, StageSummary
+from .bundle.writer import REPORT_NAME, BundleWriter, writing_bundle
 from .exportable import Exportable
-from .recipe import PrecisionChoice, Recipe
-from .recipe_files import load_recipe
-from .report import report_beside, write_report
-from .stages import load_stages
-from .storage import REPORT_NAME, BundleWriter, writing_bundle
-from .summary import ExportSummary, StageSummary
-from .variants import StoredSamples, VariantWriter, store_imaging
+from .footage.gathering import Material, gather_footage, gather_generated, generated_split
+from .precision.graphs import StageGraphs
+from .precision.lowering import Lowered
+from .precision.planning import Planner
+from .recipe.loading import load_recipe
+from .recipe.schema import PrecisionChoice, Recipe
+from .stages.table import load_stages
 
 _TENSORRT: tuple[Dialect, ...] = ("tensorrt8", "tensorrt")
 _PARITY_SAMPLES = 32

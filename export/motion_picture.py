@@ -11,19 +11,19 @@ import numpy as np
 import PIL.Image
 import torch
 
+from ..common.errors import ActedgeError
+from ..common.files import replacing
 from ..models.boundaries import Encoder, arriving_motion
 from ..models.motion_squeeze import RADIUS
 from ..runtime.analyses.boundaries import ENCODER
 from ..runtime.analyses.contract import Analysis
 from ..runtime.analyses.sampling import ticks_of
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
 from ..runtime.results import Floats, Image
 from ..runtime.video import Frame, VideoFile
-from .analyses.boundaries import analysis_of, load_networks
-from .heads import Normalise
-from .recipe import Recipe
-from .stages import IMAGENET
+from .recipe.schema import Recipe
+from .stages.boundaries import analysis_of, load_networks
+from .stages.heads import Normalise
+from .stages.table import IMAGENET
 
 MOST_MOMENTS = 32
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
+from ..common.errors import ActedgeError
 from ..engines import TensorSpec, open_backend
 from ..runtime.analyses import NAMES
-from ..runtime.errors import ActedgeError
-from ..runtime.function_engine import FunctionEngine
-from ..runtime.manifest import Manifest, Role, stage_of
-from ..runtime.model import INPUT, NEXT, Model, Outputs, samples_of
+from ..runtime.bundle.function_engine import FunctionEngine
+from ..runtime.bundle.manifest import Manifest, Role, stage_of
+from ..runtime.bundle.model import INPUT, NEXT, Model, Outputs, samples_of
 from .exportable import ClipDetector, Exportable
-from .stages import Stages
+from .stages.table import Stages
 
 _CLIP = "clip"
 

@@ -13,7 +13,7 @@ import torch
 from onnx import ModelProto
 from torch import Tensor, nn
 
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
 
 # The highest that TensorRT 8.6 reads.
 OPSET = 17

@@ -1,9 +1,9 @@
 """Run a bundle on video. This package imports neither PyTorch nor onnx."""
 
-from .bundle import Bundle
+from ..common.errors import ActedgeError
+from .bundle.folder import Bundle
+from .bundle.forms import Fallback
 from .config import Config, load_config
-from .errors import ActedgeError
-from .forms import Fallback
 from .pipeline import Pipeline
 from .results import Event, FrameResult, People, Segment, Tube
 

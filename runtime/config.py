@@ -12,16 +12,16 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import asdict, replace
 
-from .errors import ActedgeError
+from ..common.errors import ActedgeError
+from ..common.secrets import may_be_address, redact, shown
+from ..common.toml_files import Table, explain, read_toml, suggestion, under
+from .bundle.manifest import Manifest
+from .bundle.settings import MAX_PEOPLE, Fraction, Settings, TrackingSettings
 from .linking import PIECE_S, LinkSettings
 from .live import is_live_address, live_source
 from .live.settings import LiveSettings
-from .manifest import Manifest
 from .outputs.settings import OutputSettings
-from .secrets import may_be_address, redact, shown
-from .settings import MAX_PEOPLE, Fraction, Settings, TrackingSettings
-from .toml_files import Table, explain, read_toml, suggestion, under
-from .zones import Polygon, polygon_fault
+from .rules.zones import Polygon, polygon_fault
 
 T = TypeVar("T")
 _Names: TypeAlias = Annotated[list[str], msgspec.Meta(min_length=1)]

@@ -10,20 +10,20 @@ from types import TracebackType
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.cores import allowed_cores
+from ..common.errors import ActedgeError
 from ..engines import BackendName, Precision, open_backend
-from ..engines.cores import allowed_cores
-from .building import build_model, build_pixels
-from .bundle import Bundle
-from .chain import Chain
+from .bundle.folder import Bundle
+from .bundle.forms import RESIZING, UNCAPTURED, Fallback
+from .bundle.loading import build_model, build_pixels
+from .bundle.manifest import Role
 from .config import Config, load_config
-from .errors import ActedgeError
-from .forms import RESIZING, UNCAPTURED, Fallback
 from .live import LiveSource, is_live_address
-from .manifest import Role
-from .opening import Given, Opened, check_joints, open_sources
+from .people.chain import Chain
 from .results import Floats, FrameResult, Image
-from .rules import EventRules
-from .scheduling import run_sources
+from .rules.events import EventRules
+from .streams.scheduler import run_sources
+from .streams.sources import Given, Opened, check_joints, open_sources
 from .timings import Timings
 
 logger = logging.getLogger(__name__)

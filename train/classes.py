@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
 from .task import Scores
 
 logger = logging.getLogger(__name__)

@@ -20,10 +20,10 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from ..runtime.errors import ActedgeError
-from ..runtime.imaging import Resize, resize_frame
+from ..common.errors import ActedgeError
+from ..runtime.preprocess.host import Resize, resize_frame
 from ..runtime.results import Image, Ints
-from ..runtime.ticks import TickClock
+from ..runtime.streams.ticks import TickClock
 from ..runtime.video import Frame, VideoFile
 from .data.footage import open_video
 from .data.material import LabelledVideo

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
 from .batches import load_batches
 from .classes import parted
 from .optimiser import Optimiser

@@ -14,11 +14,11 @@ import safetensors.torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from ..export.recipe import Recipe
-from ..export.recipe_files import is_built_in_list
-from ..export.weights import is_url
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
+from ..common.errors import ActedgeError
+from ..common.files import replacing
+from ..export.recipe.loading import is_built_in_list
+from ..export.recipe.schema import Recipe
+from ..export.recipe.weights import is_url
 from .data.material import Material
 from .lesson import Lesson
 from .loop import SNAPSHOT

@@ -10,8 +10,8 @@ import msgspec
 import safetensors.torch
 from torch import Tensor
 
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing
+from ..common.errors import ActedgeError
+from ..common.files import replacing
 from .task import Scores
 
 Tensors = dict[str, Tensor]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
 from ..runtime.geometry import area
 from .data.material import LabelledVideo, Material
 

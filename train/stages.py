@@ -10,11 +10,11 @@ from typing import Literal, TypeAlias, get_args
 import msgspec
 import torch
 
-from ..evaluate.mistakes import Mistakes
-from ..export.recipe import Recipe
-from ..export.recipe_training import StageTraining, Training
-from ..export.weights import fetch_weights, is_url
-from ..runtime.errors import ActedgeError
+from ..common.errors import ActedgeError
+from ..evaluate.datasets.mistakes import Mistakes
+from ..export.recipe.schema import Recipe
+from ..export.recipe.training import StageTraining, Training
+from ..export.recipe.weights import fetch_weights, is_url
 from .classes import count_examples, require_examples
 from .data.draft import Draft
 from .data.material import Material

@@ -15,12 +15,12 @@ from typing import Any, TypeAlias
 import msgspec
 import torch
 
+from ..common.errors import ActedgeError
+from ..common.files import replacing, scratch_folder
 from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
-from ..export.recipe_defaults import fitted_to_weights
-from ..runtime.bundle import Bundle
-from ..runtime.errors import ActedgeError
-from ..runtime.files import replacing, scratch_folder
+from ..export.recipe.defaults import fitted_to_weights
+from ..runtime.bundle.folder import Bundle
 from .analyses.course import Course
 from .classes import Counts, announce, require_examples
 from .data.draft import Draft

@@ -18,16 +18,16 @@ import msgspec
 import numpy as np
 import torch
 
-from actedge.evaluate.boundaries import (
+from actedge.evaluate.analyses.boundaries import (
     Curve,
     best_level,
     count_hits,
     evaluate_boundaries,
     score_boundaries,
 )
-from actedge.evaluate.boundary_files import read_boundaries
+from actedge.evaluate.datasets.boundaries import read_boundaries
 from actedge.export import Recipe, export_bundle, load_recipe
-from actedge.export.analyses.boundaries import Table, analysis_of, load_networks
+from actedge.export.stages.boundaries import Table, analysis_of, load_networks
 from actedge.runtime import Pipeline
 from actedge.runtime.analyses.boundaries import BoundarySettings
 from actedge.train.analyses.boundaries.curves import Curves, window_ticks

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from actedge.evaluate.clip_pairs import draw_pairs
-from actedge.evaluate.clip_scores import evaluate_clips, nearest_top1, roc_auc
+from actedge.evaluate.analyses.clip_pairs import draw_pairs
+from actedge.evaluate.analyses.clips import evaluate_clips, nearest_top1, roc_auc
 from actedge.export import export_bundle, load_recipe
-from actedge.export.analyses.clips import sampling
+from actedge.export.stages.clips import sampling
 from actedge.runtime import Pipeline
 from actedge.runtime.analyses.clips import Describer, similarity_vector
 from actedge.runtime.analyses.clips.cutting import cut_clips

@@ -12,20 +12,20 @@ import onnx
 from onnxruntime import quantization
 
 from actedge.calib.cost import layer_costs
-from actedge.calib.gathering import gather_footage
 from actedge.calib.graph import Network
-from actedge.calib.progress import no_progress
-from actedge.calib.stage import StageGraphs
-from actedge.evaluate.verification import reference_candidate
+from actedge.common.progress import no_progress
+from actedge.evaluate.parity.verification import reference_candidate
 from actedge.export import Recipe, export_bundle
-from actedge.export.stages import load_stages
+from actedge.export.footage.gathering import gather_footage
+from actedge.export.precision.graphs import StageGraphs
+from actedge.export.stages.table import load_stages
 from actedge.runtime import FrameResult, Pipeline
-from actedge.runtime.chain import Chain
-from actedge.runtime.manifest import Role
-from actedge.runtime.model import Model, Outputs
-from actedge.runtime.opening import open_footage
-from actedge.runtime.reading import AnySource
-from actedge.runtime.scheduling import run_sources
+from actedge.runtime.bundle.manifest import Role
+from actedge.runtime.bundle.model import Model, Outputs
+from actedge.runtime.people.chain import Chain
+from actedge.runtime.streams.reader import AnySource
+from actedge.runtime.streams.scheduler import run_sources
+from actedge.runtime.streams.sources import open_footage
 
 Row: TypeAlias = dict[str, object]
 

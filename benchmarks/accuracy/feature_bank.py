@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from actedge.evaluate.scoring import scene_truth, score_results
 from actedge.export import load_recipe
-from actedge.export.stages import load_stages
-from actedge.runtime.chain import Chain
-from actedge.runtime.pixels import HostPixels
-from actedge.runtime.scheduling import run_sources
+from actedge.export.stages.table import load_stages
+from actedge.runtime.people.chain import Chain
+from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 

@@ -17,15 +17,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from actedge.engines import open_backend
-from actedge.evaluate.agreement import Agreement
+from actedge.evaluate.parity.agreement import Agreement
 from actedge.export import export_bundle
 from actedge.runtime import Bundle
-from actedge.runtime.chain import Chain
-from actedge.runtime.model import Model
-from actedge.runtime.pixels import DevicePixels, HostPixels
+from actedge.runtime.bundle.model import Model
+from actedge.runtime.people.chain import Chain
+from actedge.runtime.preprocess.image_ops import DevicePixels, HostPixels
 from actedge.runtime.results import FrameResult, Image
-from actedge.runtime.scheduling import run_sources
-from actedge.runtime.ticks import TickClock
+from actedge.runtime.streams.scheduler import run_sources
+from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 

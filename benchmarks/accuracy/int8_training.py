@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from actedge.evaluate.agreement import Agreement
+from actedge.evaluate.parity.agreement import Agreement
+from actedge.evaluate.parity.verification import reference_candidate
 from actedge.evaluate.scoring import scene_truth, score_results
-from actedge.evaluate.verification import reference_candidate
 from actedge.export import export_bundle
 from actedge.runtime import Pipeline
-from actedge.runtime.chain import Chain
-from actedge.runtime.manifest import Role
+from actedge.runtime.bundle.manifest import Role
+from actedge.runtime.people.chain import Chain
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 from actedge.train.int8.tuner import train_for_int8

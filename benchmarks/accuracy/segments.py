@@ -12,12 +12,12 @@ from pathlib import Path
 from statistics import mean
 
 from actedge.cli.display import table
-from actedge.evaluate.segments import SegmentScores, evaluate_thumos14
+from actedge.evaluate.analyses.segments import SegmentScores, evaluate_thumos14
 from actedge.export import export_bundle, load_recipe
 from actedge.runtime import Pipeline
 from actedge.runtime.video import write_video
-from actedge.scenes.gestures import GestureScene
 from actedge.train.trainer import train_recipe
+from benchmarks.accuracy.gestures import GestureScene
 
 RECIPE = Path(__file__).with_suffix(".toml")
 FPS = 8

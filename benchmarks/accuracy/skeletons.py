@@ -15,11 +15,11 @@ import numpy as np
 import torch
 
 from actedge.export import Recipe, load_recipe
-from actedge.export.heads import StreamFusionHead
-from actedge.export.recipe import SkeletonRecipe
-from actedge.export.recipe_training import SkeletonTraining, Training
+from actedge.export.recipe.schema import SkeletonRecipe
+from actedge.export.recipe.training import SkeletonTraining, Training
+from actedge.export.stages.heads import StreamFusionHead
 from actedge.models import load_network
-from actedge.runtime.skeleton.features import Stream, skeleton_batch
+from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
 from actedge.train.data.material import Material, SkeletonClip
 from actedge.train.trainer import train_recipe
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from actedge.evaluate.agreement import Agreement
-from actedge.evaluate.coco import read_coco_keypoints
+from actedge.evaluate.datasets.coco import read_coco_keypoints
 from actedge.evaluate.keypoints import oks
-from actedge.evaluate.recording import Reservoir
+from actedge.evaluate.parity.agreement import Agreement
+from actedge.evaluate.parity.recording import Reservoir
 from actedge.export import Recipe, load_recipe
 from actedge.runtime.geometry import area
 from actedge.runtime.results import Floats, Image

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from actedge.engines.cores import allowed_cores
+from actedge.common.cores import allowed_cores
 
 from ..runner import Result, Runner, faults_of
 from ..suite import Measurement

@@ -7,13 +7,13 @@ from collections import Counter
 from typing import Any
 
 from actedge.engines import open_backend
-from actedge.evaluate.agreement import Agreement
-from actedge.evaluate.recording import run_chain
-from actedge.evaluate.verification import reference_candidate
+from actedge.evaluate.parity.agreement import Agreement
+from actedge.evaluate.parity.recording import run_chain
+from actedge.evaluate.parity.verification import reference_candidate
 from actedge.runtime import Bundle, Pipeline
-from actedge.runtime.building import build_model, build_pixels
-from actedge.runtime.manifest import Role
-from actedge.runtime.opening import open_footage
+from actedge.runtime.bundle.loading import build_model, build_pixels
+from actedge.runtime.bundle.manifest import Role
+from actedge.runtime.streams.sources import open_footage
 
 from ..worker import Rounds
 

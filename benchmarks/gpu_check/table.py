@@ -7,8 +7,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from actedge.runtime.files import replacing
-from actedge.runtime.forms import RESIZING
+from actedge.common.files import replacing
+from actedge.runtime.bundle.forms import RESIZING
 
 from ..runner import Result
 from ..suite import OURS, OURS_INT8, PLAIN, Measurement

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from actedge.cli.display import table
-from actedge.evaluate.speed import measure_live, peak_memory_mib
+from actedge.evaluate.speed.measure import measure_live, peak_memory_mib
 from actedge.runtime import Pipeline
 from actedge.runtime.live import MAX_LIVE_SOURCES, live_source
 from tests.support.cameras import RtspCamera, write_camera_clip

@@ -9,8 +9,8 @@ from torch.nn import functional
 from ...models.c3d import FRAMES, C3d
 from . import Target
 from .folded_conv import FoldedConv, fold
-from .time_axis import TimeAxis
 from .toom_cook import transforms
+from .yowo.time_axis import TimeAxis
 
 # Eight frames take ten points, the most that are real.
 _TILE_FRAMES = 8

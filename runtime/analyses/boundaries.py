@@ -10,9 +10,9 @@ from typing import Annotated, Literal, NamedTuple, Protocol
 import msgspec
 import numpy as np
 
-from ..model import INPUT, Inputs, Model
+from ..bundle.model import INPUT, Inputs, Model
+from ..bundle.settings import Settings
 from ..results import Floats, Image
-from ..settings import Settings
 from .contract import Analysis, Span
 
 ENCODER, JUDGE = "boundaries", "boundaries.judge"

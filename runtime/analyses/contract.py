@@ -13,8 +13,8 @@ import cv2
 import msgspec
 import numpy as np
 
+from ..bundle.settings import Rate, Seconds, Settings, Side
 from ..results import Image
-from ..settings import Rate, Seconds, Settings, Side
 
 _FILTERS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "nearest": cv2.INTER_NEAREST}
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from ..bundle.settings import TrackingSettings
 from ..results import Image
-from ..settings import TrackingSettings
-from ..ticks import Advance, TickClock
+from ..streams.ticks import Advance, TickClock
 from ..video import Frame
 from .contract import Analysis
 

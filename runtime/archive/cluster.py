@@ -14,8 +14,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError
 
+from ...common.errors import ActedgeError
 from ...engines import EngineError
-from ..errors import ActedgeError
 from .connection import connected
 from .store import Receipt, Store
 from .work import BadVideo, Choices, Job, Setup, Worker

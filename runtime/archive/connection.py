@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import RayError
 
+from ...common.errors import ActedgeError
 from ...engines.gpu import has_nvidia_gpu, is_jetson
-from ..errors import ActedgeError
 
 # Only file names pass through the object store, which by default takes 30% of the memory.
 _OBJECT_STORE_BYTES = 80 * 2**20

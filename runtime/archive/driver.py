@@ -13,10 +13,10 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
+from ...common.errors import ActedgeError
 from ...engines import BackendName
-from ..bundle import MANIFEST_NAME, Bundle, sha256_of
+from ..bundle.folder import MANIFEST_NAME, Bundle, sha256_of
 from ..config import Config, load_config
-from ..errors import ActedgeError
 from ..live import is_live_address
 from ..video.find import expand_folder
 from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt, Store

@@ -16,8 +16,8 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from ..errors import ActedgeError
-from ..files import put_in_place
+from ...common.errors import ActedgeError
+from ...common.files import put_in_place
 
 FRAMES, TUBES, EVENTS = "frames.jsonl", "tubes.json", "events.jsonl"
 RECEIPT = "done.json"

@@ -11,15 +11,15 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ...common.errors import ActedgeError
 from ...engines import BackendName, Dialect, EngineError, Precision
-from ..bundle import MANIFEST_NAME, Bundle, sha256_of
+from ..bundle.folder import MANIFEST_NAME, Bundle, sha256_of
+from ..bundle.manifest import Manifest, Role
 from ..config import Config
-from ..errors import ActedgeError
-from ..manifest import Manifest, Role
 from ..outputs import EventsWriter, FramesWriter, Sink, TubesWriter
 from ..pipeline import Pipeline
 from ..results import FrameResult
-from ..rules import EventRules
+from ..rules.events import EventRules
 from ..video import VideoFile
 from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 
-from ..secrets import is_url
+from ...common.secrets import is_url
 from ..video.jetson import is_jetson
 from .feed import LiveSource
 from .gstreamer import PREFIX, GStreamerPipeline, JetsonStream

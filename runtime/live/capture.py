@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from ..video.display import Display
 from ..video.frame import check_size
 from .clock import LiveClock

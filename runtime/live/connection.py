@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import av
 
-from ..errors import ActedgeError
-from ..secrets import redact
+from ...common.errors import ActedgeError
+from ...common.secrets import redact
 from .feed import ENDED, Feed, LiveSource, Refused
 from .queues import PacketQueue
 from .settings import LiveSettings

@@ -12,7 +12,7 @@ from typing import Any, cast
 import av
 from av.container import InputContainer
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from ..video.frame import MAX_SIDE, check_size
 from .settings import LiveSettings
 

@@ -20,8 +20,8 @@ from typing import IO
 
 import av
 
-from ..errors import ActedgeError
-from ..secrets import HIDDEN, fingerprint, redact, split_address
+from ...common.errors import ActedgeError
+from ...common.secrets import HIDDEN, fingerprint, redact, split_address
 from ..video.jetson import DECODER_ELEMENTS
 from . import gst_launch
 from .feed import Feed, LiveSource, Refused, feed_of, timeouts_s

@@ -17,8 +17,8 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
-from ..errors import ActedgeError
-from ..secrets import Address, shown, split_address
+from ...common.errors import ActedgeError
+from ...common.secrets import Address, shown, split_address
 from ..video.nvdec import nvdec_or_software
 from .feed import ENDED, Feed, LiveSource, Refused, feed_of, timeouts_s
 from .settings import LiveSettings

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..reading import Arrival, Preparer
+from ..streams.reader import Arrival, Preparer
 from .capture import Capture
 from .connection import explain
 from .queues import Captured, Outage

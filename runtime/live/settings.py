@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from ..settings import Settings
+from ..bundle.settings import Settings
 
 MAX_LIVE_SOURCES = 64
 

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl
 
 import av
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from .feed import Feed, LiveSource, feed_of
 from .settings import LiveSettings
 

@@ -1,8 +1,8 @@
 """Where results go: each output is a context manager with `write(result)`."""
 
-from .annotated import AnnotatedVideo
-from .drawing import draw_people
 from .fan_out import Outputs, open_outputs
+from .pictures.annotated import AnnotatedVideo
+from .pictures.drawing import draw_people
 from .records import EventsWriter, FramesWriter, TubesWriter
 from .settings import EvidenceSettings, HttpSettings, MqttSettings, OutputSettings
 from .sink import Sink

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..errors import ActedgeError
-from .annotated import videos_of
-from .growing import is_piped
+from ...common.errors import ActedgeError
+from .append_files import is_piped
+from .pictures.annotated import videos_of
 from .settings import OutputSettings
 from .sink import refuse_live_log
 

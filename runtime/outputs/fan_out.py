@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from secrets import token_hex
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from ..results import Event, FrameResult
 from ..video.find import FOOTAGE_SUFFIXES
-from .annotated import AnnotatedVideo, videos_of
 from .claims import claim_files
-from .clip_folder import ClipFolder, clips_in
-from .evidence import Evidence
 from .live_files import LiveEvents, LiveFrames, LiveTubes, LiveVideo
 from .names import digest
+from .pictures.annotated import AnnotatedVideo, videos_of
+from .pictures.clip_folder import ClipFolder, clips_in
+from .pictures.evidence import Evidence
 from .records import EventsWriter, FramesWriter, TracedEvent, TubesWriter, event_line
 from .settings import HttpSettings, OutputSettings
 from .sink import Sink, refuse_to_overwrite
@@ -94,7 +94,7 @@ def open_outputs(
         stack.enter_context(claim_files(settings, sources, live=live))
         # Only runs that use paho and prometheus-client pay for importing them.
         if settings.http:
-            from .listener import Listener
+            from .http.listener import Listener
 
             listener = stack.enter_context(Listener(settings.http, status))
             outputs.url = listener.url
@@ -102,7 +102,7 @@ def open_outputs(
             status.tallies.append(listener.tally)
         queued: list[Mqtt | Evidence | LiveFrames | LiveTubes | LiveEvents | LiveVideo] = []
         if settings.mqtt:
-            from .mqtt import Mqtt
+            from .mqtt.publisher import Mqtt
 
             queued.append(Mqtt(settings.mqtt, status, live=live, began_unix_s=began_unix_s))
         if settings.evidence:

@@ -10,13 +10,13 @@ from typing import NamedTuple, TypeVar
 
 from ..results import Event, FrameResult, Segment
 from ..video.writer import Encoder
-from .annotated import annotate, check_video_path
-from .growing import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
+from .append_files import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
 from .names import slug, video_paths
 from .open_events import last_lines, missing_ends
+from .pictures.annotated import annotate, check_video_path
+from .pictures.timeline import WINDOW_S, TimelineStrip
 from .records import FrameLines, event_line, tube_json
 from .tally import Tally
-from .timeline import WINDOW_S, TimelineStrip
 from .worker import Lane, Worker, picture_room
 
 _Item = TypeVar("_Item")

@@ -8,7 +8,7 @@ from hashlib import blake2b
 from pathlib import Path
 from urllib.parse import quote
 
-from ..skeleton.keypoint_files import SUFFIXES
+from ..keypoints.file import SUFFIXES
 from ..video.find import FOOTAGE_SUFFIXES
 
 _SLUG_BYTES, _MARK_LETTERS, _STEM_BYTES = 64, 8, 128

@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..files import replacing
+from ...common.files import replacing
+from ...common.secrets import redact
 from ..results import Event, FrameResult, People, Segment, Tube
-from ..secrets import redact
 from .names import as_utf8
 from .sink import Sink
 

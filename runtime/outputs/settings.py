@@ -10,9 +10,9 @@ from urllib.parse import unquote
 import msgspec
 from msgspec.structs import asdict, replace
 
-from ..errors import ActedgeError
-from ..secrets import is_url, shown
-from ..settings import Settings
+from ...common.errors import ActedgeError
+from ...common.secrets import is_url, shown
+from ..bundle.settings import Settings
 
 Text: TypeAlias = Annotated[str, msgspec.Meta(min_length=1)]
 

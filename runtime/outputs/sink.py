@@ -13,10 +13,10 @@ from pathlib import Path
 from types import TracebackType
 from typing import TypeVar
 
-from ..errors import ActedgeError
-from ..files import is_stream
+from ...common.errors import ActedgeError
+from ...common.files import is_stream
+from ..keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ..results import FrameResult
-from ..skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
 from ..video.find import FOOTAGE_SUFFIXES, expand_folder
 from ..video.images import IMAGE_SUFFIXES
 

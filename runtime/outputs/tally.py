@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 
-from ..secrets import redact
+from ...common.secrets import redact
 
 logger = logging.getLogger(__name__)
 

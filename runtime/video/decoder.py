@@ -14,7 +14,7 @@ from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from .frame import MAX_SIDE, check_file, check_size
 
 Stamped: TypeAlias = tuple[float | None, av.VideoFrame]

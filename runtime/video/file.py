@@ -13,7 +13,7 @@ from pathlib import Path
 import av
 from av.codec.hwaccel import HWAccel
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from . import jetson
 from .clock import rising_times
 from .decoder import Stamped, open_decoder

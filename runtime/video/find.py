@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from .file import VideoFile
 from .frame import Source
 from .images import DEFAULT_FPS, IMAGE_SUFFIXES, ImageSequence, natural_key

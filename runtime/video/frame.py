@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from ..results import Image
 from .planes import Planes
 

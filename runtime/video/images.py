@@ -14,7 +14,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from ..errors import ActedgeError
+from ...common.errors import ActedgeError
 from ..results import Image
 from .frame import MAX_SIDE, Frame, check_file, check_size
 

@@ -10,8 +10,8 @@ import av
 import cv2
 import numpy as np
 
+from ...common.errors import ActedgeError
 from ...engines.gpu import is_jetson as is_jetson
-from ..errors import ActedgeError
 
 DECODER_ELEMENTS = "nvv4l2decoder ! nvvidconv"
 

@@ -12,8 +12,8 @@ from functools import cache
 import av
 from av.codec.hwaccel import HWAccel
 
+from ...common.errors import ActedgeError
 from ...engines.gpu import sleep_while_waiting
-from ..errors import ActedgeError
 
 log = logging.getLogger(__name__)
 

@@ -16,8 +16,8 @@ from av.container import OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from numpy.typing import NDArray
 
-from ..errors import ActedgeError
-from ..files import create_private, replacing
+from ...common.errors import ActedgeError
+from ...common.files import create_private, replacing
 from ..results import Image
 
 _TICKS_PER_S = 90_000

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from actedge.runtime import Config, Pipeline
-from actedge.runtime.rules import EventRules
+from actedge.runtime.rules.events import EventRules
 from benchmarks.events import film, map_row, relink, start_delays
 
 

@@ -19,7 +19,7 @@ from actedge.calib import (
     simulate,
 )
 from actedge.calib.graph import Network
-from actedge.calib.int8 import without_broken_residuals
+from actedge.calib.int8.planning import without_broken_residuals
 from actedge.engines.protocol import Graph
 from support.onnx_graphs import Sketch, relative_error, residual_network
 from support.rtx import build_with_rtx

@@ -11,9 +11,9 @@ from actedge.calib import (
     simulate,
 )
 from actedge.calib.graph import Network
-from actedge.calib.progress import no_progress
-from actedge.calib.sensitivity import layer_sensitivity
-from actedge.runtime.errors import ActedgeError
+from actedge.calib.repair.sensitivity import layer_sensitivity
+from actedge.common.errors import ActedgeError
+from actedge.common.progress import no_progress
 from support.onnx_graphs import Sketch, relative_error, residual_network
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from actedge.calib import Statistics, collect_statistics, plan_fp16, plan_int8
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from support.onnx_graphs import Sketch, residual_network
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from actedge.calib import collect_statistics, plan_int8, run, simulate
-from actedge.calib.equalise import equalise
 from actedge.calib.graph import Network
-from actedge.calib.int8 import quantise_weights
-from actedge.calib.progress import no_progress
-from actedge.calib.rounding import round_adaptively
-from actedge.calib.tuning import tune
+from actedge.calib.int8.equalise import equalise
+from actedge.calib.int8.planning import quantise_weights
+from actedge.calib.int8.rounding import round_adaptively
+from actedge.calib.int8.tuning import tune
+from actedge.common.progress import no_progress
 from support.onnx_graphs import Sketch, relative_error, residual_network
 
 

@@ -11,7 +11,7 @@ from actedge.cli import main
 from actedge.runtime import Pipeline, load_config
 from actedge.runtime.config import Config, DetectorOverrides
 from actedge.runtime.live import live_source
-from actedge.runtime.outputs.metrics import registry_of
+from actedge.runtime.outputs.http.metrics import registry_of
 from actedge.runtime.outputs.status import Status
 
 SITE = """

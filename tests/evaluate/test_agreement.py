@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from actedge.evaluate.agreement import Agreement
+from actedge.evaluate.parity.agreement import Agreement
 from actedge.runtime import People, Tube
+from actedge.runtime.bundle.settings import Budget
 from actedge.runtime.results import Segment
-from actedge.runtime.settings import Budget
 
 
 def people(*rows):

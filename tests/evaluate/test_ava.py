@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.evaluate import ava
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
+from actedge.evaluate.datasets import ava
 
 
 def read(reader, folder, text):

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.evaluate.boundaries import DISTANCES, Curve, best_level, count_hits
-from actedge.evaluate.boundary_files import Marked, read_boundaries, read_kinetics_gebd
+from actedge.evaluate.analyses.boundaries import DISTANCES, Curve, best_level, count_hits
+from actedge.evaluate.datasets.boundaries import Marked, read_boundaries, read_kinetics_gebd
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.boundaries import BoundarySettings
 from actedge.runtime.video import write_video

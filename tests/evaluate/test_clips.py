@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from actedge.evaluate.clips import read_clip_labels, read_skeletons
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
+from actedge.evaluate.datasets.clips import read_clip_labels, read_skeletons
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actedge.common.errors import ActedgeError
 from actedge.evaluate.frames import ScoredBoxes, TrueBoxes, frame_map
-from actedge.runtime.errors import ActedgeError
 from actedge.runtime.geometry import iou
 
 

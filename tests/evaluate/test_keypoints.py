@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from pycocotools.cocoeval import COCOeval
 
-from actedge.evaluate.coco import keypoint_ap, read_coco_keypoints
+from actedge.common.errors import ActedgeError
+from actedge.evaluate.datasets.coco import keypoint_ap, read_coco_keypoints
 from actedge.evaluate.keypoints import oks, pck
-from actedge.runtime.errors import ActedgeError
 
 
 def test_oks_equals_that_of_pycocotools():

@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
+from actedge.common.errors import ActedgeError
 from actedge.evaluate.scoring import scene_truth, score_results
 from actedge.evaluate.tubes import ActionTube
-from actedge.runtime.errors import ActedgeError
 from actedge.runtime.linking import LinkSettings
+from actedge.runtime.linking.timeline import Timeline
 from actedge.runtime.results import FrameResult, People
-from actedge.runtime.timeline import Timeline
 from actedge.scenes import LABELS, Scene
 
 FPS = 10

@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from actedge.evaluate.segment_files import (
+from actedge.evaluate.analyses.segment_map import Action
+from actedge.evaluate.datasets.segments import (
     FOR_TRAINING,
     distinct,
     find_named_video,
     read_annotations,
     write_predictions,
 )
-from actedge.evaluate.segment_map import Action
 from actedge.runtime import ActedgeError
 
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from actedge.evaluate.segment_files import read_annotations
-from actedge.evaluate.segment_map import Action, average_map, segment_map
+from actedge.evaluate.analyses.segment_map import Action, average_map, segment_map
+from actedge.evaluate.datasets.segments import read_annotations
 
 
 @pytest.mark.parametrize("index", range(6))

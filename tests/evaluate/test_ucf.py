@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import scipy.io
 
-from actedge.evaluate import ucf
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
+from actedge.evaluate.datasets import ucf
 
 
 def write_mat(path, videos):

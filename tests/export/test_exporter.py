@@ -6,7 +6,7 @@ import torch
 
 from actedge.export import export_bundle, exportable, load_recipe
 from actedge.runtime import ActedgeError, Bundle, Pipeline
-from actedge.runtime.imaging import crop_people, crop_regions
+from actedge.runtime.preprocess.host import crop_people, crop_regions
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 from support.checkpoints import save_official

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from actedge.cli import main
 from actedge.export import export_bundle, load_recipe
-from actedge.export.stages import load_stages
+from actedge.export.stages.table import load_stages
 from actedge.models.yowo import Yowo
 from actedge.runtime import ActedgeError, Bundle, Pipeline
-from actedge.runtime.chain import Chain
-from actedge.runtime.function_engine import FunctionEngine
-from actedge.runtime.pixels import HostPixels
-from actedge.runtime.scheduling import run_sources
+from actedge.runtime.bundle.function_engine import FunctionEngine
+from actedge.runtime.people.chain import Chain
+from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.video import Frame
 from support.cameras import MjpegCamera
 from support.checkpoints import save_official

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from actedge.export import export_bundle, load_recipe
-from actedge.export.weights import cached_path
+from actedge.export.recipe.weights import cached_path
 from actedge.runtime import Bundle, Pipeline
 from actedge.runtime.video import VideoFile
 from support.checkpoints import save_official

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from actedge.calib import run
-from actedge.export.heads import StreamFusionHead, YowoHead, YowoV2Head
-from actedge.export.pose_heads import QuarterPixelHead, SimccHead, UnbiasedHead
+from actedge.export.stages.heads import StreamFusionHead, YowoHead, YowoV2Head
+from actedge.export.stages.pose_heads import QuarterPixelHead, SimccHead, UnbiasedHead
 from actedge.export.tracing import trace
-from actedge.runtime.detection import suppress_overlaps
+from actedge.runtime.people.detection import suppress_overlaps
 from support.yowo import golden_case
 
 SIZE = (224, 224)

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from actedge.calib import Runner
 from actedge.engines import open_backend
-from actedge.export.imaging import crop_graph, resize_graph
+from actedge.export.bundle.imaging import crop_graph, resize_graph
 from actedge.runtime import Bundle
-from actedge.runtime.frame_ring import RING_BYTES, START, FrameRing, describe
-from actedge.runtime.imaging import crop_people, resize_frame, thinned
-from actedge.runtime.manifest import DetectorStage, PoseStage
-from actedge.runtime.pixel_check import PIXEL_TOLERANCE, pixel_error
-from actedge.runtime.pixels import REGION, DevicePixels, HostPixels
-from actedge.runtime.resampling import resize_filter
+from actedge.runtime.bundle.manifest import DetectorStage, PoseStage
+from actedge.runtime.preprocess.check import PIXEL_TOLERANCE, pixel_error
+from actedge.runtime.preprocess.frame_ring import RING_BYTES, START, FrameRing, describe
+from actedge.runtime.preprocess.host import crop_people, resize_frame, thinned
+from actedge.runtime.preprocess.image_ops import REGION, DevicePixels, HostPixels
+from actedge.runtime.preprocess.resampling import resize_filter
 from actedge.runtime.video import VideoFile
 from actedge.runtime.video.display import Display
 from actedge.runtime.video.planes import FORMATS, RGB_COLOURS, Layout, Orientation, Planes

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from actedge.evaluate.agreement_stages import raw_error
+from actedge.evaluate.parity.stages import raw_error
 from actedge.export import load_recipe
-from actedge.export.stages import load_stages
-from actedge.runtime.selfcheck import output_error
+from actedge.export.stages.table import load_stages
+from actedge.runtime.bundle.selfcheck import output_error
 from support.checkpoints import save_official
 from support.networks import tiny_agcn, tiny_rtmpose
 from support.recipes import write_recipe

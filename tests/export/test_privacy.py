@@ -5,15 +5,15 @@ import onnx
 import pytest
 import torch
 
-from actedge.calib.gathering import generated_split
 from actedge.engines import open_backend
 from actedge.export import export_bundle, load_recipe
-from actedge.export.report import report_beside
-from actedge.export.stages import load_stages
+from actedge.export.bundle.report import report_beside
+from actedge.export.footage.gathering import generated_split
+from actedge.export.stages.table import load_stages
 from actedge.export.tracing import trace_raw
 from actedge.runtime import Bundle
-from actedge.runtime.model import INPUT, Model
-from actedge.runtime.selfcheck import self_check
+from actedge.runtime.bundle.model import INPUT, Model
+from actedge.runtime.bundle.selfcheck import self_check
 from actedge.runtime.video import ArraySource
 from support.recipes import write_recipe
 

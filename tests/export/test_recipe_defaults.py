@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from actedge.cli.export import default_output
 from actedge.export import load_recipe
-from actedge.export.recipe_defaults import fitted_to_weights
-from actedge.export.stages import load_stages
+from actedge.export.recipe.defaults import fitted_to_weights
+from actedge.export.stages.table import load_stages
 from actedge.export.tracing import trace_raw
 from actedge.models import load_network
 from actedge.models.yowov2 import YowoV2

@@ -7,7 +7,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from actedge.export import export_bundle, load_recipe
-from actedge.export.weights import cached_path, fetch_weights
+from actedge.export.recipe.weights import cached_path, fetch_weights
 from actedge.runtime import ActedgeError
 
 CONTENT = bytes(range(256)) * 1000

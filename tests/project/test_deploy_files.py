@@ -10,7 +10,7 @@ import pytest
 
 from actedge.runtime import Bundle, load_config
 from actedge.runtime.live import live_source
-from actedge.runtime.rules import EventRules
+from actedge.runtime.rules.events import EventRules
 from actedge.scenes import LABELS
 from support.mosquitto import find_program
 

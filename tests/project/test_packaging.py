@@ -12,19 +12,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-SOURCES = [
-    "calib",
-    "cli",
-    "doctor",
-    "engines",
-    "evaluate",
-    "export",
-    "models",
-    "recipes",
-    "runtime",
-    "scenes",
-    "train",
-]
+SOURCES = [marker.parent.name for marker in ROOT.glob("*/py.typed")]
 
 
 def call(*command, **options):
@@ -39,7 +27,7 @@ def checkout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkout")
     for name in SOURCES:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", "NOTICE", ".gitignore"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", "NOTICE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = ("git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Sources"]):

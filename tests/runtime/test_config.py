@@ -6,9 +6,9 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from msgspec.structs import replace
 
+from actedge.common.errors import ActedgeError
 from actedge.runtime.config import Config, load_config
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.rules import EventRules
+from actedge.runtime.rules.events import EventRules
 from actedge.scenes import LABELS
 from support.manifests import manifest
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.detection import suppress_overlaps
 from actedge.runtime.geometry import iou, pairwise_iou
+from actedge.runtime.people.detection import suppress_overlaps
 
 
 def random_boxes(seed, count):

@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 
-from actedge.evaluate.agreement import Agreement
+from actedge.evaluate.parity.agreement import Agreement
 from actedge.runtime import ActedgeError, Pipeline
 from actedge.runtime.geometry import pairwise_iou
 from actedge.runtime.outputs import FramesWriter

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from .installation import VERSIONS, environment
+from tests.standin.installation import VERSIONS, environment
 
 parser = argparse.ArgumentParser(
     prog="python -m tests.standin", description="Run a command on the stand-in GPU."

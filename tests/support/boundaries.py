@@ -3,12 +3,11 @@
 import numpy as np
 from safetensors.torch import save_file
 
-from actedge.export.analyses.boundaries import Table
+from actedge.export.stages.boundaries import Table
 from actedge.models.boundaries import BoundaryNet, EncoderConfig, Vclr
 from actedge.models.resnet2d import ResNet2dConfig
 from actedge.runtime.video import write_video
-
-from .synthetic import fill_weights
+from tests.support.synthetic import fill_weights
 
 SIZE_HW = (32, 48)
 KINDS = ("motion", "pc", "distance")

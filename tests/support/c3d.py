@@ -6,8 +6,7 @@ from safetensors.torch import save_file
 from actedge.export import load_recipe
 from actedge.models.c3d import C3d, C3dConfig, cells_of
 from actedge.runtime.video import write_video
-
-from .synthetic import fill_weights
+from tests.support.synthetic import fill_weights
 
 MOTIONS = ("across", "down", "still")
 

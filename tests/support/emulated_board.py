@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .device_install import device_requirements, pip_install, resolve
+from tests.support.device_install import device_requirements, pip_install, resolve
 
 # JetPack 6 has these. Its OpenCV comes from apt, so pip's build of that version stands in.
 _PYTHON, _GLIBC, _OPENCV = "3.10", 35, "opencv-python-headless==4.8.*"

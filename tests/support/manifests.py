@@ -1,8 +1,8 @@
 """A manifest with settings and no networks."""
 
+from actedge.runtime.bundle.manifest import DetectorStage, Manifest
+from actedge.runtime.bundle.settings import Budget, TrackingSettings
 from actedge.runtime.linking import LinkSettings
-from actedge.runtime.manifest import DetectorStage, Manifest
-from actedge.runtime.settings import Budget, TrackingSettings
 
 
 def manifest(**linking):

@@ -4,8 +4,7 @@ import numpy as np
 
 from actedge.scenes import LABELS, Scene
 from actedge.train.data.material import Keyframe, LabelledVideo, Material
-
-from .scenes import write_scene
+from tests.support.scenes import write_scene
 
 SIZE_HW = (108, 192)
 

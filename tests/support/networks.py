@@ -5,8 +5,7 @@ import torch
 
 from actedge.models.agcn import Agcn, AgcnConfig
 from actedge.models.rtmpose import RtmPose, RtmPoseConfig
-
-from .synthetic import fill_weights
+from tests.support.synthetic import fill_weights
 
 AGCN_VARIANTS = {
     "mm_coco17": AgcnConfig("mmaction2", "coco17", 60),

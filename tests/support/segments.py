@@ -15,8 +15,7 @@ from actedge.models.segment_detector import (
     fused_width,
 )
 from actedge.models.tsm import TSM18, TSM50
-
-from .synthetic import fill_weights, uniform
+from tests.support.synthetic import fill_weights, uniform
 
 HEADS = {"actionformer_thumos_i3d": THUMOS14, "actionformer_anet_tsp": ACTIVITYNET}
 

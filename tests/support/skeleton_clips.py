@@ -5,8 +5,7 @@ import safetensors.torch
 
 from actedge.export import load_recipe
 from actedge.train.data.material import Material, SkeletonClip
-
-from .networks import tiny_agcn
+from tests.support.networks import tiny_agcn
 
 OLD_LABELS = ["nod", "wave", "kick", "hug"]
 _BODY = np.random.default_rng(0).uniform((100, 50), (160, 200), (17, 2))

@@ -7,8 +7,7 @@ import torch
 
 from actedge.engines.protocol import Graph
 from actedge.export.tracing import batch_axes, trace
-
-from .rtx import build_with_rtx
+from tests.support.rtx import build_with_rtx
 
 
 def onnx_graph(module, example):

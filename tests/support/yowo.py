@@ -13,8 +13,7 @@ from actedge.models.shufflenet import ShuffleNetConfig
 from actedge.models.shufflenet_v1 import ShuffleNetV1Config
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2, YowoV2Config
-
-from .synthetic import fill_weights
+from tests.support.synthetic import fill_weights
 
 NARROW_RESNEXT = ResNeXtConfig(stem=8, widths=(8, 8, 16, 16), depths=(2, 1, 2, 2), groups=4)
 NARROW_SHUFFLENET = ShuffleNetConfig(stem=6, widths=(12, 20, 28), depths=(2, 4, 1))

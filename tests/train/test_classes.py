@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from actedge.cli.main import main
+from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
-from actedge.runtime.errors import ActedgeError
 from actedge.runtime.video import write_video
 from actedge.train.data.material import Keyframe, LabelledVideo
 from actedge.train.trainer import train_recipe

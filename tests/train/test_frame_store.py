@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.imaging import resize_frame
-from actedge.runtime.ticks import TickClock
+from actedge.common.errors import ActedgeError
+from actedge.runtime.preprocess.host import resize_frame
+from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.video import ArraySource, VideoFile
 from actedge.scenes import LABELS, Scene
 from actedge.train import frame_store

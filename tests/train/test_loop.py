@@ -5,7 +5,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.train.loop import SNAPSHOT, train
 from actedge.train.task import Schedule
 from support.toy_task import ToyTask

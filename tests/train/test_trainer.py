@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pytest
 
+from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
-from actedge.export.stages import load_stages
-from actedge.runtime.errors import ActedgeError
+from actedge.export.stages.table import load_stages
 from actedge.train.data.material import Material
 from actedge.train.loop import SNAPSHOT
 from actedge.train.output import Output

@@ -14,10 +14,10 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from ...common.errors import ActedgeError
+from ...common.files import replacing
 from ...runtime.analyses.contract import Analysis
 from ...runtime.analyses.sampling import ticks_of
-from ...runtime.errors import ActedgeError
-from ...runtime.files import replacing
 from ...runtime.results import Image
 from ..data.footage import open_video
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...evaluate import ava
-from ...evaluate.mistakes import Mistakes
-from ...evaluate.rows import Row
-from ...runtime.errors import ActedgeError
+from ...common.errors import ActedgeError
+from ...evaluate.datasets import ava
+from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import Row
 from .draft import Draft
 from .footage import find_video, fps_of, open_video
 from .material import Keyframe, LabelledVideo

@@ -9,9 +9,9 @@ import numpy as np
 import PIL.Image
 from PIL.ExifTags import Base
 
-from ...evaluate.coco import CocoImage, CocoPerson, read_coco_keypoints
-from ...evaluate.mistakes import Mistakes
-from ...runtime.errors import ActedgeError
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.coco import CocoImage, CocoPerson, read_coco_keypoints
+from ...evaluate.datasets.mistakes import Mistakes
 from .draft import Draft
 from .material import Keyframe, LabelledVideo
 

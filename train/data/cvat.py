@@ -10,12 +10,12 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from ...evaluate.mistakes import Mistakes
-from ...runtime.errors import ActedgeError
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.mistakes import Mistakes
 from ...runtime.geometry import iou
+from ...runtime.keypoints.frame import boxes_around
+from ...runtime.people.skeleton.layouts import COCO17_JOINTS
 from ...runtime.results import Floats
-from ...runtime.skeleton.keypoint_frame import boxes_around
-from ...runtime.skeleton.layouts import COCO17_JOINTS
 from ...runtime.video.find import VIDEO_SUFFIXES
 from .cvat_tracks import Shape, in_view, last_shapes_stay, read_shapes, read_xml, row_of
 from .draft import Draft

@@ -13,9 +13,9 @@ from xml.parsers import expat
 
 import numpy as np
 
-from ...evaluate.mistakes import Mistakes
-from ...evaluate.rows import Row
-from ...runtime.errors import ActedgeError
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import Row
 from ...runtime.results import Floats
 
 _LINE = "source line"  # No attribute in a file can have a space in its name.

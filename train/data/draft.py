@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...evaluate.rows import label_key, tidy_label
+from ...evaluate.datasets.rows import label_key, tidy_label
 from .material import LabelledVideo, SkeletonClip
 
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...evaluate.mistakes import Mistakes
-from ...runtime.errors import ActedgeError
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.mistakes import Mistakes
 from ...runtime.video.frame import check_file
 from .ava import read_ava
 from .coco import read_coco

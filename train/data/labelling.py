@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from ...runtime.people.skeleton.layouts import VISIBLE_SCORE
 from ...runtime.results import Floats, Ints
-from ...runtime.skeleton.layouts import VISIBLE_SCORE
 from .draft import Draft, Segment
 from .footage import fps_of, open_video
 from .material import Keyframe, LabelledVideo, SkeletonClip

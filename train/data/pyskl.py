@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ...evaluate.mistakes import Mistakes
-from ...evaluate.pickles import read_pickle
-from ...evaluate.rows import read_text
-from ...runtime.errors import ActedgeError
-from ...runtime.skeleton.keypoint_frame import is_3d
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.pickles import read_pickle
+from ...evaluate.datasets.rows import read_text
+from ...runtime.keypoints.frame import is_3d
 from .draft import Draft
 from .material import SkeletonClip
 

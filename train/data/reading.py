@@ -9,8 +9,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ...evaluate.mistakes import Mistakes
-from ...runtime.errors import ActedgeError
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.mistakes import Mistakes
 from ...runtime.pipeline import Pipeline
 from .draft import Draft
 from .formats import read_path

@@ -8,12 +8,18 @@ from pathlib import Path
 
 import numpy as np
 
-from ...evaluate.clips import CLIP_HEADINGS, SEGMENT_HEADINGS, clip_in, read_skeletons, span_in
-from ...evaluate.mistakes import Mistakes
-from ...evaluate.rows import table_rows
-from ...runtime.errors import ActedgeError
-from ...runtime.skeleton.keypoint_files import SUFFIXES as KEYPOINT_SUFFIXES
-from ...runtime.skeleton.keypoint_files import KeypointFile
+from ...common.errors import ActedgeError
+from ...evaluate.datasets.clips import (
+    CLIP_HEADINGS,
+    SEGMENT_HEADINGS,
+    clip_in,
+    read_skeletons,
+    span_in,
+)
+from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import table_rows
+from ...runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
+from ...runtime.keypoints.file import KeypointFile
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ...runtime.video.images import IMAGE_SUFFIXES, natural_key
 from .draft import Draft, Segment

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...evaluate import ucf
-from ...evaluate.mistakes import Mistakes
-from ...runtime.errors import ActedgeError
-from ...runtime.settings import TrackingSettings
-from ...runtime.tracking import Tracker
+from ...common.errors import ActedgeError
+from ...evaluate.datasets import ucf
+from ...evaluate.datasets.mistakes import Mistakes
+from ...runtime.bundle.settings import TrackingSettings
+from ...runtime.people.tracking import Tracker
 from .draft import Draft
 from .footage import find_video, fps_of, frame_times_s, open_video
 from .material import Keyframe, LabelledVideo

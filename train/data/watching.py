@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from ...runtime.files import replacing
+from ...common.files import replacing
 from ...runtime.pipeline import Pipeline
 from ...runtime.results import Floats, People
-from ...runtime.ticks import TickClock
+from ...runtime.streams.ticks import TickClock
 from .footage import ROUNDING_S, Excerpts, Span, Video, joined
 from .sightings import Sightings
 

@@ -11,7 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from ...runtime.model import INPUT
+from ...runtime.bundle.model import INPUT
 from ..batches import collate
 from ..task import Batch, Scores
 from ..tasks.detector.depthwise import PlanarDepthwise

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ...calib.footage import split_footage
-from ...evaluate.recording import RecordingModel, run_chain
-from ...export.stages import Stages
-from ...runtime.manifest import Role
-from ...runtime.model import INPUT
-from ...runtime.reading import AnySource
+from ...evaluate.parity.recording import RecordingModel, run_chain
+from ...export.footage.stretches import split_footage
+from ...export.stages.table import Stages
+from ...runtime.bundle.manifest import Role
+from ...runtime.bundle.model import INPUT
+from ...runtime.streams.reader import AnySource
 from ..task import Example
 
 _MOST_BYTES = 2**30  # For each network.

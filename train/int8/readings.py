@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...export.detectors import DetectorEnds
-from ...export.heads import Normalise
+from ...export.stages.detector import DetectorEnds
+from ...export.stages.heads import Normalise
 from .distilling import Outputs
 
 # Only the likeliest cells can become people.

@@ -14,9 +14,9 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from ...calib.int8 import SMALLEST_SCALE
-from ...calib.placement import is_worthwhile_kernel, is_worthwhile_matrix
-from ...calib.ranges import LEVELS
+from ...calib.int8.placement import is_worthwhile_kernel, is_worthwhile_matrix
+from ...calib.int8.planning import SMALLEST_SCALE
+from ...calib.int8.ranges import LEVELS
 
 _CONVOLUTIONS = (functional.conv2d, functional.conv3d)
 

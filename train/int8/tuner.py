@@ -11,19 +11,25 @@ from typing import Any
 import msgspec
 from torch import nn
 
+from ...common.errors import ActedgeError
 from ...export import Recipe, load_recipe
-from ...export.heads import Normalise
-from ...export.recipe_defaults import fitted_to_weights
-from ...export.recipe_files import read_labels
-from ...export.stages import IMAGENET, detector_ends, load_checkpoint, load_detector, load_stages
-from ...export.variation import detector_to_export
-from ...export.weights import fetch_weights
+from ...export.recipe.defaults import fitted_to_weights
+from ...export.recipe.loading import read_labels
+from ...export.recipe.weights import fetch_weights
+from ...export.stages.ablation import detector_to_export
+from ...export.stages.heads import Normalise
+from ...export.stages.table import (
+    IMAGENET,
+    detector_ends,
+    load_checkpoint,
+    load_detector,
+    load_stages,
+)
 from ...models.agcn import Agcn
 from ...models.rtmpose import RtmPose
-from ...runtime.errors import ActedgeError
-from ...runtime.manifest import Role
-from ...runtime.opening import open_footage
-from ...runtime.reading import AnySource
+from ...runtime.bundle.manifest import Role
+from ...runtime.streams.reader import AnySource
+from ...runtime.streams.sources import open_footage
 from ..data.material import Material
 from ..lesson import Lesson
 from ..loop import train

@@ -16,7 +16,7 @@ from ...models.channel_attention import ChannelAttention
 from ...models.elan import ElanConfig
 from ...models.shufflenet import ShuffleNet3d, ShuffleNetConfig
 from ...models.yowov2 import YowoV2, YowoV2Config
-from ...runtime.imaging import resize_frame
+from ...runtime.preprocess.host import resize_frame
 from ...runtime.results import Floats, Image, Ints
 from ...scenes import LABELS
 from ..loop import train

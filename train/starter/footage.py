@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.errors import ActedgeError
 from ...runtime import Pipeline
-from ...runtime.errors import ActedgeError
 from ...runtime.results import Floats, Image, Ints
 from ...runtime.video import VideoFile
 from ...scenes import LABELS

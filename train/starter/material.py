@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 import PIL.Image
 
+from ...common.errors import ActedgeError
 from ...runtime import Pipeline
-from ...runtime.errors import ActedgeError
 from ...runtime.results import Image, People
 from ...runtime.video import Frame
 from .catalogue import read_catalogue, textures_of

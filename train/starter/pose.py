@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.geometry import area
-from ...runtime.imaging import crop_people, crop_regions
+from ...runtime.preprocess.host import crop_people, crop_regions
 from ...runtime.results import Floats, Image
 from ..loop import train
 from ..losses import simcc_loss

@@ -12,8 +12,8 @@ from torch import Tensor
 from ...models.agcn import Agcn, AgcnConfig
 from ...models.rtmpose import RtmPose
 from ...runtime.geometry import area
+from ...runtime.people.skeleton.features import Stream, skeleton_batch
 from ...runtime.results import Floats, Ints
-from ...runtime.skeleton.features import Stream, skeleton_batch
 from ...scenes import LABELS
 from ..loop import train
 from ..losses import NO_LABEL, action_loss

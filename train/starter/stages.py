@@ -16,13 +16,13 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from ...common.errors import ActedgeError
+from ...common.files import replacing
 from ...models.agcn import Agcn
 from ...models.errors import CheckpointError
 from ...models.loading import load_network
 from ...models.rtmpose import RtmPose
 from ...models.yowov2 import YowoV2
-from ...runtime.errors import ActedgeError
-from ...runtime.files import replacing
 from . import detector, pose, skeleton
 from .material import Material, load_material
 from .shots import Studio

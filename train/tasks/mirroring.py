@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...runtime.skeleton.layouts import COCO17_LEFT_RIGHT, JOINT_COUNTS, Layout
+from ...runtime.people.skeleton.layouts import COCO17_LEFT_RIGHT, JOINT_COUNTS, Layout
 
 _LEFT_RIGHT: dict[Layout, tuple[tuple[int, int], ...]] = {
     "coco17": COCO17_LEFT_RIGHT,

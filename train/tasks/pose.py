@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...common.errors import ActedgeError
 from ...evaluate.keypoints import COCO_SIGMAS, oks
-from ...export.heads import Normalise
-from ...export.pose_heads import SimccHead
-from ...export.recipe import Recipe
-from ...export.stages import IMAGENET, load_checkpoint
-from ...export.weights import fetch_weights
+from ...export.recipe.schema import Recipe
+from ...export.recipe.weights import fetch_weights
+from ...export.stages.heads import Normalise
+from ...export.stages.pose_heads import SimccHead
+from ...export.stages.table import IMAGENET, load_checkpoint
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
-from ...runtime.errors import ActedgeError
 from ...runtime.results import Floats
 from ..classes import Count, class_scores
 from ..data.material import LabelledVideo, Material

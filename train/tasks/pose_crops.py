@@ -13,9 +13,9 @@ import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
-from ...runtime.files import replacing
+from ...common.files import replacing
 from ...runtime.geometry import area
-from ...runtime.imaging import crop_people, crop_regions
+from ...runtime.preprocess.host import crop_people, crop_regions
 from ...runtime.results import Floats, Image
 from ..data.footage import open_video
 from ..data.material import LabelledVideo

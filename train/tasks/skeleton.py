@@ -14,17 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...export.recipe import Recipe, SkeletonRecipe
-from ...export.recipe_files import read_labels
-from ...export.recipe_training import Training
-from ...export.stages import load_checkpoint
-from ...export.weights import fetch_weights
+from ...common.errors import ActedgeError
+from ...common.toml_files import suggestion
+from ...export.recipe.loading import read_labels
+from ...export.recipe.schema import Recipe, SkeletonRecipe
+from ...export.recipe.training import Training
+from ...export.recipe.weights import fetch_weights
+from ...export.stages.table import load_checkpoint
 from ...models.agcn import Agcn, AgcnConfig
-from ...runtime.errors import ActedgeError
-from ...runtime.skeleton.features import Stream
-from ...runtime.skeleton.gates import worth_classifying
-from ...runtime.skeleton.layouts import JOINT_COUNTS
-from ...runtime.toml_files import suggestion
+from ...runtime.people.skeleton.features import Stream
+from ...runtime.people.skeleton.gates import worth_classifying
+from ...runtime.people.skeleton.layouts import JOINT_COUNTS
 from ..classes import class_scores, count_examples, recalls
 from ..data.material import Material, SkeletonClip
 from ..lesson import Lesson, may_mirror, shared_classes

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...runtime.bundle.settings import SkeletonSettings
+from ...runtime.people.skeleton.features import Convention, Stream, skeleton_batch
+from ...runtime.people.skeleton.layouts import Layout
 from ...runtime.results import Floats, Ints
-from ...runtime.settings import SkeletonSettings
-from ...runtime.skeleton.features import Convention, Stream, skeleton_batch
-from ...runtime.skeleton.layouts import Layout
 from ..data.material import SkeletonClip
 from ..task import Example
 from .mirroring import MIRRORED_JOINTS

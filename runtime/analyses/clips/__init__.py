@@ -1,8 +1,8 @@
 """C3D: what happens in each clip of 16 ticks, and which videos are alike."""
 
+from .analyser import follow
 from .describer import Describer
 from .descriptions import Description
-from .follower import follow
 from .index import Index, Match
 from .similarity import similarity_vector
 

@@ -13,11 +13,11 @@ from typing import TypeAlias
 import numpy as np
 from tqdm import tqdm
 
+from ....common.errors import ActedgeError
 from ....engines import BackendName, open_backend
-from ...building import build_model
-from ...bundle import Bundle
-from ...errors import ActedgeError
-from ...model import INPUT, Outputs
+from ...bundle.folder import Bundle
+from ...bundle.loading import build_model
+from ...bundle.model import INPUT, Outputs
 from ...pipeline import Pipeline
 from ...results import Image
 from ...video import Source, find_sources

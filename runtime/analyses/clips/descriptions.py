@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...model import Outputs
+from ...bundle.model import Outputs
 from ...results import Floats
 
 # In the order of the similarity vector. A backbone has no scores.

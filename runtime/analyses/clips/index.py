@@ -12,8 +12,8 @@ from zipfile import BadZipFile
 import numpy as np
 from numpy.typing import NDArray
 
-from ...errors import ActedgeError
-from ...files import replacing, scratch_beside
+from ....common.errors import ActedgeError
+from ....common.files import replacing, scratch_beside
 from ...results import Floats
 from ...video.frame import check_file
 from .descriptions import Description

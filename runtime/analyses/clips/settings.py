@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
-from ...settings import Fraction, Settings
+from ...bundle.settings import Fraction, Settings
 from ..contract import Analysis
 
 NAME = "clips"

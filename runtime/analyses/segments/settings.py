@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeAlias
 
 import msgspec
 
-from ...settings import Fraction, Settings
+from ...bundle.settings import Fraction, Settings
 
 # ActionFormer's, below which nothing is a candidate. Average precision is measured down to it.
 LEAST_SCORE = 0.001

@@ -5,16 +5,16 @@ import torch
 
 from actedge.calib import collect_statistics, lint, plan_fp16, plan_int8, realise
 from actedge.engines import Graph
-from actedge.evaluate.recording import RecordingModel
+from actedge.evaluate.parity.recording import RecordingModel
 from actedge.export import Recipe
-from actedge.export.analyses.boundaries import load
-from actedge.export.heads import Normalise
 from actedge.export.motion_picture import learned_motion, write_motion_picture
-from actedge.export.stages import IMAGENET
+from actedge.export.stages.boundaries import load
+from actedge.export.stages.heads import Normalise
+from actedge.export.stages.table import IMAGENET
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.boundaries import follow
-from actedge.runtime.model import feeds_of
-from actedge.runtime.selfcheck import output_error
+from actedge.runtime.bundle.model import feeds_of
+from actedge.runtime.bundle.selfcheck import output_error
 from actedge.runtime.video import write_video
 from support.boundaries import KINDS, narrow_network, narrow_table, shots
 from support.rtx import build_with_rtx

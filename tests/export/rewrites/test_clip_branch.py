@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 import torch
 
-from actedge.export.rewrites.clip_branch import streamed_branch, whole_branch
+from actedge.export.rewrites.yowo.clip_branch import streamed_branch, whole_branch
 from actedge.models.clip_backbones import build_clip_backbone
 from support.synthetic import fill_weights, relative_error, uniform
 from support.yowo import NARROW_CLIP_BACKBONES, with_measured_norms

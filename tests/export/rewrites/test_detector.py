@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actedge.export.rewrites.detector import rewrite_detector
+from actedge.export.rewrites.yowo.detector import rewrite_detector
 from support.synthetic import relative_error, uniform
 from support.yowo import golden_case, golden_network, tiny_yowo, tiny_yowov2
 

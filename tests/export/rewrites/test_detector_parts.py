@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from actedge.export.rewrites.flat_resnext import flat_resnext, widen_groups
 from actedge.export.rewrites.folded_conv import fold, fold_all
-from actedge.export.rewrites.folded_shuffle import FoldedShuffleNet2d, fold_shuffles
-from actedge.export.rewrites.fused_heads import FusedHeads
-from actedge.export.rewrites.streamed_stem import StemHistory
-from actedge.export.rewrites.time_axis import TimeAxis, mean_over_time
+from actedge.export.rewrites.yowo.flat_resnext import flat_resnext, widen_groups
+from actedge.export.rewrites.yowo.folded_shuffle import FoldedShuffleNet2d, fold_shuffles
+from actedge.export.rewrites.yowo.fused_heads import FusedHeads
+from actedge.export.rewrites.yowo.streamed_stem import StemHistory
+from actedge.export.rewrites.yowo.time_axis import TimeAxis, mean_over_time
 from actedge.models.resnext import ResNeXt3d
 from actedge.models.shufflenet import ShuffleNet2d, ShuffleNet3d, ShuffleNetConfig
 from support.synthetic import fill_weights, relative_error, uniform

@@ -5,11 +5,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actedge.export.rewrites.pose import rewrite_pose
 from actedge.export.rewrites.pose_head import ColumnConv
 from actedge.export.rewrites.pose_pooling import ChainedPooling
 from actedge.export.rewrites.pose_rows import TiledRowsUnit
 from actedge.export.rewrites.pose_siblings import MergedCspLayer
+from actedge.export.rewrites.rtmpose import rewrite_pose
 from actedge.models.rtmpose import CspLayer, PyramidPooling, Unit
 from support.networks import golden_rtmpose, tiny_rtmpose
 from support.synthetic import fill_weights, relative_error, uniform

@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from actedge.runtime import ActedgeError, Bundle, load_config, secrets
+from actedge.common import secrets
+from actedge.common.secrets import redact, shown, split_address
+from actedge.runtime import ActedgeError, Bundle, load_config
 from actedge.runtime.config import SourceConfig
 from actedge.runtime.live import MAX_LIVE_SOURCES, is_live_address, live_source
 from actedge.runtime.live.network import checked_address, escaped_url
-from actedge.runtime.opening import open_footage, open_sources
-from actedge.runtime.secrets import redact, shown, split_address
+from actedge.runtime.streams.sources import open_footage, open_sources
 
 # Nothing here connects, or looks up a name.
 

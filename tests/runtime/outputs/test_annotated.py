@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.outputs import AnnotatedVideo, annotated, draw_people
+from actedge.common.errors import ActedgeError
+from actedge.runtime.outputs import AnnotatedVideo, draw_people
+from actedge.runtime.outputs.pictures import annotated
 from actedge.runtime.results import FrameResult
 from actedge.runtime.video import Frame, VideoFile
 

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from actedge.runtime.outputs import draw_people, text
-from actedge.runtime.outputs.drawing import track_colour
+from actedge.runtime.outputs import draw_people
+from actedge.runtime.outputs.pictures import text
+from actedge.runtime.outputs.pictures.drawing import track_colour
 
 BLACK = np.zeros((120, 160, 3), np.uint8)
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.outputs import EvidenceSettings, OutputSettings, evidence, open_outputs
-from actedge.runtime.outputs.clip_folder import ClipFolder
+from actedge.common.errors import ActedgeError
+from actedge.runtime.outputs import EvidenceSettings, OutputSettings, open_outputs
+from actedge.runtime.outputs.pictures import evidence
+from actedge.runtime.outputs.pictures.clip_folder import ClipFolder
+from actedge.runtime.outputs.pictures.thumbnails import shrink
 from actedge.runtime.outputs.records import TracedEvent
-from actedge.runtime.outputs.small import shrink
 from actedge.runtime.results import Event
 from actedge.runtime.video import Frame, VideoFile
 from support.mosquitto import wait_until

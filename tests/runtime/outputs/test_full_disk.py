@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from actedge.cli import main
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import EvidenceSettings, OutputSettings, open_outputs
 from actedge.runtime.results import Event, FrameResult, People
 from actedge.runtime.video import Frame, VideoFile

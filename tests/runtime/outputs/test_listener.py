@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import HttpSettings, OutputSettings, open_outputs
 from actedge.runtime.results import Event
 from support.mosquitto import find_program, wait_until

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import OutputSettings, live_files, open_outputs, worker
 from actedge.runtime.results import Event, Tube
 from actedge.runtime.video import Frame, VideoFile

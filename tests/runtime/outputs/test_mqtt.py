@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.outputs import MqttSettings, OutputSettings, mqtt, open_outputs
+from actedge.common.errors import ActedgeError
+from actedge.runtime.outputs import MqttSettings, OutputSettings, open_outputs
+from actedge.runtime.outputs.mqtt import publisher as mqtt
 from actedge.runtime.results import Event
 from support.mosquitto import Mosquitto, Subscriber, find_program, wait_until
 

@@ -4,7 +4,7 @@ import os
 import numpy as np
 import pytest
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import AnnotatedVideo, EventsWriter, FramesWriter, TubesWriter
 from actedge.runtime.results import Event, Tube
 

@@ -12,16 +12,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import (
     EventsWriter,
     EvidenceSettings,
     MqttSettings,
     OutputSettings,
-    mqtt,
     open_outputs,
-    outbox,
 )
+from actedge.runtime.outputs.mqtt import outbox
+from actedge.runtime.outputs.mqtt import publisher as mqtt
 from actedge.runtime.outputs.open_events import missing_ends
 from actedge.runtime.outputs.records import TracedEvent, event_line
 from actedge.runtime.results import Event, Tube
@@ -33,7 +33,7 @@ import sys, time
 from actedge.runtime.outputs import *
 from actedge.runtime.results import *
 mqtt = MqttSettings(url=sys.argv[1], device="box")
-import actedge.runtime.outputs.mqtt as module; module.DRAIN_S = 0.1
+import actedge.runtime.outputs.mqtt.publisher as module; module.DRAIN_S = 0.1
 settings = OutputSettings(mqtt=mqtt, events=sys.argv[2])
 with open_outputs(settings, live=True, sources=["hall", "yard"]) as outputs:
     for kind, track in [("start", n) for n in range(5)] + [("end", 0), ("end", 1)]:

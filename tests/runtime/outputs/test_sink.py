@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 from actedge.cli import main
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import EvidenceSettings, OutputSettings, TubesWriter, open_outputs
 from actedge.runtime.results import Event
 from actedge.runtime.video import VideoFile

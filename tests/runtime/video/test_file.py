@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 from numpy.testing import assert_allclose
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.video import VideoFile
 from actedge.runtime.video.display import Display
 

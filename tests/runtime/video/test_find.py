@@ -3,7 +3,7 @@ import os
 import PIL.Image
 import pytest
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.video import find_sources
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import PIL.Image
 import pytest
 
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.runtime.video import ArraySource, ImageSequence
 
 BLACK = np.zeros((4, 6, 3), np.uint8)

@@ -4,11 +4,10 @@ It has the calls that the runtime makes, and only under the versions that really
 """
 
 from standin.control import version
-
-from . import enums
-from .builder import Builder
-from .engine import Runtime
-from .enums import (
+from tests.standin.tensorrt import enums
+from tests.standin.tensorrt.builder import Builder
+from tests.standin.tensorrt.engine import Runtime
+from tests.standin.tensorrt.enums import (
     BuilderFlag,
     DataType,
     ILogger,
@@ -21,7 +20,7 @@ from .enums import (
     TensorIOMode,
     TensorLocation,
 )
-from .network import OnnxParser
+from tests.standin.tensorrt.network import OnnxParser
 
 __version__ = version()
 __all__ = [

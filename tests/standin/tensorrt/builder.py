@@ -6,9 +6,14 @@ from dataclasses import dataclass, field
 import onnx
 
 from standin.control import driver, is_faulty, version
-
-from .enums import IS_8, BuilderFlag, PreviewFeature, ProfilingVerbosity, refuse
-from .network import Network
+from tests.standin.tensorrt.enums import (
+    IS_8,
+    BuilderFlag,
+    PreviewFeature,
+    ProfilingVerbosity,
+    refuse,
+)
+from tests.standin.tensorrt.network import Network
 
 PLAN_HEADER = f"Stand-in plan for TensorRT {version()}\n".encode()
 _TIMINGS = b"Stand-in timings"

@@ -4,9 +4,8 @@ import weakref
 from functools import wraps
 
 from standin.control import driver, is_faulty
-
-from .enums import IS_8, ProfilingVerbosity, refuse
-from .launches import Launch
+from tests.standin.tensorrt.enums import IS_8, ProfilingVerbosity, refuse
+from tests.standin.tensorrt.launches import Launch
 
 _ALIGNMENT = 256
 

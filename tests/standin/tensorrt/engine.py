@@ -8,18 +8,17 @@ import numpy as np
 import onnx
 
 from standin.control import driver
-
-from .builder import PLAN_HEADER
-from .context import Context8, Context10
-from .enums import (
+from tests.standin.tensorrt.builder import PLAN_HEADER
+from tests.standin.tensorrt.context import Context8, Context10
+from tests.standin.tensorrt.enums import (
     IS_8,
     ExecutionContextAllocationStrategy,
     TensorIOMode,
     TensorLocation,
     refuse,
 )
-from .network import inputs_of, tensor_of
-from .sessions import open_session
+from tests.standin.tensorrt.network import inputs_of, tensor_of
+from tests.standin.tensorrt.sessions import open_session
 
 _CONTEXT_BYTES = 1 << 20  # Made up. An engine takes as much as its plan.
 _NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16"}

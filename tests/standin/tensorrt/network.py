@@ -6,8 +6,14 @@ from pathlib import Path
 
 import onnx
 
-from .enums import FROM_ONNX, IS_8, DataType, LayerType, NetworkDefinitionCreationFlag
-from .sessions import open_session
+from tests.standin.tensorrt.enums import (
+    FROM_ONNX,
+    IS_8,
+    DataType,
+    LayerType,
+    NetworkDefinitionCreationFlag,
+)
+from tests.standin.tensorrt.sessions import open_session
 
 _NEWEST_OPSET = 17 if IS_8 else 20
 # Any other operator passes for an elementwise layer.

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from actedge.cli import main
-from actedge.evaluate.boundary_files import Marked
+from actedge.evaluate.datasets.boundaries import Marked
 from actedge.export import load_recipe
-from actedge.export.analyses.boundaries import Table, analysis_of, load_networks
+from actedge.export.stages.boundaries import Table, analysis_of, load_networks
 from actedge.models.boundaries import Encoder, EncoderConfig
 from actedge.models.motion_squeeze import MsNet
 from actedge.runtime import ActedgeError

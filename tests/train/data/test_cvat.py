@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.skeleton.layouts import COCO17_JOINTS
+from actedge.common.errors import ActedgeError
+from actedge.runtime.people.skeleton.layouts import COCO17_JOINTS
 from actedge.train.data import read_material
 
 

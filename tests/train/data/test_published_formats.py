@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from PIL import Image
 
-from actedge.evaluate.pickles import read_pickle
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
+from actedge.evaluate.datasets.pickles import read_pickle
 from actedge.train.data import read_material
 
 

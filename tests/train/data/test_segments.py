@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from actedge.evaluate.rows import Row
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
+from actedge.evaluate.datasets.rows import Row
 from actedge.train.data import read_material
 from actedge.train.data.draft import Draft
 from actedge.train.data.formats import read_path

@@ -2,9 +2,9 @@ from importlib.resources import files
 
 import pytest
 
-from actedge.export.recipe_files import load_recipe
+from actedge.common.errors import ActedgeError
+from actedge.export.recipe.loading import load_recipe
 from actedge.models.loading import load_network
-from actedge.runtime.errors import ActedgeError
 from actedge.scenes import LABELS
 from actedge.train.starter import detector, pose, skeleton
 from actedge.train.starter.stages import RATE_HZ, main, train_starter

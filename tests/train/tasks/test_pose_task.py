@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.imaging import crop_people, crop_regions
+from actedge.runtime.preprocess.host import crop_people, crop_regions
 from actedge.train.data.material import Keyframe, LabelledVideo, Material
 from actedge.train.loop import train
 from actedge.train.tasks.pose import pose_lesson, published_simcc_loss

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+from actedge.common.errors import ActedgeError
 from actedge.models import load_network
 from actedge.models.graphs import adjacency
-from actedge.runtime.errors import ActedgeError
-from actedge.runtime.settings import SkeletonSettings
-from actedge.runtime.skeleton.layouts import JOINT_COUNTS
+from actedge.runtime.bundle.settings import SkeletonSettings
+from actedge.runtime.people.skeleton.layouts import JOINT_COUNTS
 from actedge.train.data.material import Material
 from actedge.train.tasks.mirroring import MIRRORED_JOINTS
 from actedge.train.tasks.skeleton import skeleton_lessons

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....evaluate.boundary_files import Marked
-from ....export.analyses.boundaries import Table
-from ....export.heads import Normalise
-from ....export.stages import IMAGENET
+from ....evaluate.datasets.boundaries import Marked
+from ....export.stages.boundaries import Table
+from ....export.stages.heads import Normalise
+from ....export.stages.table import IMAGENET
 from ....models.boundaries import BoundaryNet
 from ...processes import divisor
 from ...task import Batch, Example, Scores

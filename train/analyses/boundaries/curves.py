@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ....evaluate.boundaries import Curve, best_level
-from ....evaluate.boundary_files import Marked
-from ....export.analyses.boundaries import Table
-from ....export.heads import Normalise
-from ....export.stages import IMAGENET
+from ....evaluate.analyses.boundaries import Curve, best_level
+from ....evaluate.datasets.boundaries import Marked
+from ....export.stages.boundaries import Table
+from ....export.stages.heads import Normalise
+from ....export.stages.table import IMAGENET
 from ....models.boundaries import Encoder
 from ....runtime.results import Ints
 from ...task import Scores

@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ....export.analyses.boundaries import BoundaryTraining
+from ....common.errors import ActedgeError
+from ....export.stages.boundaries import BoundaryTraining
 from ....models import CheckpointError, read_tensors
 from ....models.boundaries import BoundaryNet, Encoder, EncoderConfig, Vclr
 from ....models.loading import load_tensors
 from ....models.resnet2d import RESNET18, RESNET50, ResNet2dConfig
-from ....runtime.errors import ActedgeError
 
 _BACKBONES = {
     "resnet10": ResNet2dConfig(depths=(1, 1, 1, 1)),

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from ....export.analyses.boundaries import Table, analysis_of
-from ....export.weights import fetch_weights
+from ....common.errors import ActedgeError
+from ....export.recipe.weights import fetch_weights
+from ....export.stages.boundaries import Table, analysis_of
 from ....models.boundaries import SideDistance, Vclr
-from ....runtime.errors import ActedgeError
 from ...classes import Count
 from ...processes import on_first, start_accelerator
 from ...task import Schedule, Scores

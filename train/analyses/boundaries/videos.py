@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....evaluate.boundaries import LEAST_AGREEMENT
-from ....evaluate.boundary_files import SUFFIXES, Marked, read_boundaries
-from ....runtime.errors import ActedgeError
+from ....common.errors import ActedgeError
+from ....evaluate.analyses.boundaries import LEAST_AGREEMENT
+from ....evaluate.datasets.boundaries import SUFFIXES, Marked, read_boundaries
 from ....runtime.video.find import expand_folder
 from ...split import held_out_origins
 

@@ -12,12 +12,12 @@ from scipy.special import softmax
 from torch import nn
 from tqdm import tqdm
 
-from ....evaluate.clip_pairs import draw_pairs, to_pair
-from ....export.analyses.clips import Table
+from ....evaluate.analyses.clip_pairs import draw_pairs, to_pair
+from ....export.stages.clips import Table
 from ....models.c3d import C3d
 from ....runtime.analyses.clips.descriptions import mean_features, unit
 from ....runtime.analyses.clips.similarity import similarity_vector
-from ....runtime.model import Outputs
+from ....runtime.bundle.model import Outputs
 from ....runtime.results import Floats, Ints
 from ...classes import parted, top1_scores
 from .linear import Linear, fit_classifier, fit_same

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 
-from ....runtime.errors import ActedgeError
+from ....common.errors import ActedgeError
 from ....runtime.results import Floats, Ints
 from ...classes import top1_scores
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ....evaluate.clip_lists import is_clip_list, read_clip_list
-from ....evaluate.mistakes import Mistakes
+from ....common.errors import ActedgeError
+from ....evaluate.datasets.clip_lists import is_clip_list, read_clip_list
+from ....evaluate.datasets.mistakes import Mistakes
 from ....runtime.analyses.clips.cutting import cut_clips
 from ....runtime.analyses.contract import Analysis
-from ....runtime.errors import ActedgeError
 from ...classes import count_examples
 from ...data.draft import Draft, Segment
 from ...data.footage import ROUNDING_S

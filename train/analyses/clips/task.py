@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ....export.analyses.clips import ClipHead, Table, normaliser
 from ....export.exportable import Wrapped
+from ....export.stages.clips import ClipHead, Table, normaliser
 from ....models.c3d import C3d
 from ....runtime.analyses.clips.descriptions import mean_features
 from ....runtime.analyses.clips.settings import FRAMES
-from ....runtime.model import Outputs
+from ....runtime.bundle.model import Outputs
 from ...classes import top1_scores
 from ...lesson import may_mirror
 from ...task import Batch, Example, Scores

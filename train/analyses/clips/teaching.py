@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ....export.analyses.clips import Table, completed, load_c3d, sampling
-from ....export.recipe import Normalisation
-from ....export.recipe_files import read_labels
-from ....export.recipe_training import StageTraining
+from ....common.errors import ActedgeError
+from ....export.recipe.loading import read_labels
+from ....export.recipe.schema import Normalisation
+from ....export.recipe.training import StageTraining
+from ....export.stages.clips import Table, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.settings import FRAMES, NAME
-from ....runtime.errors import ActedgeError
 from ...classes import parted
 from ...lesson import shared_classes
 from ...processes import start_accelerator

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ....export.analyses.segments import Table, load_detector
-from ....export.recipe_files import read_labels
-from ....export.stages import load_checkpoint
-from ....export.weights import fetch_weights
+from ....common.errors import ActedgeError
+from ....export.recipe.loading import read_labels
+from ....export.recipe.weights import fetch_weights
+from ....export.stages.segments import Table, load_detector
+from ....export.stages.table import load_checkpoint
 from ....models.actionformer import THUMOS14, ActionFormer, ActionFormerConfig
 from ....models.resnet2d import ResNet2d, ResNet2dConfig
 from ....models.segment_detector import (
@@ -21,7 +22,6 @@ from ....models.segment_detector import (
     fused_width,
 )
 from ....models.tsm import TSM18, TSM50, Tsm
-from ....runtime.errors import ActedgeError
 from ...lesson import shared_classes
 from .task import Learner
 

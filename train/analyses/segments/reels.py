@@ -16,12 +16,12 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from ....evaluate.segment_map import Action
+from ....common.errors import ActedgeError
+from ....common.files import replacing
+from ....evaluate.analyses.segment_map import Action
 from ....models.segment_detector import Modality
 from ....runtime.analyses.contract import Analysis
 from ....runtime.analyses.segments.candidates import Doubles
-from ....runtime.errors import ActedgeError
-from ....runtime.files import replacing
 from ....runtime.results import Image, Ints
 from ..tick_store import TickStore
 from .videos import PAST_THE_END, Videos

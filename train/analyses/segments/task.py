@@ -11,15 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ....evaluate.segment_map import THUMOS14_TIOUS, Action, average_map, segment_map
-from ....export.analyses.segments import SegmentTraining
-from ....export.stages import IMAGENET
+from ....evaluate.analyses.segment_map import THUMOS14_TIOUS, Action, average_map, segment_map
+from ....export.stages.segments import SegmentTraining
+from ....export.stages.table import IMAGENET
 from ....models.actionformer import ActionFormer, Predictions, level_masks
 from ....models.segment_detector import Modality, SegmentDetector
 from ....models.tsm import snippet_features
 from ....runtime.analyses.contract import Analysis
+from ....runtime.analyses.segments.analyser import spans_of
 from ....runtime.analyses.segments.candidates import Candidates
-from ....runtime.analyses.segments.follower import spans_of
 from ....runtime.analyses.segments.settings import settings_for_scoring
 from ....runtime.analyses.segments.windows import Windows
 from ...classes import class_scores

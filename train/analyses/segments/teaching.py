@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import torch
 
-from ....export.analyses.segments import Table, analysis_of
+from ....export.stages.segments import Table, analysis_of
 from ....models.segment_detector import Fusion, Modality, SegmentDetector
 from ....runtime.analyses.segments.settings import SegmentSettings
 from ...classes import count_examples, require_examples

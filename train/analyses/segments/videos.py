@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....evaluate.segment_files import (
+from ....common.errors import ActedgeError
+from ....evaluate.analyses.segment_map import Action
+from ....evaluate.datasets.segments import (
     FOR_SCORING,
     FOR_TRAINING,
     distinct,
@@ -16,8 +18,6 @@ from ....evaluate.segment_files import (
     is_annotations,
     read_annotations,
 )
-from ....evaluate.segment_map import Action
-from ....runtime.errors import ActedgeError
 from ...data.draft import Draft
 from ...data.footage import open_video
 from ...data.formats import read_path

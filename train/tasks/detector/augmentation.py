@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....runtime.geometry import area
-from ....runtime.imaging import LETTERBOX_GREY
+from ....runtime.preprocess.host import LETTERBOX_GREY
 from ....runtime.results import Floats, Image
 
 # Resampling a frame that is already small blurs it, so some clips keep the runtime's own pixels.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....runtime.geometry import area
-from ....runtime.imaging import input_extent
+from ....runtime.preprocess.host import input_extent
 from ....runtime.results import Floats, Image, Ints
 from ...data.material import LabelledVideo
 from ...frame_store import FrameStore, Sampling

@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ....export.heads import YowoHead
-from ....export.recipe import DetectorRecipe, Recipe
-from ....export.recipe_training import DetectorTraining
-from ....export.stages import detector_size
+from ....common.errors import ActedgeError
+from ....common.toml_files import suggestion
+from ....export.recipe.schema import DetectorRecipe, Recipe
+from ....export.recipe.training import DetectorTraining
+from ....export.stages.heads import YowoHead
+from ....export.stages.table import detector_size
 from ....models.yowo import ANCHORS, Yowo
-from ....runtime.errors import ActedgeError
-from ....runtime.toml_files import suggestion
 from ...classes import count_examples
 from ...data.material import Material
 from ...frame_store import Sampling

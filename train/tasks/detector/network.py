@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import nn
 
-from ....export.recipe import DetectorRecipe
-from ....export.recipe_files import read_labels
-from ....export.recipe_training import Training
-from ....export.stages import load_detector
-from ....export.variation import detector_to_train
-from ....export.weights import fetch_weights
+from ....common.errors import ActedgeError
+from ....export.recipe.loading import read_labels
+from ....export.recipe.schema import DetectorRecipe
+from ....export.recipe.training import Training
+from ....export.recipe.weights import fetch_weights
+from ....export.stages.ablation import detector_to_train
+from ....export.stages.table import load_detector
 from ....models import CheckpointError, read_tensors
 from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2
-from ....runtime.errors import ActedgeError
 from ....runtime.results import Floats
 
 _PERSON_PRIOR = 0.01

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ....evaluate.frames import ScoredBoxes, TrueBoxes, frame_map
-from ....export.recipe import DetectorRecipe
-from ....export.stages import detector_ends
+from ....export.recipe.schema import DetectorRecipe
+from ....export.stages.table import detector_ends
 from ....models.yowo import Yowo
 from ....models.yowov2 import YowoV2
-from ....runtime.detection import select_people
+from ....runtime.bundle.manifest import DetectorStage
 from ....runtime.geometry import pairwise_iou
-from ....runtime.manifest import DetectorStage
+from ....runtime.people.detection import select_people
 from ....runtime.results import Ints
 from ...classes import class_scores
 from ...losses import NO_LABEL, detection_loss, grid_cells

@@ -5,8 +5,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from actedge.evaluate.segment_map import Action
-from actedge.export.analyses.segments import Table, analysis_of
+from actedge.evaluate.analyses.segment_map import Action
+from actedge.export.stages.segments import Table, analysis_of
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings

@@ -7,9 +7,9 @@ import torch
 from safetensors.torch import save_file
 
 from actedge.cli.main import main
-from actedge.evaluate.segments import detect_all, evaluate_activitynet, evaluate_thumos14
+from actedge.evaluate.analyses.segments import detect_all, evaluate_activitynet, evaluate_thumos14
 from actedge.export import load_recipe
-from actedge.export.analyses.segments import SegmentTraining, Table, analysis_of
+from actedge.export.stages.segments import SegmentTraining, Table, analysis_of
 from actedge.models.tsm import TSM18, Tsm, TsmConfig
 from actedge.runtime import ActedgeError, Bundle, Pipeline
 from actedge.runtime.video import VideoFile

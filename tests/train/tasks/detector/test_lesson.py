@@ -10,9 +10,9 @@ import pytest
 import safetensors.torch
 import torch
 
+from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
 from actedge.models import load_network
-from actedge.runtime.errors import ActedgeError
 from actedge.scenes import LABELS
 from actedge.train.batches import collate
 from actedge.train.data.material import Material

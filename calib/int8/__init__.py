@@ -1,0 +1,1 @@
+"""Which tensors go to INT8, with which ranges and which rounded weights."""

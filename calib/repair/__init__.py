@@ -1,0 +1,1 @@
+"""Finding the layers that cost the most accuracy, and raising their precision."""

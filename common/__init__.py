@@ -1,0 +1,1 @@
+"""What every folder needs: errors, safe writing, TOML, passwords and progress."""

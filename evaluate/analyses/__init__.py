@@ -1,0 +1,1 @@
+"""Scores of the whole-picture models: clips, segments and boundaries."""

@@ -1,0 +1,95 @@
+"""Tables of labelled clips, and the skeletons in keypoint files."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ...common.errors import ActedgeError
+from ...runtime.keypoints.file import KeypointFile
+from ...runtime.results import Floats
+from .mistakes import Mistakes
+from .rows import Row, table_rows
+
+CLIP_HEADINGS = {
+    "file": ("filename", "file name", "path", "video", "clip"),
+    "label": ("action", "class", "activity"),
+}
+_MOST_PEOPLE = 2  # that a skeleton network takes
+
+
+class Clip(NamedTuple):
+    file: str
+    label: str
+    row: Row
+
+
+def time_headings(*words: str) -> list[str]:
+    ends = ("", " s", " sec", " seconds", " time", "time", " time s")
+    return [word + end for word in words for end in ends]
+
+
+SEGMENT_HEADINGS = {
+    **CLIP_HEADINGS,
+    "start": time_headings("start", "begin", "from"),
+    "end": time_headings("end", "stop", "to"),
+}
+_START, _END = 2, 3
+
+
+def span_in(row: Row) -> tuple[float, float]:
+    """The start and the end of a row that starts with `SEGMENT_HEADINGS`."""
+    start_s = row.seconds(_START, "the start") if row.cells[_START] else 0.0
+    end_s = row.seconds(_END, "the end") if row.cells[_END] else math.inf
+    if end_s <= start_s:
+        raise row.error(f"the end, {end_s:g} s, must come after the start, {start_s:g} s")
+    return start_s, end_s
+
+
+def read_clip_labels(path: Path) -> list[Clip]:
+    """A CSV file with the columns `file` and `label`, in any order and among any others."""
+    mistakes = Mistakes()
+    rows = table_rows(path, CLIP_HEADINGS, CLIP_HEADINGS, mistakes)
+    if rows is None:
+        raise ActedgeError(f"{path} needs a header row with the columns `file` and `label`.")
+    clips: dict[str, Clip] = {}
+    for row in rows:
+        with mistakes:
+            clip = clip_in(row)
+            if clip.file in clips:
+                raise row.error(f"{clip.file} is already on line {clips[clip.file].row.line}")
+            clips[clip.file] = clip
+    mistakes.raise_any()
+    return list(clips.values())
+
+
+def clip_in(row: Row) -> Clip:
+    """The clip of a row that starts with `CLIP_HEADINGS`."""
+    clip = Clip(row.cells[0].replace("\\", "/"), row.cells[1], row)
+    if not clip.file or not clip.label:
+        raise row.error(f"the {'label' if clip.file else 'file'} is missing")
+    return clip
+
+
+def read_skeletons(path: Path) -> tuple[Floats, tuple[int, int]]:
+    """A keypoint file as [people, frames, joints, 3], and its frame size.
+
+    The longest track comes first. Tracks that are never seen together count as one person, so
+    that a broken track does not make a pair.
+    """
+    file = KeypointFile(path)
+    frames = list(file)
+    sightings = defaultdict(list)
+    for index, frame in enumerate(frames):
+        for track, joints in zip(frame.tracks.tolist(), frame.keypoints, strict=True):
+            sightings[track].append((index, joints))
+    people = np.zeros((_MOST_PEOPLE, len(frames), file.joint_count, 3), np.float32)
+    for seen in sorted(sightings.values(), key=len, reverse=True):
+        indices = [index for index, _ in seen]
+        if free := [person for person in people if not person[indices].any()]:
+            free[0][indices] = [joints for _, joints in seen]
+    return people[people.any(axis=(1, 2, 3))], frames[0].size_hw

@@ -1,0 +1,1 @@
+"""Agreement between a bundle and its reference, which needs no labels."""

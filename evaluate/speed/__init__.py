@@ -1,0 +1,1 @@
+"""FPS, latency, energy, and how many cameras fit."""

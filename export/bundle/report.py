@@ -1,0 +1,98 @@
+"""The HTML page that an export leaves. It needs no other file and runs no script."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import PIL.Image
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ...calib import LayerSensitivity
+from ...common.files import replacing
+from ...evaluate.parity.worst_frames import Difference
+from ...runtime.outputs import draw_people
+from .summary import ExportSummary
+
+_PICTURE_SIDE = 640
+_DECADES = (-8, 0)
+# It tells a report from a user's own page of the same name.
+_OPENING = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="actedge export">\n'
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One layer in the sensitivity plot. Positions are percentages of the plot."""
+
+    layer: LayerSensitivity
+    left: float
+    width: float
+    height: float
+
+
+def report_beside(bundle: Path, has_footage: bool) -> Path | None:
+    """The first name that is free or an earlier report's, which would be out of date if it stayed.
+
+    Without footage, the bundle's own report says it all, so no new file is made.
+    """
+    bundle = bundle.resolve()
+    for number in count(1):
+        path = bundle.with_name(f"{bundle.name}-report{f'-{number}' if number > 1 else ''}.html")
+        if not os.path.lexists(path):
+            break
+        with suppress(OSError):
+            if path.is_file() and path.read_bytes().startswith(_OPENING.encode()):
+                return path
+    return path if has_footage else None
+
+
+def write_report(summary: ExportSummary, path: Path, *, shows_footage: bool) -> None:
+    environment = Environment(
+        loader=PackageLoader("actedge.export.bundle", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
+        summary=summary,
+        shows_footage=shows_footage,
+        bars=_bars,
+        decades=_DECADES,
+        side_by_side=_side_by_side,
+    )
+    with replacing(path) as scratch:
+        scratch.touch(0o600 if shows_footage else 0o666)
+        scratch.write_bytes((_OPENING + page).encode(errors="backslashreplace"))
+
+
+def _bars(layers: Sequence[LayerSensitivity]) -> list[Bar]:
+    low, high = _DECADES
+    width = 100 / len(layers)
+    shares = ((math.log10(max(layer.error, 1e-30)) - low) / (high - low) for layer in layers)
+    return [
+        Bar(layer, index * width, width * 0.8, 100 * min(max(share, 0.01), 1))
+        for index, (layer, share) in enumerate(zip(layers, shares, strict=True))
+    ]
+
+
+def _side_by_side(difference: Difference) -> list[str]:
+    """The frame with each run's people drawn on it, as data URLs. None for a keypoint file."""
+    image = difference.other.image
+    if image is None:
+        return []
+    urls = []
+    for result in (difference.reference, difference.other):
+        picture = PIL.Image.fromarray(draw_people(image, result.people))
+        picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+        buffer = io.BytesIO()
+        picture.save(buffer, "JPEG", quality=85)
+        urls.append("data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode())
+    return urls

@@ -1,0 +1,122 @@
+"""The schema of a recipe: which networks, from which files, read in which way."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+
+from ...calib.int8.ranges import Method
+from ...models.yowo_variants import Branches
+from ...runtime.analyses import NAMES
+from ...runtime.bundle.manifest import BankClips
+from ...runtime.bundle.settings import (
+    Budget,
+    DetectorSettings,
+    PoseSettings,
+    Rate,
+    Settings,
+    Side,
+    SkeletonSettings,
+    TrackingSettings,
+)
+from ...runtime.linking import LinkSettings
+from ...runtime.people.skeleton.features import Convention, Stream
+from .training import Training
+
+PrecisionChoice: TypeAlias = Literal["auto", "fp32", "fp16", "int8"]
+
+# A list, the name of a built-in list, or a text file with one label a line.
+Labels: TypeAlias = list[str] | str
+_Positive: TypeAlias = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Normalisation(Settings, frozen=True, kw_only=True):
+    """What is done to 0..255 pixels before the network: (pixel - mean) / std, in this order."""
+
+    channels: Literal["rgb", "bgr"] = "rgb"
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[_Positive, _Positive, _Positive] = (1, 1, 1)
+
+
+class DetectorRecipe(DetectorSettings, frozen=True, kw_only=True):
+    weights: str
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    # How to read an ONNX file's output. Checkpoints are recognised by their tensors.
+    convention: Literal["yolox"] | None = None
+    input: Normalisation | None = None
+    size_hw: tuple[Side, Side] | None = None
+    clip_frames: Annotated[int, msgspec.Meta(ge=1, le=64)] = 16
+    labels: Labels | None = None
+    multi_label: bool = False
+    # The original YOWO only: box priors in cells, and how many leading labels exclude each other.
+    anchors: list[tuple[_Positive, _Positive]] | None = None
+    exclusive_labels: Annotated[int, msgspec.Meta(ge=0)] = 0
+    # Its ablations, and the 3D backbone to train it with. None is what the checkpoint has.
+    branches: Branches | None = None
+    attention: bool = True
+    backbone_3d: str | None = None
+    # The long-term feature bank, and how many clips it averages.
+    feature_bank: bool = False
+    bank_clips: BankClips = 8
+
+
+class PoseRecipe(PoseSettings, frozen=True, kw_only=True):
+    weights: str
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    convention: Literal["simcc", "heatmap", "heatmap_udp", "xy", "yx"] | None = None
+    input: Normalisation | None = None
+    size_hw: tuple[Side, Side] | None = None
+    # The units of the "xy" and "yx" conventions.
+    units: Literal["fraction", "pixel"] = "fraction"
+
+
+class SkeletonRecipe(SkeletonSettings, frozen=True, kw_only=True):
+    weights: Annotated[dict[Stream, str], msgspec.Meta(min_length=1)]
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    # By default, that of the code base which wrote the checkpoint.
+    convention: Convention | None = None
+    labels: Labels | None = None
+
+
+class KeyOrigins(Settings, frozen=True, kw_only=True):
+    """Which keys of a stage's table were stated for its weights, and which for `replaced` ones."""
+
+    stated: list[str]
+    inherited: list[str]
+    replaced: str
+
+
+class Recipe(Settings, frozen=True, kw_only=True):
+    name: str
+    rate_hz: Rate = 30
+    precision: PrecisionChoice = "auto"
+    ranges: Method = "mse"
+    detector: DetectorRecipe | None = None
+    pose: PoseRecipe | None = None
+    skeleton: SkeletonRecipe | None = None
+    # By name, each of its own module's `Table`. In a file they are tables like those above.
+    analyses: dict[str, Any] = msgspec.field(default_factory=dict)
+    tracking: TrackingSettings = TrackingSettings()
+    linking: LinkSettings = LinkSettings()
+    budget: Budget = Budget()
+    train: Training = Training()
+    # By stage, from `load_recipe` until the recipe is fitted to its weights. No file has this key.
+    origins: dict[str, KeyOrigins] | msgspec.UnsetType = msgspec.UNSET
+
+    def __post_init__(self) -> None:
+        if not (self.detector or self.pose or self.skeleton or self.analyses):
+            tables = ", ".join(f"[{name}]" for name in NAMES)
+            raise ValueError(
+                f"It needs a [detector], [pose] or [skeleton] table, or one of {tables}"
+            )
+        if self.analyses and self.skeleton and not self.pose:
+            raise ValueError("It needs a [pose] table to give [skeleton] the joints in a video")
+        if self.detector and self.skeleton and not self.pose:
+            raise ValueError("It needs a [pose] table between [detector] and [skeleton]")
+
+    def table(self, stage: str) -> Any:
+        return self.analyses[stage] if stage in self.analyses else getattr(self, stage)

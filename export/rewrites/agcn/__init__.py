@@ -1,0 +1,1 @@
+"""Rewrites of 2s-AGCN."""

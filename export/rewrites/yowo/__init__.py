@@ -1,0 +1,1 @@
+"""Rewrites of YOWO and YOWOv2."""

@@ -1,0 +1,90 @@
+"""Classifying each clip, and joining consecutive clips of one label into a segment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...bundle.manifest import Role
+from ...bundle.model import INPUT, Model
+from ...results import Image
+from ..contract import Analysis, Follower, Span
+from .cutting import Cutter
+from .settings import FRAMES, NAME, ClipSettings
+
+
+def follow(analysis: Analysis, models: Mapping[Role, Model], live: bool) -> Follower:
+    return _ClipFollower(analysis, models[NAME], live)
+
+
+@dataclass
+class _Run:
+    label: str
+    start_tick: int
+    total_score: float = 0.0
+    clips: int = 0
+
+    def until(self, end_tick: int | None) -> Span:
+        return Span(self.label, self.total_score / self.clips, self.start_tick, end_tick)
+
+
+class _ClipFollower:
+    """A clip speaks for its middle `stride` ticks; the first and the last reach to the ends."""
+
+    def __init__(self, analysis: Analysis, model: Model, live: bool) -> None:
+        self._labels, self._settings, self._model = (
+            analysis.labels,
+            ClipSettings.of(analysis),
+            model,
+        )
+        self._cutter: Cutter[Image] = Cutter(self._settings.stride)
+        # A camera's clips do not wait for each other.
+        self._batch = 1 if live else model.max_batch
+        self._waiting: list[list[Image]] = []
+        self._classified = 0
+        self._run: _Run | None = None
+
+    @property
+    def oldest_tick(self) -> float:
+        return max(self._next_tick - 1, 0)
+
+    def add(self, frame: Image) -> list[Span]:
+        self._waiting += self._cutter.add(frame)
+        return self._classify() if len(self._waiting) >= self._batch else []
+
+    def finish(self) -> list[Span]:
+        self._waiting += self._cutter.finish()
+        spans = self._classify() if self._waiting else []
+        return [*spans, self._run.until(self._cutter.ticks - 1)] if self._run else spans
+
+    @property
+    def _next_tick(self) -> int:
+        stride = self._settings.stride
+        return self._classified and self._classified * stride + (FRAMES - stride) // 2
+
+    def _classify(self) -> list[Span]:
+        clips, self._waiting = np.array(self._waiting), []
+        # A backbone finds nothing, but calibration and `verify` record what it is given.
+        outputs = self._model.run([{INPUT: clips}], ["scores" if self._labels else "fc6"])
+        spans = []
+        for row in range(len(clips)):
+            if self._labels:
+                best = int(outputs["scores"][row].argmax())
+                spans += self._extend(self._labels[best], float(outputs["scores"][row, best]))
+            self._classified += 1
+        return spans
+
+    def _extend(self, label: str, score: float) -> list[Span]:
+        spans, is_sure = [], score >= self._settings.threshold
+        if self._run and not (is_sure and label == self._run.label):
+            spans.append(self._run.until(self._next_tick - 1))
+            self._run = None
+        if is_sure:
+            self._run = self._run or _Run(label, self._next_tick)
+            self._run.total_score += score
+            self._run.clips += 1
+            if self._run.clips == 1:
+                spans.append(self._run.until(None))
+        return spans

@@ -1,0 +1,126 @@
+"""Running a bundle's analyses on one source, and turning their ticks into frames and seconds."""
+
+from __future__ import annotations
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Mapping
+from importlib import import_module
+
+from ..bundle.manifest import Role, stage_of
+from ..bundle.model import Model
+from ..results import Event, Segment
+from ..timings import Timings
+from .contract import Analysis, Follower, Span
+from .sampling import Sample
+
+_TRIM_EVERY_FRAMES = 1024
+
+
+class Following:
+    def __init__(
+        self,
+        source: str,
+        analyses: Mapping[str, Analysis],
+        models: Mapping[Role, Model],
+        live: bool,
+    ) -> None:
+        self._source, self._analyses, self._models, self._live = source, analyses, models, live
+        self._stretches: dict[str, _Stretch] = {}
+        self._segments: list[Segment] = []
+        self._events: list[Event] = []
+
+    def add(
+        self, frame: int, time_s: float, samples: Mapping[str, Sample], timings: Timings
+    ) -> None:
+        for name in self._analyses:
+            sample = samples.get(name)
+            with timings.measure(name):
+                if sample and (sample.advance.fresh or name not in self._stretches):
+                    self._finish(name)
+                    self._stretches[name] = self._start(name, time_s)
+                if stretch := self._stretches.get(name):
+                    stretch.see(frame, time_s)
+                    for _ in range(sample.advance.ticks if sample else 0):
+                        assert sample
+                        self._collect(name, stretch, stretch.follower.add(sample.image))
+
+    def finish(self, timings: Timings) -> None:
+        for name in list(self._stretches):
+            with timings.measure(name):
+                self._finish(name)
+
+    def take(self) -> tuple[list[Segment], list[Event]]:
+        """What became final since the last call."""
+        taken = self._segments, self._events
+        self._segments, self._events = [], []
+        return taken
+
+    def _start(self, name: str, origin_s: float) -> _Stretch:
+        analysis = self._analyses[name]
+        models = {role: model for role, model in self._models.items() if stage_of(role) == name}
+        follower = import_module(f".{name}", __package__).follow(analysis, models, self._live)
+        return _Stretch(follower, origin_s, analysis.rate_hz)
+
+    def _finish(self, name: str) -> None:
+        if stretch := self._stretches.pop(name, None):
+            self._collect(name, stretch, stretch.follower.finish())
+
+    def _collect(self, stage: str, stretch: _Stretch, spans: list[Span]) -> None:
+        for span in spans:
+            key, score = (span.label, span.start_tick), float(span.score)
+            announced = stretch.announced.pop(key, None)
+            start_frame, start_s = announced or stretch.moment(span.start_tick)
+            instant = span.end_tick == span.start_tick and not announced
+            moments = [] if announced else [("boundary" if instant else "start", start_s)]
+            if span.end_tick is None:
+                stretch.announced[key] = start_frame, start_s
+            else:
+                end_frame, end_s = stretch.moment(span.end_tick)
+                moments += [] if instant else [("end", end_s)]
+                self._segments.append(
+                    Segment(
+                        self._source,
+                        stage,
+                        span.label,
+                        score,
+                        start_frame,
+                        end_frame,
+                        start_s,
+                        end_s,
+                    )
+                )
+            self._events += [
+                Event(kind, self._source, time_s, None, span.label, score, stage=stage)
+                for kind, time_s in moments
+            ]
+
+
+class _Stretch:
+    """A follower, and the frames that its spans may yet refer to."""
+
+    def __init__(self, follower: Follower, origin_s: float, rate_hz: float) -> None:
+        self.follower = follower
+        self.announced: dict[tuple[str, float], tuple[int, float]] = {}
+        self._origin_s, self._rate_hz = origin_s, rate_hz
+        self._frames, self._times_s = array("q"), array("d")
+        self._seen = 0
+
+    def see(self, frame: int, time_s: float) -> None:
+        self._seen += 1
+        if self._seen % _TRIM_EVERY_FRAMES == 0:
+            stale = max(0, bisect_left(self._times_s, self._time_s(self.follower.oldest_tick)) - 1)
+            del self._frames[:stale], self._times_s[:stale]
+        self._frames.append(frame)
+        self._times_s.append(time_s)
+
+    def moment(self, tick: float) -> tuple[int, float]:
+        """The nearest frame, and the time, which stays within the stretch."""
+        times_s = self._times_s
+        time_s = min(max(self._time_s(tick), self._origin_s), times_s[-1])
+        after = bisect_left(times_s, time_s)
+        nearer_before = after > 0 and time_s - times_s[after - 1] < times_s[after] - time_s
+        return self._frames[after - nearer_before], time_s
+
+    def _time_s(self, tick: float) -> float:
+        return self._origin_s + float(tick) / self._rate_hz

@@ -1,0 +1,1 @@
+"""Files of keypoints, which a skeleton model takes in place of video."""

@@ -1,0 +1,1 @@
+"""The HTTP port: the preview page, metrics and the health check."""

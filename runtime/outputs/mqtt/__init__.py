@@ -1,0 +1,1 @@
+"""Events and status to an MQTT broker."""

@@ -1,0 +1,1 @@
+"""Outputs that draw on frames: annotated video and evidence clips."""

@@ -1,0 +1,1 @@
+"""The chain that one tick goes through: detection, tracking, pose and skeleton actions."""

@@ -1,0 +1,133 @@
+"""Running the skeleton network on everyone whose turn it is, across sources."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import compress
+from time import perf_counter
+
+import numpy as np
+
+from ....engines import Pending
+from ...bundle.manifest import SkeletonStage
+from ...bundle.model import Model
+from ...bundle.work import Work
+from ...results import Floats, Ints
+from ...timings import Timings
+from .features import skeleton_batch
+from .gates import nearest_pairs, worth_classifying
+from .windows import SkeletonWindows, Window, stacked
+
+
+@dataclass(slots=True)
+class Skeletons:
+    """One source's people at one tick."""
+
+    windows: SkeletonWindows
+    tracks: Ints
+    boxes_xyxy: Floats
+    keypoints: Floats
+    frame_hw: tuple[int, int]
+    ticks: int
+
+
+@dataclass(slots=True)
+class _Question:
+    windows: Sequence[Window]  # For each row of `features`, each person in it.
+    features: Floats
+
+
+class SkeletonClassifier:
+    def __init__(
+        self, stage: SkeletonStage, rate_hz: float, alone: Model, pair: Model | None
+    ) -> None:
+        self._stage = stage
+        self._alone, self._pair = alone, pair
+        self._min_length, self._length = stage.window_ticks(rate_hz)
+        self.stride_ticks = max(1, int(stage.stride_s * rate_hz + 1e-6))
+        self._of_two = np.isin(stage.labels, stage.pair_labels)
+        self._of_one = ~self._of_two
+        self._nobody = np.empty((0, len(stage.labels)), np.float32)
+
+    def new_windows(self, max_gap_ticks: float) -> SkeletonWindows:
+        return SkeletonWindows(self._length, len(self._stage.labels), max_gap_ticks)
+
+    def update(self, sources: Sequence[Skeletons], timings: Timings) -> Work[list[Floats]]:
+        """Each person's label probabilities, NaN where the network has no opinion."""
+        start = perf_counter()
+        alone: list[_Question] = []
+        pairs: list[_Question] = []
+        present: list[list[Window]] = []
+        outdated: list[Window] = []
+        for each in sources:
+            windows = each.windows.push(each.tracks, each.keypoints, each.ticks)
+            present.append(windows)
+            if windows and each.windows.tick % self.stride_ticks < each.ticks:
+                outdated += windows
+                self._ask(each, windows, alone, pairs)
+        asked = [(alone, self._submit(self._alone, alone, timings), self._of_one)] if alone else []
+        if pairs and self._pair:
+            asked.append((pairs, self._submit(self._pair, pairs, timings), self._of_two))
+        timings.add("skeleton", start)
+        yield bool(asked)
+        # Only now, since the tick before may have been reading these scores in the meantime.
+        start = perf_counter()
+        for window in outdated:
+            window.scores.fill(np.nan)
+        for questions, wait, labels in asked:
+            answers = wait()["scores"]
+            people = [window for question in questions for window in question.windows]
+            for window, answer in zip(
+                people, answers.repeat(len(people) // len(answers), 0), strict=True
+            ):
+                np.copyto(window.scores, answer, where=labels)
+        result = [np.array([w.scores for w in each]) if each else self._nobody for each in present]
+        timings.add("skeleton", start)
+        return result
+
+    def classify(self, keypoints: Floats, frame_hw: tuple[int, int]) -> Floats:
+        """The network's probabilities for one whole clip, [people, length, joints, 3], ungated."""
+        model = self._pair if self._pair and len(keypoints) > 1 else self._alone
+        people = keypoints[None, : 2 if model is self._pair else 1]
+        features = self._features(people, np.array([keypoints.shape[1]]), frame_hw)
+        scores: Floats = model.evaluate(features, ["scores"])["scores"][0]
+        return scores
+
+    def _ask(
+        self, each: Skeletons, windows: list[Window], alone: list[_Question], pairs: list[_Question]
+    ) -> None:
+        counts = [len(window.poses) for window in windows]
+        poses, lengths = stacked(windows, counts), np.array(counts)
+        long_enough = lengths >= self._min_length
+        has_scores = self._stage.input.layout != "ntu25"
+        ready = long_enough & worth_classifying(poses, lengths, self._stage.min_motion, has_scores)
+        if chosen := list(compress(windows, ready.tolist())):
+            if len(chosen) < len(windows):
+                poses, lengths = poses[ready], lengths[ready]
+            alone.append(_Question(chosen, self._features(poses[:, None], lengths, each.frame_hw)))
+        if self._pair and self._of_two.any():
+            two = nearest_pairs(each.boxes_xyxy)
+            two = two[long_enough[two].all(axis=1) & ready[two].any(axis=1)]
+            if chosen := [windows[index] for index in two.flat]:
+                shared = np.take(counts, two).min(axis=1)
+                poses = stacked(chosen, shared.repeat(2).tolist())
+                poses = poses.reshape(-1, 2, *poses.shape[1:])
+                pairs.append(_Question(chosen, self._features(poses, shared, each.frame_hw)))
+
+    def _features(self, keypoints: Floats, lengths: Ints, frame_hw: tuple[int, int]) -> Floats:
+        form = self._stage.input
+        return skeleton_batch(
+            keypoints,
+            lengths,
+            frame_hw,
+            convention=form.convention,
+            layout=form.layout,
+            streams=form.streams,
+            frames=self._stage.frames,
+        )
+
+    def _submit(self, model: Model, questions: list[_Question], timings: Timings) -> Pending:
+        features = np.concatenate([question.features for question in questions])
+        timings.rows["skeleton"] += features.shape[0] * features.shape[2]
+        return model.submit(model.inputs_for(features), ("scores",))

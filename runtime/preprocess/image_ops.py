@@ -1,0 +1,148 @@
+"""Where frames are resized and cropped: on the host for a CPU, in a graph for a GPU."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Protocol
+
+from ...engines import Backend, Engine, Resident
+from ..bundle.folder import Bundle
+from ..bundle.manifest import Manifest
+from ..results import Floats, Image
+from ..video import Frame
+from ..video.planes import Layout, Planes
+from .frame_ring import RING_BYTES, START, FrameRing, describe
+from .host import crop_people, resize_frame, thinned
+from .resampling import resize_filter
+
+# The keys of `Manifest.imaging`, from this format on. Earlier ones have graphs that took RGB.
+PLANES_FORMAT = 3
+RESIZE, CROP = "resize-planes", "crop-planes"
+# The columns of the cropping graph's input that follow the frame: left, top, width and height.
+REGION = slice(START + 1, START + 5)
+
+
+class View(Protocol):
+    """One frame, as the networks take it."""
+
+    def resized(self) -> Resident:
+        """The detector's input, uint8 [1, height, width, 3]."""
+
+    def crops(self, regions: Floats) -> Resident:
+        """The pose network's input, uint8 [N, height, width, 3]."""
+
+
+class Pixels(Protocol):
+    """It is called on decoding threads, so it may do host work but must not run an engine."""
+
+    def picture(self, frame: Frame) -> Image | Planes:
+        """The form of a frame that costs `view` least."""
+
+    def view(self, picture: Image | Planes) -> View: ...
+
+
+class HostPixels:
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+
+    def picture(self, frame: Frame) -> Image:
+        return frame.image
+
+    def view(self, picture: Image | Planes) -> View:
+        assert not isinstance(picture, Planes)
+        return _HostView(self._manifest, picture)
+
+
+class _HostView:
+    def __init__(self, manifest: Manifest, image: Image) -> None:
+        self._pose = manifest.pose
+        self._image = image
+        if stage := manifest.detector:
+            # As the bundle's graph does on a GPU. Older bundles have none, and keep their answers.
+            if stage.resize == "bicubic" and manifest.format_version >= PLANES_FORMAT:
+                image = thinned(image, stage.size_hw)
+            self._resized = resize_frame(image, stage.size_hw, stage.resize)
+
+    def resized(self) -> Resident:
+        return self._resized[None]
+
+    def crops(self, regions: Floats) -> Resident:
+        assert self._pose
+        return crop_people(self._image, regions, self._pose.size_hw)
+
+
+class DevicePixels:
+    """A frame is uploaded once, as it was decoded. The resized frame and crops never come back."""
+
+    def __init__(self, bundle: Bundle, backend: Backend) -> None:
+        self.backend = backend
+        self._manifest = bundle.manifest
+        self.engines: dict[str, Engine] = {}
+        self.weights = lru_cache(maxsize=64)(self._upload_weights)
+        self.colours = lru_cache(maxsize=64)(self._upload_colours)
+        self.ring = FrameRing(backend)
+        try:
+            for name, stored in bundle.manifest.imaging.items():
+                graph = replace(bundle.graph(stored), launch="padded")
+                self.engines[name] = backend.load(graph, {"ring": self.ring.tensor})
+        except BaseException:
+            self.unload()
+            raise
+
+    def picture(self, frame: Frame) -> Image | Planes:
+        planes = frame.planes
+        return planes if planes and planes.layout.nbytes <= RING_BYTES else frame.image
+
+    def view(self, picture: Image | Planes) -> View:
+        if isinstance(picture, Planes):
+            return _DeviceView(self, picture)
+        planes = Planes.of_image(picture)
+        if planes.layout.nbytes > RING_BYTES:
+            return _HostView(self._manifest, picture)
+        return _DeviceView(self, planes)
+
+    def unload(self) -> None:
+        while self.engines:
+            self.backend.unload(self.engines.popitem()[1])
+
+    def _upload_weights(self, frame_hw: tuple[int, int]) -> Resident:
+        stage = self._manifest.detector
+        assert stage
+        return self.backend.upload(resize_filter(frame_hw, stage.size_hw, stage.resize))
+
+    def _upload_colours(self, layout: Layout) -> Resident:
+        return self.backend.upload(layout.colours)
+
+
+class _DeviceView:
+    __slots__ = ("_layout", "_pixels", "_place", "_resized", "_staged")
+
+    def __init__(self, pixels: DevicePixels, planes: Planes) -> None:
+        self._pixels, self._layout = pixels, planes.layout
+        self._staged = pixels.backend.stage(planes.buffers)
+        self._place: int | None = None
+        self._resized: Resident | None = None
+
+    def resized(self) -> Resident:
+        if self._resized is None:
+            pixels, layout = self._pixels, self._layout
+            feeds = {
+                "colours": pixels.colours(layout),
+                "frame": self._uploaded(1, START + 1),
+                "weights": pixels.weights(layout.size_hw),
+            }
+            self._resized = pixels.engines[RESIZE].run_resident(feeds)["resized"]
+        return self._resized
+
+    def crops(self, regions: Floats) -> Resident:
+        described = self._uploaded(len(regions), REGION.stop)
+        described[:, REGION] = regions
+        feeds = {"colours": self._pixels.colours(self._layout), "regions": described}
+        return self._pixels.engines[CROP].run_resident(feeds)["crops"]
+
+    def _uploaded(self, rows: int, columns: int) -> Floats:
+        ring = self._pixels.ring
+        if self._place is None or not ring.holds(self._place):
+            self._place = ring.write(self._layout, self._staged)
+        return describe(self._layout, self._place, rows, columns)

@@ -1,0 +1,1 @@
+"""Several sources through one chain: read ahead, put on ticks, batched and reported."""

@@ -1,0 +1,139 @@
+"""Decoding a source ahead of the networks, on a thread of its own."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from time import perf_counter
+from typing import TypeAlias
+
+from ..analyses.sampling import Sample
+from ..bundle.manifest import Manifest
+from ..keypoints.file import KeypointFile, KeypointFrame
+from ..people.clip_features import Following
+from ..preprocess.image_ops import Pixels, View
+from ..video import Frame, Source
+from .ticks import Advance, TickClock
+
+AnySource: TypeAlias = Source | KeypointFile
+
+_READ_AHEAD_FRAMES = 4
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A decoded frame. One that stands for no tick of the chain has no `content`."""
+
+    frame: Frame | KeypointFrame
+    advance: Advance
+    content: View | KeypointFrame | None
+    decode_s: float
+    resize_s: float
+    samples: Mapping[str, Sample] = field(default_factory=dict)
+    following: Following | None = None
+
+    @property
+    def needs_a_network(self) -> bool:
+        return bool(self.advance.ticks or self.samples)
+
+
+class Preparer:
+    """Puts one source's frames on the chain's ticks and on each analysis's, and sizes them."""
+
+    def __init__(self, manifest: Manifest, pixels: Pixels) -> None:
+        self._manifest, self._pixels = manifest, pixels
+        self.restart()
+
+    def restart(self) -> None:
+        """Make the next frame a fresh start, however soon it comes."""
+        manifest, gap_s = self._manifest, self._manifest.tracking.reset_gap_s
+        self._clock = TickClock(manifest.rate_hz, gap_s, adapts=True)
+        self._clocks = {name: TickClock(a.rate_hz, gap_s) for name, a in manifest.analyses.items()}
+
+    def __call__(self, frame: Frame | KeypointFrame, decode_s: float) -> Arrival:
+        moment = frame.time_s, frame.size_hw
+        advance = self._clock.advance(*moment)
+        if not self._manifest.follows_people:
+            advance = Advance(0, advance.fresh)
+        if isinstance(frame, KeypointFrame):
+            return Arrival(frame, advance, frame if advance.ticks else None, decode_s, 0.0)
+        advances = {name: clock.advance(*moment) for name, clock in self._clocks.items()}
+        due = {name: each for name, each in advances.items() if each.ticks}
+        if not (advance.ticks or due):
+            return Arrival(frame, advance, None, decode_s, 0.0)
+        start = perf_counter()
+        picture = self._pixels.picture(frame) if advance.ticks else None
+        image = frame.image if due else None
+        converted = perf_counter()
+        view = None if picture is None else self._pixels.view(picture)
+        samples = {}
+        if image is not None:
+            analyses = self._manifest.analyses
+            samples = {name: Sample(analyses[name].framing(image), due[name]) for name in due}
+        resize_s = perf_counter() - converted
+        return Arrival(frame, advance, view, decode_s + converted - start, resize_s, samples)
+
+
+class Reader:
+    """`wake` is called, on the decoding thread, whenever a frame has been read."""
+
+    def __init__(
+        self,
+        source: AnySource,
+        prepare: Preparer,
+        wake: Callable[[], None] | None = None,
+    ) -> None:
+        self._wake = wake
+        # One more frame is read for each True. After the last come a None, or an error and a None.
+        self._wanted: SimpleQueue[bool] = SimpleQueue()
+        self._read: SimpleQueue[Arrival | BaseException | None] = SimpleQueue()
+        self._peeked: list[Arrival | BaseException | None] = []
+        self._closed = self._ended = False
+        for _ in range(_READ_AHEAD_FRAMES):
+            self._wanted.put(True)
+        self._thread = threading.Thread(
+            target=self._run, args=(iter(source), prepare), name="actedge-decode", daemon=True
+        )
+        self._thread.start()
+
+    def ready(self) -> bool:
+        """Whether `take`, and `at_end` after it, would return at once."""
+        return self._ended or len(self._peeked) + self._read.qsize() >= 2
+
+    def take(self) -> Arrival | None:
+        """The next frame, or None after the last. The source's errors are raised here."""
+        if self.at_end():
+            return None
+        self._wanted.put(True)
+        item = self._peeked.pop()
+        if isinstance(item, BaseException):
+            raise item
+        return item
+
+    def at_end(self) -> bool:
+        if not self._peeked:
+            self._peeked.append(self._read.get())
+        return self._peeked[0] is None
+
+    def close(self) -> None:
+        self._closed = True
+        self._wanted.put(False)
+        self._thread.join()  # It drops the source's generator, which closes its file.
+
+    def _run(self, frames: Iterator[Frame | KeypointFrame], prepare: Preparer) -> None:
+        try:
+            while self._wanted.get() and not self._closed:
+                start = perf_counter()
+                if (frame := next(frames, None)) is None:
+                    break
+                self._read.put(prepare(frame, perf_counter() - start))
+                if self._wake:
+                    self._wake()
+        except BaseException as error:
+            self._read.put(error)
+        self._read.put(None)
+        self._ended = True
+        if self._wake:
+            self._wake()
