@@ -14,10 +14,8 @@ import numpy as np
 from actedge.engines import BackendName, Feed, Resident, open_backend
 from actedge.evaluate.speed.measure import peak_memory_mib
 from actedge.runtime import Bundle
-from actedge.runtime.bundle.function_engine import FunctionEngine
 from actedge.runtime.bundle.loading import build_pixels
-from actedge.runtime.bundle.model import INPUT, NEXT, Model, Outputs
-from actedge.runtime.bundle.work import finish
+from actedge.runtime.bundle.model import INPUT, NEXT, FunctionEngine, Model, Outputs, finish
 from actedge.runtime.people.chain import Chain, Step
 from actedge.runtime.preprocess.image_ops import HostPixels
 from actedge.runtime.streams.scheduler import run_sources

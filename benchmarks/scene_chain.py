@@ -10,8 +10,7 @@ import numpy as np
 
 from actedge.engines import Engine, Feed, Pending, Resident
 from actedge.runtime.bundle.manifest import Manifest, Role
-from actedge.runtime.bundle.model import Model, Outputs
-from actedge.runtime.bundle.work import Work
+from actedge.runtime.bundle.model import Model, Outputs, Work
 from actedge.runtime.people.chain import Chain, Step
 from actedge.runtime.people.detection import Detections
 from actedge.runtime.preprocess.image_ops import Pixels, View

@@ -8,9 +8,8 @@ from math import prod
 import numpy as np
 from onnx import ModelProto, NodeProto, helper
 
-from .graph import CONVOLUTIONS, PRODUCTS, Network, Writer, attribute
+from .graph import CONVOLUTIONS, PRODUCTS, Network, Writer, attribute, run
 from .plan import Plan
-from .runner import run
 
 Shapes = Mapping[str, tuple[int, ...]]
 

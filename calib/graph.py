@@ -1,7 +1,8 @@
-"""A read-only index of an ONNX graph, and a writer for graphs derived from it."""
+"""An index of an ONNX graph, a writer for graphs derived from it, and a runner for both."""
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import prod
@@ -9,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
+import onnxruntime
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
@@ -220,3 +222,35 @@ class Writer:
                 graph.initializer.append(tensor)
                 graph.initializer[-1].name = name
         return model
+
+
+class Runner:
+    """Named arrays in, named arrays out. Arrays that the graph does not take are ignored."""
+
+    def __init__(self, model: ModelProto) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        # Fused INT8 kernels saturate on processors without VNNI, and TensorRT's do not.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # The default order may put off the nodes that summarise a tensor until the very end, which
+        # keeps every activation alive. This one follows the order of the file.
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_pattern = False
+        if hasattr(os, "sched_getaffinity"):
+            # ONNX Runtime counts the machine's cores, not those that the process may use.
+            options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        self._session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+        self._inputs = {item.name for item in self._session.get_inputs()}
+        self._outputs = [item.name for item in self._session.get_outputs()]
+
+    def __call__(self, feed: Batch) -> dict[str, Array]:
+        taken = {name: array for name, array in feed.items() if name in self._inputs}
+        return dict(zip(self._outputs, self._session.run(None, taken), strict=True))
+
+
+def run(model: ModelProto, feed: Batch) -> dict[str, Array]:
+    """Run one batch. For more than one, keep a `Runner`."""
+    return Runner(model)(feed)

@@ -15,9 +15,8 @@ from onnx import ModelProto
 
 from ..common.errors import ActedgeError
 from ..common.files import replacing
-from .graph import Array, Batch, Network, Writer
+from .graph import Array, Batch, Network, Runner, Writer
 from .int8.placement import quantisable_layers
-from .runner import Runner
 
 # A magnitude's bin is the top half of its bits, which gives 128 bins an octave whatever the range.
 # So one pass is enough, and an outlier costs the bulk no resolution.

@@ -2,9 +2,9 @@
 
 import os
 
+from ..common.errors import BuildError, EngineError
 from .backends import BackendName, open_backend
 from .cache import cache_dir
-from .errors import BuildError, EngineError
 from .protocol import (
     Backend,
     Dialect,

@@ -7,7 +7,7 @@ import logging
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
-from .errors import EngineError
+from ..common.errors import EngineError
 from .gpu import has_driverless_gpu, has_nvidia_gpu, is_jetson
 from .protocol import Backend
 from .tensorrt_versions import Capability, TensorRT, adapt

@@ -9,7 +9,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from .errors import CLOSED, EngineError
+from ..common.errors import CLOSED, EngineError
 
 _SUCCESS = driver.CUresult.CUDA_SUCCESS
 

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .errors import CLOSED, EngineError
+from ..common.errors import CLOSED, EngineError
 from .pool import Block, Pool, SharedBlock
 from .protocol import Pending, Resident
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
-from .errors import EngineError
+from ..common.errors import EngineError
 from .protocol import Feed, Graph, Resident, TensorSpec
 
 Shape: TypeAlias = tuple[int, ...]

@@ -17,7 +17,7 @@ import onnxruntime as ort
 from numpy.typing import NDArray
 
 from ..common.cores import allowed_cores
-from .errors import EngineError
+from ..common.errors import EngineError
 from .feeds import cannot_run, feed_shapes, fetched_names, parts_of
 from .protocol import Dialect, Engine, Feed, Graph, HostEngine, Resident, TensorSpec
 

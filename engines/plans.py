@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+from ..common.errors import BuildError, EngineError
 from .cache import cache_dir, read_checked, remove_checked, write_checked
-from .errors import BuildError, EngineError
 from .protocol import Graph
 from .tensorrt_build import build_plan
 from .tensorrt_log import interruptible

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from ..common.errors import EngineError
 from .cache import read_checked, write_checked
-from .errors import EngineError
 from .feeds import describe, fits
 from .protocol import Graph
 from .tensorrt_log import without_driver_noise

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from ..common.errors import EngineError
 from .cache import read_checked, write_checked
 from .cuda_memory import DeviceTensor, Memory, byte_size
-from .errors import EngineError
 from .feeds import Shape, cannot_run
 from .pool import Block, SharedBlock
 from .protocol import Graph, Resident, TensorSpec

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from .errors import EngineError
+from ..common.errors import EngineError
 
 log = logging.getLogger(__name__)
 

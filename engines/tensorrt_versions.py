@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .errors import EngineError
+from ..common.errors import EngineError
 from .protocol import Dialect, Graph
 from .tensorrt_log import messages_of
 from .tensorrt_precision import pin_to_fp32

@@ -24,8 +24,7 @@ from ..runtime.bundle.manifest import Manifest, Role, StoredModel, stage_of
 from ..runtime.streams.reader import AnySource
 from ..runtime.streams.sources import open_footage
 from .bundle.parity import StoredSamples, VariantWriter, store_imaging
-from .bundle.report import report_beside, write_report
-from .bundle.summary import ExportSummary, StageSummary
+from .bundle.report import ExportSummary, StageSummary, report_beside, write_report
 from .bundle.writer import REPORT_NAME, BundleWriter, writing_bundle
 from .exportable import Exportable
 from .footage.gathering import Material, gather_footage, gather_generated, generated_split

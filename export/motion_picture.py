@@ -16,8 +16,7 @@ from ..common.files import replacing
 from ..models.boundaries import Encoder, arriving_motion
 from ..models.motion_squeeze import RADIUS
 from ..runtime.analyses.boundaries import ENCODER
-from ..runtime.analyses.contract import Analysis
-from ..runtime.analyses.sampling import ticks_of
+from ..runtime.analyses.contract import Analysis, ticks_of
 from ..runtime.results import Floats, Image
 from ..runtime.video import Frame, VideoFile
 from .recipe.schema import Recipe

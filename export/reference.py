@@ -8,9 +8,8 @@ import numpy as np
 from ..common.errors import ActedgeError
 from ..engines import TensorSpec, open_backend
 from ..runtime.analyses import NAMES
-from ..runtime.bundle.function_engine import FunctionEngine
 from ..runtime.bundle.manifest import Manifest, Role, stage_of
-from ..runtime.bundle.model import INPUT, NEXT, Model, Outputs, samples_of
+from ..runtime.bundle.model import INPUT, NEXT, FunctionEngine, Model, Outputs, samples_of
 from .exportable import ClipDetector, Exportable
 from .stages.table import Stages
 

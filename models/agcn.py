@@ -14,7 +14,7 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
-from .errors import CheckpointError
+from ..common.errors import CheckpointError
 from .graphs import JOINTS, SUBSETS, Flavour, Layout, adjacency
 from .projection import Projection2d
 

@@ -15,7 +15,7 @@ from torch import Tensor
 # The public `get_unsafe_globals_in_checkpoint` wraps this, but cannot read the legacy format.
 from torch._weights_only_unpickler import get_globals_in_pkl
 
-from .errors import CheckpointError
+from ..common.errors import CheckpointError
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ..common.errors import CheckpointError
 from .actionformer import ActionFormer, ActionFormerConfig
 from .agcn import Agcn, AgcnConfig
 from .boundaries import BoundaryNet, EncoderConfig, Vclr
 from .c3d import C3D_PREFIXES, C3d, C3dConfig, flat_keys
 from .checkpoint import read_tensors
-from .errors import CheckpointError
 from .motion_squeeze import MsNet
 from .rtmpose import RtmPose, RtmPoseConfig
 from .segment_detector import SegmentDetector, SegmentDetectorConfig

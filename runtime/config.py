@@ -19,7 +19,7 @@ from .bundle.manifest import Manifest
 from .bundle.settings import MAX_PEOPLE, Fraction, Settings, TrackingSettings
 from .linking import PIECE_S, LinkSettings
 from .live import is_live_address, live_source
-from .live.settings import LiveSettings
+from .live.feed import LiveSettings
 from .outputs.settings import OutputSettings
 from .rules.zones import Polygon, polygon_fault
 

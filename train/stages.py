@@ -11,9 +11,8 @@ import msgspec
 import torch
 
 from ..common.errors import ActedgeError
-from ..evaluate.datasets.mistakes import Mistakes
-from ..export.recipe.schema import Recipe
-from ..export.recipe.training import StageTraining, Training
+from ..evaluate.datasets.rows import Mistakes
+from ..export.recipe.schema import Recipe, StageTraining, Training
 from ..export.recipe.weights import fetch_weights, is_url
 from .classes import count_examples, require_examples
 from .data.draft import Draft

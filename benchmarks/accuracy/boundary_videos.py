@@ -14,8 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from actedge.runtime.analyses.contract import Analysis, Framing
-from actedge.runtime.analyses.sampling import ticks_of
+from actedge.runtime.analyses.contract import Analysis, Framing, ticks_of
 from actedge.runtime.results import Image
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene

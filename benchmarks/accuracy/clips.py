@@ -10,13 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from actedge.evaluate.analyses.clip_pairs import draw_pairs
-from actedge.evaluate.analyses.clips import evaluate_clips, nearest_top1, roc_auc
+from actedge.evaluate.analyses.clips import draw_pairs, evaluate_clips, nearest_top1, roc_auc
 from actedge.export import export_bundle, load_recipe
 from actedge.export.stages.clips import sampling
 from actedge.runtime import Pipeline
 from actedge.runtime.analyses.clips import Describer, similarity_vector
-from actedge.runtime.analyses.clips.cutting import cut_clips
+from actedge.runtime.analyses.clips.analyser import cut_clips
 from actedge.runtime.analyses.clips.descriptions import unit
 from actedge.runtime.video import VideoFile
 from actedge.train.analyses.clips.linear import fit_classifier, fit_same

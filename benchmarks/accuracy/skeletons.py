@@ -15,8 +15,7 @@ import numpy as np
 import torch
 
 from actedge.export import Recipe, load_recipe
-from actedge.export.recipe.schema import SkeletonRecipe
-from actedge.export.recipe.training import SkeletonTraining, Training
+from actedge.export.recipe.schema import SkeletonRecipe, SkeletonTraining, Training
 from actedge.export.stages.heads import StreamFusionHead
 from actedge.models import load_network
 from actedge.runtime.people.skeleton.features import Stream, skeleton_batch

@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from ..graph import Array, Batch, Network, Writer, attribute
+from ..graph import Array, Batch, Network, Runner, Writer, attribute
 from ..plan import Plan
-from ..runner import Runner
 from .unsigned import bias_of, has_plain_weights, rectifier_ceiling
 
 # How much of the gap to the strongest channel is closed, on a log scale. What is left is headroom

@@ -12,9 +12,8 @@ from math import prod
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from ..graph import Array, Batch, Network, Writer, attribute
+from ..graph import Array, Batch, Network, Runner, Writer, attribute
 from ..plan import Plan
-from ..runner import Runner
 from .planning import quantise_weights
 from .ranges import LEVELS
 from .unsigned import bias_of, has_plain_weights

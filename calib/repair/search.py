@@ -13,11 +13,10 @@ from onnx import ModelProto
 from ...common.errors import ActedgeError
 from ...common.progress import Progress, no_progress
 from ..fp16 import without_islands
-from ..graph import Array, Batch, Network
+from ..graph import Array, Batch, Network, Runner
 from ..int8.planning import without_broken_residuals
 from ..int8.tuning import Tuned, tune
 from ..plan import Plan
-from ..runner import Runner
 from ..simulation import simulate
 from ..statistics import Statistics
 from .sensitivity import LayerSensitivity, fp16_layers, layer_sensitivity

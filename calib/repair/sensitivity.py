@@ -12,10 +12,9 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 from ...common.progress import Progress
 from ...engines.protocol import Precision
 from ..cost import layer_costs
-from ..graph import Array, Batch, Network, Writer, reach
+from ..graph import Array, Batch, Network, Runner, Writer, reach
 from ..int8.planning import fused_adds
 from ..plan import Plan
-from ..runner import Runner
 from ..simulation import Simulator
 
 # Stands for NaN and infinity too, so that errors can be ranked, plotted and written as JSON.

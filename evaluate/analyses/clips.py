@@ -19,10 +19,8 @@ from ...runtime.results import Floats, Ints
 from ...runtime.video import ArraySource, Source, VideoFile, find_sources
 from ..datasets.clip_lists import is_clip_list, read_clip_list
 from ..datasets.clips import CLIP_HEADINGS, SEGMENT_HEADINGS, clip_in, span_in
-from ..datasets.mistakes import Mistakes
-from ..datasets.rows import table_rows
+from ..datasets.rows import Mistakes, table_rows
 from ..protocols import progress
-from .clip_pairs import draw_pairs, to_pair
 
 _BLOCK_ROWS = 1024
 
@@ -113,3 +111,23 @@ def _open(clip: _Labelled) -> Path | Source:
         return source.segment(start_s, end_s)
     frames = ((each.time_s, each.image) for each in source if start_s <= each.time_s < end_s)
     return ArraySource(f"{source.name}[{start_s:g}-{end_s:g} s]", frames)
+
+
+# A clip's four features take 66 kB, so only so many are kept.
+_MOST_CLIPS = 1024
+_MOST_PAIRS = 2000
+
+
+def to_pair(clips: int, seed: int = 0) -> set[int]:
+    """Which of so many clips to keep the features of."""
+    return set(np.random.default_rng(seed).permutation(clips)[:_MOST_CLIPS].tolist())
+
+
+def draw_pairs(labels: Ints, seed: int = 0) -> tuple[Ints, NDArray[np.bool_]]:
+    """[pairs, 2] places in `labels`, and whether each pair's are equal. There may be none."""
+    pairs = np.transpose(np.triu_indices(len(labels), 1))
+    alike = labels[pairs[:, 0]] == labels[pairs[:, 1]]
+    count = min(int(alike.sum()), int((~alike).sum()), _MOST_PAIRS // 2)
+    rng = np.random.default_rng(seed)
+    drawn = np.concatenate([rng.permutation(pairs[kind])[:count] for kind in (alike, ~alike)])
+    return drawn, np.arange(len(drawn)) < count

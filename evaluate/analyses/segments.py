@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from ...common.errors import ActedgeError
-from ...runtime.analyses.sampling import ticks_of
+from ...runtime.analyses.contract import ticks_of
 from ...runtime.analyses.segments import HEAD, follow
 from ...runtime.analyses.segments.settings import settings_for_scoring
 from ...runtime.pipeline import Pipeline

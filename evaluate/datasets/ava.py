@@ -14,8 +14,7 @@ from ...common.errors import ActedgeError
 from ...runtime.results import Floats, FrameResult
 from ..average_precision import MeanAP
 from ..frames import ScoredBoxes, TrueBoxes, frame_map
-from .mistakes import Mistakes
-from .rows import Row, csv_rows, label_key, read_text
+from .rows import Mistakes, Row, csv_rows, label_key, read_text
 
 KeyFrame: TypeAlias = tuple[str, int]  # a video and a second
 AvaTruth: TypeAlias = dict[KeyFrame, list[list[float]]]  # rows of x1, y1, x2, y2, class id

@@ -18,9 +18,8 @@ from ...common.errors import ActedgeError
 from ...runtime.video import ImageSequence, VideoFile
 from ...runtime.video.find import expand_folder
 from .clips import SEGMENT_HEADINGS, span_in, time_headings
-from .mistakes import Mistakes
 from .pickles import read_pickle
-from .rows import read_text, table_rows
+from .rows import Mistakes, read_text, table_rows
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,7 @@ from pathlib import Path, PureWindowsPath
 
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ..protocols import video_copies
-from .mistakes import Mistakes
-from .rows import Row, spaced_rows
+from .rows import Mistakes, Row, spaced_rows
 
 
 def is_clip_list(path: Path) -> bool:

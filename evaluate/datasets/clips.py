@@ -12,8 +12,7 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...runtime.keypoints.file import KeypointFile
 from ...runtime.results import Floats
-from .mistakes import Mistakes
-from .rows import Row, table_rows
+from .rows import Mistakes, Row, table_rows
 
 CLIP_HEADINGS = {
     "file": ("filename", "file name", "path", "video", "clip"),

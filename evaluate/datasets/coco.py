@@ -15,8 +15,7 @@ from ...common.errors import ActedgeError
 from ...runtime.results import Floats
 from ..extras import import_extra
 from ..keypoints import COCO_SIGMAS
-from .mistakes import Mistakes
-from .rows import read_text
+from .rows import Mistakes, read_text
 
 JOINTS = len(COCO_SIGMAS)
 _Size = Annotated[float, msgspec.Meta(ge=0)]

@@ -14,8 +14,7 @@ import msgspec
 from ...common.errors import ActedgeError
 from ..analyses.segment_map import Action, ByVideo
 from ..protocols import video_copies
-from .mistakes import Mistakes
-from .rows import read_text, spaced_rows
+from .rows import Mistakes, read_text, spaced_rows
 
 # ActivityNet trains on `training` and is scored on `validation`. THUMOS14 trains on `validation`
 # and is scored on `test`.

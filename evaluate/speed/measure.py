@@ -21,9 +21,8 @@ from ...runtime.live import MAX_LIVE_SOURCES, LiveSource
 from ...runtime.streams.reader import AnySource
 from ...runtime.streams.scheduler import run_sources
 from ...runtime.timings import Timings
-from .board import board_name, power_mode
+from .board import EnergyMeter, board_name, power_mode
 from .capacity import Capacity, Watch
-from .power import EnergyMeter
 
 _WARM_UP_FRAMES = 8
 

@@ -13,9 +13,8 @@ from onnx import ModelProto
 from torch import Tensor, nn
 
 from ...runtime.bundle.manifest import DetectorStage, PoseStage
-from ...runtime.preprocess.frame_ring import RING, START
 from ...runtime.preprocess.host import LETTERBOX_GREY
-from ...runtime.preprocess.image_ops import REGION
+from ...runtime.preprocess.image_ops import REGION, RING, START
 from ...runtime.preprocess.resampling import BLOCK, block_count, window_size
 from ...runtime.video.planes import ADDRESSING, LEVELS, SIZE_HW, WORD
 from ..tracing import Axes, Shapes, batch_axes, trace

@@ -1,4 +1,4 @@
-"""The HTML page that an export leaves. It needs no other file and runs no script."""
+"""What an export did, and the HTML page that shows it. The page runs no script."""
 
 from __future__ import annotations
 
@@ -17,9 +17,41 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ...calib import LayerSensitivity
 from ...common.files import replacing
-from ...evaluate.parity.worst_frames import Difference
+from ...engines import Precision
+from ...evaluate.parity.agreement import Agreement, Difference
+from ...runtime.bundle.manifest import Manifest, Role
 from ...runtime.outputs import draw_people
-from .summary import ExportSummary
+from ..precision.planning import ChainPlan
+
+
+@dataclass(frozen=True)
+class StageSummary:
+    role: Role
+    architecture: str
+    # The lowest that the bundle offers for this stage, which the other figures describe.
+    precision: Precision
+    int8_share: float
+    fp32_nodes: dict[str, int]  # How many are held in FP32, by reason.
+    size_mib: float
+    multiply_adds: int
+    samples_are_generated: bool
+    raw_error: float
+    agreement: Agreement
+    cpu_ms: float
+    sensitivity: tuple[LayerSensitivity, ...]
+
+
+@dataclass(frozen=True)
+class ExportSummary:
+    bundle: Path
+    manifest: Manifest
+    footage: list[str]
+    device: str
+    stages: list[StageSummary]
+    chain: ChainPlan
+    # Beside the bundle, since it names the footage and shows frames of it.
+    footage_report: Path | None
+
 
 _PICTURE_SIDE = 640
 _DECADES = (-8, 0)

@@ -23,7 +23,7 @@ from ...runtime.bundle.manifest import (
     stage_of,
 )
 from ...runtime.bundle.model import INPUT, samples_of
-from ...runtime.people.clip_features import FEATURES, frame_names
+from ...runtime.people.feature_bank import FEATURES, frame_names
 from ...runtime.people.skeleton.features import skeleton_batch
 from ...runtime.preprocess.host import crop_people, crop_regions, resize_frame
 from ...runtime.results import Floats, Image

@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from onnx import ModelProto, ValueInfoProto, helper
 
 from ...calib.cost import multiply_adds
-from ...calib.runner import Runner
+from ...calib.graph import Runner
 from ...engines import TensorSpec, open_backend
-from ...runtime.bundle.function_engine import FunctionEngine
-from ...runtime.bundle.model import INPUT, Model, Outputs, feeds_of
+from ...runtime.bundle.model import INPUT, FunctionEngine, Model, Outputs, feeds_of
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from ...engines import Dialect, Precision, cache_dir
 from ...evaluate.parity.stages import RAW_ERROR_LIMITS, raw_error, stage_agreement
 from ...runtime.bundle.manifest import Manifest, Role
 from ...runtime.bundle.model import NEXT, Outputs
-from ..footage.stretches import Splits
+from ..footage.gathering import Splits
 from .graphs import StageGraphs
 
 _HISTORY_CLIPS = 16

@@ -11,9 +11,8 @@ from ...calib.int8.ranges import Method
 from ...common.errors import ActedgeError
 from ...common.progress import Progress
 from ...engines import Precision
-from ...evaluate.parity.agreement import Agreement
+from ...evaluate.parity.agreement import Agreement, WorstFrames
 from ...evaluate.parity.recording import run_chain
-from ...evaluate.parity.worst_frames import WorstFrames
 from ...runtime.bundle.manifest import Manifest, Role, stage_of
 from ..footage.gathering import Material, Stretch
 from .graphs import StageGraphs

@@ -16,7 +16,7 @@ from ...runtime.analyses.contract import Analysis, Framing
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Rate, Settings
 from ..exportable import Exportable, SingleStep
-from ..recipe.training import StageTraining
+from ..recipe.schema import StageTraining
 from ..recipe.weights import fetch_weights
 from .contract import AnalysisRecipe
 from .heads import Head, Normalise, RawOutputs

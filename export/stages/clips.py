@@ -13,17 +13,15 @@ from torch import Tensor
 
 from ...common.errors import ActedgeError
 from ...models.c3d import C3d, Layout, Pool5, cells_of
-from ...runtime.analyses.clips.descriptions import FEATURES
+from ...runtime.analyses.clips.descriptions import FEATURES, MEASURES
 from ...runtime.analyses.clips.settings import FRAMES, NAME, ClipSettings, Stride
-from ...runtime.analyses.clips.similarity import MEASURES
 from ...runtime.analyses.contract import Analysis, Framing
 from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
 from ..recipe.loading import read_labels
-from ..recipe.schema import Normalisation
-from ..recipe.training import Count, StageTraining
+from ..recipe.schema import Count, Normalisation, StageTraining
 from ..recipe.weights import fetch_weights
 from ..rewrites.c3d import rewrite_c3d
 from .contract import AnalysisRecipe

@@ -13,7 +13,7 @@ from ...models.yowo import Yowo
 from ...models.yowov2 import YowoV2
 from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT
-from ...runtime.people.clip_features import FEATURES, frame_names
+from ...runtime.people.feature_bank import FEATURES, frame_names
 from ..exportable import ClipDetector, Exportable, SingleStep
 from ..recipe.schema import DetectorRecipe
 from ..rewrites import Target

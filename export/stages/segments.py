@@ -26,7 +26,7 @@ from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
 from ..recipe.loading import read_labels
-from ..recipe.training import StageTraining
+from ..recipe.schema import StageTraining
 from ..recipe.weights import fetch_weights
 from ..rewrites.tsm import rewrite_tsm
 from .contract import AnalysisRecipe

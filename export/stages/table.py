@@ -46,10 +46,9 @@ from ..recipe.weights import fetch_weights
 from ..rewrites.agcn.streams import rewrite_skeleton
 from ..rewrites.rtmpose import rewrite_pose
 from .ablation import detector_to_export
-from .conventions import pose_head, yolox_head
 from .detector import DetectorEnds, detector_networks
 from .heads import Head, Normalise, StreamFusionHead, YowoHead, YowoV2Head
-from .onnx_file import OnnxExportable, OnnxFile
+from .onnx_file import OnnxExportable, OnnxFile, pose_head, yolox_head
 from .pose_heads import SimccHead
 
 IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))

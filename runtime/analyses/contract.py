@@ -6,6 +6,7 @@ by role: its own name, and `NAME.PART` for any others.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -13,8 +14,10 @@ import cv2
 import msgspec
 import numpy as np
 
-from ..bundle.settings import Rate, Seconds, Settings, Side
+from ..bundle.settings import Rate, Seconds, Settings, Side, TrackingSettings
 from ..results import Image
+from ..streams.ticks import Advance, TickClock
+from ..video import Frame
 
 _FILTERS = {"area": cv2.INTER_AREA, "bilinear": cv2.INTER_LINEAR, "nearest": cv2.INTER_NEAREST}
 
@@ -83,3 +86,24 @@ class Follower(Protocol):
     @property
     def oldest_tick(self) -> float:
         """No later span starts before this, but for those that have been announced."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A frame as one analysis takes it, for one or more of its ticks."""
+
+    image: Image
+    advance: Advance
+
+
+def ticks_of(analysis: Analysis, source: Iterable[Frame]) -> Iterator[tuple[float, Frame]]:
+    """The time and the frame of each tick, as the runtime picks them."""
+    clock = TickClock(analysis.rate_hz, TrackingSettings().reset_gap_s)
+    origin_s, tick = 0.0, 0
+    for frame in source:
+        advance = clock.advance(frame.time_s, frame.size_hw)
+        if advance.fresh:
+            origin_s, tick = frame.time_s, 0
+        for _ in range(advance.ticks):
+            yield origin_s + tick / analysis.rate_hz, frame
+            tick += 1

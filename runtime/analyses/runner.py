@@ -11,8 +11,7 @@ from ..bundle.manifest import Role, stage_of
 from ..bundle.model import Model
 from ..results import Event, Segment
 from ..timings import Timings
-from .contract import Analysis, Follower, Span
-from .sampling import Sample
+from .contract import Analysis, Follower, Sample, Span
 
 _TRIM_EVERY_FRAMES = 1024
 

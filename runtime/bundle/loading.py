@@ -14,7 +14,6 @@ from ...common.errors import ActedgeError
 from ...engines import Backend, BuildError, EngineError
 from ..preprocess.check import check_pixels
 from ..preprocess.image_ops import PLANES_FORMAT, DevicePixels, HostPixels, Pixels
-from .check_cache import CheckCache
 from .folder import Bundle
 from .forms import (
     ON_GPU,
@@ -29,7 +28,7 @@ from .forms import (
 )
 from .manifest import Role
 from .model import INPUT, Model
-from .selfcheck import batch_limits, self_check
+from .selfcheck import CheckCache, batch_limits, self_check
 
 logger = logging.getLogger(__name__)
 

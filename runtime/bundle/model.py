@@ -2,17 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines import Backend, Engine, Pending, Resident
+from ...engines import Backend, Engine, Feed, Pending, Resident, TensorSpec
+from ...engines.feeds import parts_of
+from ...engines.protocol import HostEngine
 from .folder import Bundle
 from .manifest import Role, Variant
+
+T = TypeVar("T")
+
+# It yields once for each network: True if it has submitted work and will wait for it when it is
+# resumed, and False if it had none. So the ticks of a source, resumed in turn, reach every stage
+# in their order.
+Work: TypeAlias = Generator[bool, None, T]
+
+
+def finish(work: Work[T]) -> T:
+    try:
+        while True:
+            next(work)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
 
 # Tensors by name. They include the network's inputs, with any number of rows up to `max_batch`.
 Inputs: TypeAlias = dict[str, Resident]
@@ -130,3 +149,15 @@ class Model:
 def _joined(batches: Sequence[Pending]) -> Outputs:
     results = [wait() for wait in batches]
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+
+
+@dataclass(frozen=True)
+class FunctionEngine(HostEngine):
+    function: Callable[[Outputs], Outputs]
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
+
+    def run(self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None) -> Outputs:
+        return self.function(
+            {name: np.concatenate(list(map(np.asarray, parts_of(f)))) for name, f in feeds.items()}
+        )

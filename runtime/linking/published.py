@@ -12,7 +12,7 @@ import numpy as np
 
 from ..geometry import iou, pairwise_iou
 from ..results import Floats
-from .score import link_score
+from .viterbi import link_score
 
 MAX_PATHS = 3
 NMS_IOU = 0.3

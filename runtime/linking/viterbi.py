@@ -17,7 +17,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .score import PRODUCT_WEIGHT, link_score
+PRODUCT_WEIGHT = 0.5  # the paper's alpha; its beta, on the overlap, is 1
+
+
+def link_score(
+    before: NDArray[Any] | float, after: NDArray[Any] | float, overlap: NDArray[Any] | float
+) -> Any:
+    """The worth of joining two boxes, from their scores for one label and their IoU.
+
+    The paper's gate, which allows no link without overlap, is the caller's to apply: the
+    published code leaves it out.
+    """
+    return overlap + before + after + PRODUCT_WEIGHT * before * after
+
 
 # The planes of the state, each [slots, labels]. They share one array so that a tick gathers and
 # scatters its people in one call. A fresh start sets the first five to zero.

@@ -1,9 +1,8 @@
 """Cameras and streams: capture that never blocks the chain, and never gives up."""
 
 from .address import is_live_address, live_source
-from .feed import LiveSource
+from .feed import MAX_LIVE_SOURCES, LiveSettings, LiveSource
 from .replay import Replay
-from .settings import MAX_LIVE_SOURCES, LiveSettings
 
 __all__ = [
     "MAX_LIVE_SOURCES",

@@ -12,9 +12,8 @@ import av
 
 from ...common.errors import ActedgeError
 from ...common.secrets import redact
-from .feed import ENDED, Feed, LiveSource, Refused
+from .feed import ENDED, Feed, LiveSettings, LiveSource, Refused
 from .queues import PacketQueue
-from .settings import LiveSettings
 
 _LOOK_EVERY_S = 0.1
 # A slow camera has stalled once this many of its usual gaps between pictures have passed.

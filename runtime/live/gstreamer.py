@@ -24,9 +24,8 @@ from ...common.errors import ActedgeError
 from ...common.secrets import HIDDEN, fingerprint, redact, split_address
 from ..video.jetson import DECODER_ELEMENTS
 from . import gst_launch
-from .feed import Feed, LiveSource, Refused, feed_of, timeouts_s
+from .feed import Feed, LiveSettings, LiveSource, Refused, feed_of, timeouts_s
 from .network import checked_address, escaped_url
-from .settings import LiveSettings
 
 PREFIX = "gst:"
 

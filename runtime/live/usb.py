@@ -11,8 +11,7 @@ from urllib.parse import parse_qsl
 import av
 
 from ...common.errors import ActedgeError
-from .feed import Feed, LiveSource, feed_of
-from .settings import LiveSettings
+from .feed import Feed, LiveSettings, LiveSource, feed_of
 
 _OPTIONS = {"size": "video_size", "fps": "framerate", "format": "input_format"}
 

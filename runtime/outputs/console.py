@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
-from .tally import Tally
-from .worker import Lane, Worker
+from .worker import Lane, Tally, Worker
 
 _LINES = Lane("lines", 10_000)
 

@@ -16,8 +16,7 @@ from .open_events import last_lines, missing_ends
 from .pictures.annotated import annotate, check_video_path
 from .pictures.timeline import WINDOW_S, TimelineStrip
 from .records import FrameLines, event_line, tube_json
-from .tally import Tally
-from .worker import Lane, Worker, picture_room
+from .worker import Lane, Tally, Worker, picture_room
 
 _Item = TypeVar("_Item")
 

@@ -12,7 +12,7 @@ from typing import Any
 from ..results import FrameResult
 from .names import as_utf8
 from .records import event_record
-from .tally import Tally
+from .worker import Tally
 
 LATENCY_BOUNDS_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0)
 _RECENT_EVENTS = 50

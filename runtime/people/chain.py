@@ -10,16 +10,14 @@ from time import perf_counter
 import numpy as np
 
 from ..bundle.manifest import Manifest, Role
-from ..bundle.model import INPUT, Inputs, Model
-from ..bundle.work import Work, finish
+from ..bundle.model import INPUT, Inputs, Model, Work, finish
 from ..keypoints.file import KeypointFrame
 from ..preprocess.host import crop_regions
 from ..preprocess.image_ops import Pixels, View
 from ..results import Floats, Image, People
 from ..timings import Timings
-from .clip_features import Following
 from .detection import Detections, detector_outputs, select_people
-from .feature_bank import BankMemory, FeatureBank, KeyFrame
+from .feature_bank import BankMemory, FeatureBank, Following, KeyFrame
 from .skeleton.classifier import SkeletonClassifier, Skeletons
 from .skeleton.fusion import ScoreFusion
 from .skeleton.layouts import VISIBLE_SCORE

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import perf_counter
 
-from ..bundle.work import Work
+from ..bundle.model import Work
 from ..keypoints.file import KeypointFrame
 from ..live import LiveSettings, LiveSource
 from ..people.chain import Chain

@@ -23,8 +23,7 @@ from ..live.queues import Outage
 from ..live.reader import LiveReader
 from ..people.chain import Chain, Step
 from ..results import Event, FrameResult, People
-from .look_ahead import LookAhead
-from .reader import AnySource, Arrival, Preparer, Reader
+from .reader import AnySource, Arrival, LookAhead, Preparer, Reader
 from .ticks import STILLS_APART_S, RateCheck
 
 logger = logging.getLogger(__name__)

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain, dropwhile, islice
+from itertools import chain, dropwhile, islice, pairwise
 from pathlib import Path
+from typing import TypeVar
 
 import av
 from av.codec.hwaccel import HWAccel
 
 from ...common.errors import ActedgeError
 from . import jetson
-from .clock import rising_times
-from .decoder import Stamped, open_decoder
+from .decoder import Stamped, ends_abruptly, open_decoder
 from .display import Display
-from .endings import ends_abruptly
 from .frame import Frame, Source, check_file, check_size
 from .nvdec import open_nvdec
 
@@ -162,3 +162,40 @@ class _Segment:
             first_s = first_s if frame.index else frame.time_s
             frame.time_s -= first_s
             yield frame
+
+
+T = TypeVar("T")
+
+# Outputs give times to the microsecond, and two frames must never share one.
+_LEAST_STEP_S = 1e-5
+
+
+def rising_times(
+    stamped: Iterable[tuple[float | None, T]], period_s: float
+) -> Iterator[tuple[float, T]]:
+    """Keep every stamp that rises, and mend those that are missing, repeated or out of line.
+
+    A lone bad stamp is fitted between its neighbours, so that later frames keep their times.
+    Otherwise the clock has stuck or restarted, and goes on from one `period_s` later.
+    """
+    last_s = -period_s
+    offset_s: float | None = None
+    for current, following in pairwise(chain(stamped, [None])):
+        assert current is not None
+        stamp, item = current
+        next_stamp = None if following is None else following[0]
+        time_s = last_s + period_s
+        if offset_s is None:
+            offset_s = None if stamp is None else time_s - stamp
+        else:
+            own_s = -math.inf if stamp is None else stamp + offset_s
+            next_s = -math.inf if next_stamp is None else next_stamp + offset_s
+            next_is_sound = next_s >= last_s + 2 * _LEAST_STEP_S
+            if own_s >= last_s + _LEAST_STEP_S and not (next_is_sound and next_s < own_s):
+                time_s = own_s
+            elif next_is_sound:
+                time_s = min(time_s, (last_s + next_s) / 2)
+            elif stamp is not None:
+                offset_s = time_s - stamp
+        last_s = time_s
+        yield time_s, item

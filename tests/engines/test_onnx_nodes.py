@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
-from actedge.engines.onnx_nodes import node_outputs
+from actedge.engines.tensorrt_precision import node_outputs
 
 NAMES = st.text(min_size=1, max_size=200)
 

@@ -1,7 +1,7 @@
 import pytest
 
+from actedge.evaluate.speed.board import EnergyMeter, power_w
 from actedge.evaluate.speed.capacity import Capacity
-from actedge.evaluate.speed.power import EnergyMeter, power_w
 
 
 def monitor(folder, driver, rails):

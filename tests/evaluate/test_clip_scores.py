@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
-from actedge.evaluate.analyses.clip_pairs import draw_pairs
-from actedge.evaluate.analyses.clips import nearest_top1, roc_auc
+from actedge.evaluate.analyses.clips import draw_pairs, nearest_top1, roc_auc
 from actedge.evaluate.datasets.clip_lists import is_clip_list, read_clip_list
 from actedge.runtime import ActedgeError
 

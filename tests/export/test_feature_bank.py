@@ -15,7 +15,7 @@ from actedge.export import export_bundle, load_recipe
 from actedge.export.stages.table import load_stages
 from actedge.models.yowo import Yowo
 from actedge.runtime import ActedgeError, Bundle, Pipeline
-from actedge.runtime.bundle.function_engine import FunctionEngine
+from actedge.runtime.bundle.model import FunctionEngine
 from actedge.runtime.people.chain import Chain
 from actedge.runtime.preprocess.image_ops import HostPixels
 from actedge.runtime.streams.scheduler import run_sources

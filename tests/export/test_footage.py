@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actedge.evaluate.parity.recording import Reservoir
-from actedge.export.footage.stretches import split_footage
+from actedge.export.footage.gathering import split_footage
 from actedge.runtime import ActedgeError
 from actedge.runtime.video import ArraySource
 

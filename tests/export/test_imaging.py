@@ -15,9 +15,16 @@ from actedge.export.bundle.imaging import crop_graph, resize_graph
 from actedge.runtime import Bundle
 from actedge.runtime.bundle.manifest import DetectorStage, PoseStage
 from actedge.runtime.preprocess.check import PIXEL_TOLERANCE, pixel_error
-from actedge.runtime.preprocess.frame_ring import RING_BYTES, START, FrameRing, describe
 from actedge.runtime.preprocess.host import crop_people, resize_frame, thinned
-from actedge.runtime.preprocess.image_ops import REGION, DevicePixels, HostPixels
+from actedge.runtime.preprocess.image_ops import (
+    REGION,
+    RING_BYTES,
+    START,
+    DevicePixels,
+    FrameRing,
+    HostPixels,
+    describe,
+)
 from actedge.runtime.preprocess.resampling import resize_filter
 from actedge.runtime.video import VideoFile
 from actedge.runtime.video.display import Display

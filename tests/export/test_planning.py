@@ -7,7 +7,7 @@ from actedge.evaluate.parity.recording import run_chain
 from actedge.evaluate.parity.stages import raw_error
 from actedge.evaluate.parity.verification import reference_candidate
 from actedge.export import export_bundle, load_recipe
-from actedge.export.footage.stretches import Splits
+from actedge.export.footage.gathering import Splits
 from actedge.export.precision.graphs import StageGraphs
 from actedge.export.precision.lowering import StageCalibration
 from actedge.export.stages.table import load_stages

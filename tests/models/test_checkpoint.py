@@ -11,8 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actedge.common.errors import CheckpointError
 from actedge.models.checkpoint import read_tensors
-from actedge.models.errors import CheckpointError
 from support import checkpoints
 from support.checkpoints import save_container
 from support.synthetic import uniform

@@ -73,7 +73,7 @@ def test_rounding_does_not_move_a_plain_wall():
 
 
 def test_the_published_module_exports_to_standard_operators():
-    from actedge.calib.runner import run
+    from actedge.calib.graph import run
 
     class Clip(MotionSqueeze):
         def forward(self, features):

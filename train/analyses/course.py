@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import nn
 
-from ...export.recipe.training import StageTraining, Training
+from ...export.recipe.schema import StageTraining, Training
 from ..classes import Counts, announce, require_examples
 from ..loop import train
 from ..output import Output

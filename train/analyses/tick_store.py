@@ -16,8 +16,7 @@ from tqdm import tqdm
 
 from ...common.errors import ActedgeError
 from ...common.files import replacing
-from ...runtime.analyses.contract import Analysis
-from ...runtime.analyses.sampling import ticks_of
+from ...runtime.analyses.contract import Analysis, ticks_of
 from ...runtime.results import Image
 from ..data.footage import open_video
 

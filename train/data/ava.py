@@ -11,8 +11,7 @@ import numpy as np
 
 from ...common.errors import ActedgeError
 from ...evaluate.datasets import ava
-from ...evaluate.datasets.mistakes import Mistakes
-from ...evaluate.datasets.rows import Row
+from ...evaluate.datasets.rows import Mistakes, Row
 from .draft import Draft
 from .footage import find_video, fps_of, open_video
 from .material import Keyframe, LabelledVideo

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from ...common.errors import ActedgeError
-from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import Mistakes
 from ...runtime.geometry import iou
 from ...runtime.keypoints.frame import boxes_around
 from ...runtime.people.skeleton.layouts import COCO17_JOINTS

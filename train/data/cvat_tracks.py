@@ -14,8 +14,7 @@ from xml.parsers import expat
 import numpy as np
 
 from ...common.errors import ActedgeError
-from ...evaluate.datasets.mistakes import Mistakes
-from ...evaluate.datasets.rows import Row
+from ...evaluate.datasets.rows import Mistakes, Row
 from ...runtime.results import Floats
 
 _LINE = "source line"  # No attribute in a file can have a space in its name.

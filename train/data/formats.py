@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...common.errors import ActedgeError
-from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import Mistakes
 from ...runtime.video.frame import check_file
 from .ava import read_ava
 from .coco import read_coco

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import ActedgeError
-from ...evaluate.datasets.mistakes import Mistakes
 from ...evaluate.datasets.pickles import read_pickle
-from ...evaluate.datasets.rows import read_text
+from ...evaluate.datasets.rows import Mistakes, read_text
 from ...runtime.keypoints.frame import is_3d
 from .draft import Draft
 from .material import SkeletonClip

@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from ...common.errors import ActedgeError
-from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import Mistakes
 from ...runtime.pipeline import Pipeline
 from .draft import Draft
 from .formats import read_path

@@ -16,8 +16,7 @@ from ...evaluate.datasets.clips import (
     read_skeletons,
     span_in,
 )
-from ...evaluate.datasets.mistakes import Mistakes
-from ...evaluate.datasets.rows import table_rows
+from ...evaluate.datasets.rows import Mistakes, table_rows
 from ...runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ...runtime.keypoints.file import KeypointFile
 from ...runtime.video.find import VIDEO_SUFFIXES

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...common.errors import ActedgeError
 from ...evaluate.datasets import ucf
-from ...evaluate.datasets.mistakes import Mistakes
+from ...evaluate.datasets.rows import Mistakes
 from ...runtime.bundle.settings import TrackingSettings
 from ...runtime.people.tracking import Tracker
 from .draft import Draft

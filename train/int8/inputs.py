@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ...evaluate.parity.recording import RecordingModel, run_chain
-from ...export.footage.stretches import split_footage
+from ...export.footage.gathering import split_footage
 from ...export.stages.table import Stages
 from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT

@@ -16,10 +16,9 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ...common.errors import ActedgeError
+from ...common.errors import ActedgeError, CheckpointError
 from ...common.files import replacing
 from ...models.agcn import Agcn
-from ...models.errors import CheckpointError
 from ...models.loading import load_network
 from ...models.rtmpose import RtmPose
 from ...models.yowov2 import YowoV2

@@ -17,13 +17,12 @@ from torch import Tensor, nn
 from ...common.errors import ActedgeError
 from ...common.toml_files import suggestion
 from ...export.recipe.loading import read_labels
-from ...export.recipe.schema import Recipe, SkeletonRecipe
-from ...export.recipe.training import Training
+from ...export.recipe.schema import Recipe, SkeletonRecipe, Training
 from ...export.recipe.weights import fetch_weights
 from ...export.stages.table import load_checkpoint
 from ...models.agcn import Agcn, AgcnConfig
+from ...runtime.people.skeleton.classifier import worth_classifying
 from ...runtime.people.skeleton.features import Stream
-from ...runtime.people.skeleton.gates import worth_classifying
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS
 from ..classes import class_scores, count_examples, recalls
 from ..data.material import Material, SkeletonClip

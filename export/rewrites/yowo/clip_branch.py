@@ -10,9 +10,7 @@ from ....models.shufflenet import ShuffleNet3d
 from ....models.shufflenet_v1 import ShuffleNetV1
 from .. import Target
 from ..folded_conv import FoldedConv, fold, fold_all
-from .flat_layers import FlatLayers, flat_blocks, layers_of
-from .flat_resnext import flat_resnext
-from .flat_shufflenet_v1 import flat_shufflenet_v1
+from .flat_layers import FlatLayers, flat_blocks, flat_resnext, flat_shufflenet_v1, layers_of
 from .folded_shuffle import Order, fold_shuffles
 from .streamed_stem import LayersHistory, PlaneHistory, StemHistory
 from .time_axis import Maps, TimeAxis, mean_over_time

@@ -14,7 +14,7 @@ from ..folded_conv import FoldedConv, fold, fold_all
 from .clip_branch import streamed_branch, whole_branch
 from .folded_shuffle import FoldedShuffleNet2d, Order
 from .fused_heads import FusedHeads
-from .history import ClipHistory, History
+from .streamed_stem import ClipHistory, History
 
 __all__ = [
     "History",

@@ -1,14 +1,23 @@
-"""Plain runs of 3D convolutions on either form of the time axis: all that a MobileNet is."""
+"""The blocks of 3D MobileNets, ResNets and the first ShuffleNet, on either form of the time axis.
+
+Their shuffle lies between two grouped convolutions, so no weight can absorb it. It does commute
+with the depthwise convolution, after which a strided unit has an eighth as much to move.
+"""
 
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import TypeAlias
 
+import torch
 from torch import nn
+from torch.nn import functional
 
 from ....models.mobilenet import InvertedResidual
+from ....models.resnext import BasicBlock, Bottleneck, ResNeXt3d
+from ....models.shufflenet import shuffle
+from ....models.shufflenet_v1 import GroupedUnit, ShuffleNetV1, halve_by_averaging
 from ..folded_conv import FoldedConv, fold_all
-from .time_axis import Maps, TimeAxis
+from .time_axis import Maps, TimeAxis, relu, without_time
 
 Layer: TypeAlias = tuple[FoldedConv, nn.Module]
 """A convolution and its activation."""
@@ -50,3 +59,97 @@ def flat_blocks(blocks: Iterable[nn.Module], time: TimeAxis) -> nn.Sequential:
         flat.append(layers)
         time = layers.time_after
     return flat
+
+
+# ONNX Runtime's blocked kernels need whole AVX2 registers per group. Its fallback for narrower
+# groups costs more than multiplying by zeros does.
+CPU_GROUP_WIDTH = 8
+
+
+def widen_groups(conv: FoldedConv, width: int) -> FoldedConv:
+    """Merge neighbouring groups into block-diagonal ones of `width` channels, where they fit."""
+    narrow = conv.weight.shape[1]
+    merged = width // narrow
+    if conv.groups == 1 or width % narrow or conv.groups % merged:
+        return conv
+    blocks = torch.unflatten(conv.weight, 0, (-1, merged, narrow))
+    weight = torch.einsum("gmoi...,mn->gmoni...", blocks, torch.eye(merged))
+    return FoldedConv(weight.flatten(3, 4).flatten(0, 2), conv.bias, conv.stride, len(blocks))
+
+
+def _branch_and_shortcut(
+    block: BasicBlock | Bottleneck,
+) -> tuple[list[FoldedConv], list[FoldedConv]]:
+    convs = fold_all(block)
+    if isinstance(block, Bottleneck):
+        return convs[:3], convs[3:]
+    if block.stride == 1 and not block.added:
+        return convs, []
+    # Skipping and padding as a convolution, which costs next to nothing and keeps the layout.
+    copy = torch.eye(*convs[0].weight.shape[:2])[..., None, None, None]
+    return convs, [FoldedConv(copy, None, convs[0].stride)]
+
+
+class _Block(nn.Module):
+    def __init__(self, block: BasicBlock | Bottleneck, time: TimeAxis) -> None:
+        super().__init__()
+        (*inner, last), shortcut = _branch_and_shortcut(block)
+        if time.target == "cpu":
+            inner = [widen_groups(conv, CPU_GROUP_WIDTH) for conv in inner]
+        layers = [*((conv, nn.ReLU()) for conv in inner), (last, nn.Identity())]
+        self.branch = FlatLayers(layers, time)
+        self.shortcut = nn.Sequential(*map(time.lower, shortcut))
+
+    def forward(self, maps: Maps) -> Maps:
+        return relu([a + b for a, b in zip(self.branch(maps), self.shortcut(maps), strict=True)])
+
+
+def flat_resnext(network: ResNeXt3d, time: TimeAxis) -> nn.Module:
+    """The layers after the stem's pool, from maps to maps."""
+    blocks = nn.Sequential()
+    for module in network.modules():
+        if isinstance(module, BasicBlock | Bottleneck):
+            block = _Block(module, time)
+            blocks.append(block)
+            time = block.branch.time_after
+    return blocks
+
+
+class _Unit(nn.Module):
+    def __init__(self, unit: GroupedUnit, time: TimeAxis) -> None:
+        super().__init__()
+        self.groups, self.strided = unit.groups, unit.stride == 2
+        reduce, depthwise, expand = fold_all(unit)
+        shuffled = shuffle(torch.arange(depthwise.groups)[None], unit.groups)[0]
+        self.time_after = time.after(depthwise)
+        self.reduce = time.lower(reduce)
+        self.depthwise = time.lower(depthwise.with_outputs(shuffled.argsort().tolist()))
+        self.expand = self.time_after.lower(expand)
+
+    def forward(self, maps: Maps) -> Maps:
+        inner = self.depthwise(relu(self.reduce(maps)))
+        branch = self.expand([shuffle(x, self.groups) for x in inner])
+        if self.strided:
+            pairs = zip(relu(branch), self._averaged(maps), strict=True)
+            # The input is rectified already, and so is its average.
+            return [torch.cat(pair, 1) for pair in pairs]
+        return relu([a + b for a, b in zip(branch, maps, strict=True)])
+
+    def _averaged(self, maps: Maps) -> Maps:
+        if maps[0].dim() == 5:
+            volume = halve_by_averaging(maps[0])
+            return [without_time(volume) if self.time_after.depth == 1 else volume]
+        pooled = [functional.avg_pool2d(x, 3, 2, 1) for x in maps]
+        pairs = (pooled[start : start + 2] for start in range(0, len(pooled), 2))
+        return [(pair[0] + pair[1]) * 0.5 if len(pair) == 2 else pair[0] for pair in pairs]
+
+
+def flat_shufflenet_v1(network: ShuffleNetV1, time: TimeAxis) -> nn.Module:
+    """The layers after the stem's pool, from maps to maps."""
+    units = nn.Sequential()
+    for module in network.modules():
+        if isinstance(module, GroupedUnit):
+            unit = _Unit(module, time)
+            units.append(unit)
+            time = unit.time_after
+    return units

@@ -1,4 +1,4 @@
-"""Run the 3D stem on what is new in each clip.
+"""What a source remembers between ticks: the clip itself, or the 3D stem's output for it.
 
 The stem's time stride is 1, so most of its planes are those of the previous clip, moved along by
 one. With a kernel of 2r + 1 frames, only the r planes at each end see zero padding. Each tick thus
@@ -20,8 +20,28 @@ from torch.nn import functional
 
 from .. import Target
 from ..folded_conv import FoldedConv
-from .history import History
 from .time_axis import TimeAxis
+
+
+class History(nn.Module):
+    """Advances one source by one frame: `forward(frame [1, 3, H, W], *state) -> next state`.
+
+    After the frames of a clip have been pushed, oldest first, from any finite state, the trunk
+    gives the network's output for that clip from the first `trunk_inputs` state tensors.
+    """
+
+    state_shapes: tuple[tuple[int, ...], ...]
+    trunk_inputs: int
+
+
+class ClipHistory(History):
+    def __init__(self, frames: int, size_hw: tuple[int, int]) -> None:
+        super().__init__()
+        self.state_shapes = ((1, 3, frames, *size_hw),)
+        self.trunk_inputs = 1
+
+    def forward(self, frame: Tensor, clip: Tensor) -> tuple[Tensor]:
+        return (torch.cat([clip[:, :, 1:], frame.unsqueeze(2)], 2),)
 
 
 def _tap_ranges(kernel: int) -> list[range]:

@@ -2,8 +2,7 @@
 
 from .analyser import follow
 from .describer import Describer
-from .descriptions import Description
+from .descriptions import Description, similarity_vector
 from .index import Index, Match
-from .similarity import similarity_vector
 
 __all__ = ["Describer", "Description", "Index", "Match", "follow", "similarity_vector"]

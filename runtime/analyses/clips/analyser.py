@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -11,8 +13,36 @@ from ...bundle.manifest import Role
 from ...bundle.model import INPUT, Model
 from ...results import Image
 from ..contract import Analysis, Follower, Span
-from .cutting import Cutter
 from .settings import FRAMES, NAME, ClipSettings
+
+_Tick = TypeVar("_Tick")
+
+
+class Cutter(Generic[_Tick]):
+    """A clip starts every `stride` ticks. A stream too short for one repeats its last tick."""
+
+    def __init__(self, stride: int) -> None:
+        self._stride = stride
+        self._latest: deque[_Tick] = deque(maxlen=FRAMES)
+        self.ticks = 0
+
+    def add(self, tick: _Tick) -> list[list[_Tick]]:
+        self._latest.append(tick)
+        self.ticks += 1
+        is_due = self.ticks >= FRAMES and (self.ticks - FRAMES) % self._stride == 0
+        return [list(self._latest)] if is_due else []
+
+    def finish(self) -> list[list[_Tick]]:
+        if not 0 < self.ticks < FRAMES:
+            return []
+        return [[*self._latest, *[self._latest[-1]] * (FRAMES - self.ticks)]]
+
+
+def cut_clips(ticks: Iterable[_Tick], stride: int) -> Iterator[list[_Tick]]:
+    cutter: Cutter[_Tick] = Cutter(stride)
+    for tick in ticks:
+        yield from cutter.add(tick)
+    yield from cutter.finish()
 
 
 def follow(analysis: Analysis, models: Mapping[Role, Model], live: bool) -> Follower:

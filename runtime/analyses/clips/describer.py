@@ -21,12 +21,11 @@ from ...bundle.model import INPUT, Outputs
 from ...pipeline import Pipeline
 from ...results import Image
 from ...video import Source, find_sources
-from ..sampling import ticks_of
-from .cutting import cut_clips
-from .descriptions import Description, mean_features
+from ..contract import ticks_of
+from .analyser import cut_clips
+from .descriptions import Description, mean_features, similarity_vector
 from .index import Index
 from .settings import NAME, ClipSettings
-from .similarity import similarity_vector
 
 logger = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from ....common.errors import ActedgeError
 from ...results import FrameResult
 from ..settings import HttpSettings
 from ..status import Status
-from ..tally import Tally
+from ..worker import Tally
 from .metrics import registry_of
 from .preview import Preview
 

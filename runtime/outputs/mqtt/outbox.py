@@ -20,8 +20,7 @@ from ...results import Event
 from ..append_files import set_aside
 from ..open_events import OpenEvents, missing_ends
 from ..records import event_line
-from ..tally import Tally
-from ..worker import CLOSE_S
+from ..worker import CLOSE_S, Tally
 
 logger = logging.getLogger(__name__)
 

@@ -25,8 +25,7 @@ from ..names import as_utf8, digest, topic_level
 from ..records import event_record
 from ..settings import MqttSettings
 from ..status import SourceStatus, Status
-from ..tally import Tally
-from ..worker import CLOSE_S, DRAIN_S
+from ..worker import CLOSE_S, DRAIN_S, Tally
 from .outbox import Message, Outbox, SavedOutbox
 
 logger = logging.getLogger(__name__)

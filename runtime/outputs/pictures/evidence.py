@@ -15,8 +15,7 @@ from ...video.writer import encode_video
 from ..names import as_utf8
 from ..records import TracedEvent
 from ..settings import EvidenceSettings
-from ..tally import Tally
-from ..worker import Lane, Worker, picture_room
+from ..worker import Lane, Tally, Worker, picture_room
 from .clip_folder import ClipFolder
 from .drawing import draw_footer, draw_people, track_colour
 from .thumbnails import from_jpeg, shrink, to_jpeg

@@ -9,8 +9,7 @@ import cv2
 import numpy as np
 
 from ...results import Image, Segment
-from .drawing import SHOWN_SCORE, pen, print_mask, track_colour
-from .text import text_mask
+from .drawing import SHOWN_SCORE, pen, print_mask, text_mask, track_colour
 
 WINDOW_S = 20.0
 _WHITE = (255, 255, 255)

@@ -7,9 +7,8 @@ from actedge.export import load_recipe
 from actedge.export.stages.segments import load
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.segments import BACKBONE, HEAD, follow
-from actedge.runtime.analyses.segments.candidates import decode, pyramid
+from actedge.runtime.analyses.segments.candidates import decode, pyramid, soft_nms
 from actedge.runtime.analyses.segments.settings import Suppression
-from actedge.runtime.analyses.segments.suppression import soft_nms
 from actedge.runtime.bundle.model import samples_of
 from actedge.train.analyses.segments.task import prepare
 from support.segments import tiny_detector, write_recipe

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from actedge.export.rewrites.folded_conv import fold, fold_all
-from actedge.export.rewrites.yowo.flat_resnext import flat_resnext, widen_groups
+from actedge.export.rewrites.yowo.flat_layers import flat_resnext, widen_groups
 from actedge.export.rewrites.yowo.folded_shuffle import FoldedShuffleNet2d, fold_shuffles
 from actedge.export.rewrites.yowo.fused_heads import FusedHeads
 from actedge.export.rewrites.yowo.streamed_stem import StemHistory

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from actedge.export.rewrites.agcn.folding import Affine
+from actedge.export.rewrites.agcn.joint_major import TiledTemporalConv
 from actedge.export.rewrites.agcn.streams import rewrite_skeleton
-from actedge.export.rewrites.agcn.temporal import TiledTemporalConv
 from support.networks import AGCN_VARIANTS, golden_agcn, tiny_agcn
 from support.synthetic import relative_error, uniform
 from support.traced import onnx_graph, rtx_plan, run_onnx

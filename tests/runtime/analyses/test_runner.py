@@ -5,9 +5,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from actedge.runtime.analyses.contract import Analysis, Framing, Span
+from actedge.runtime.analyses.contract import Analysis, Framing, Sample, Span, ticks_of
 from actedge.runtime.analyses.runner import Following
-from actedge.runtime.analyses.sampling import Sample, ticks_of
 from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.timings import Timings
 from actedge.runtime.video import Frame

@@ -4,8 +4,7 @@ import pytest
 
 from actedge.engines import open_backend
 from actedge.runtime import Bundle
-from actedge.runtime.bundle.function_engine import FunctionEngine
-from actedge.runtime.bundle.model import INPUT, Model
+from actedge.runtime.bundle.model import INPUT, FunctionEngine, Model
 from actedge.runtime.bundle.selfcheck import self_check
 
 

@@ -5,7 +5,7 @@ import av
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.live.clock import LiveClock
+from actedge.runtime.live.capture import LiveClock
 from actedge.runtime.live.queues import MOST_PACKETS, Captured, FrameQueue, Outage, PacketQueue
 from actedge.runtime.live.usb import detached
 from actedge.runtime.video import Frame

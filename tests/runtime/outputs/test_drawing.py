@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from actedge.runtime.outputs import draw_people
-from actedge.runtime.outputs.pictures import text
+from actedge.runtime.outputs.pictures import drawing as text
 from actedge.runtime.outputs.pictures.drawing import track_colour
 
 BLACK = np.zeros((120, 160, 3), np.uint8)

@@ -1,9 +1,8 @@
 import logging
 import threading
 
-from actedge.runtime.outputs import tally as tallies
-from actedge.runtime.outputs.tally import Tally
-from actedge.runtime.outputs.worker import Lane, Worker
+from actedge.runtime.outputs import worker as tallies
+from actedge.runtime.outputs.worker import Lane, Tally, Worker
 from support.mosquitto import wait_until
 
 

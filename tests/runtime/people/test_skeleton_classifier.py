@@ -4,14 +4,11 @@ import numpy as np
 import pytest
 
 from actedge.engines import TensorSpec, open_backend
-from actedge.runtime.bundle.function_engine import FunctionEngine
 from actedge.runtime.bundle.manifest import SkeletonStage
-from actedge.runtime.bundle.model import Model
+from actedge.runtime.bundle.model import FunctionEngine, Model, finish
 from actedge.runtime.bundle.settings import SkeletonInput
-from actedge.runtime.bundle.work import finish
-from actedge.runtime.people.skeleton.classifier import SkeletonClassifier, Skeletons
+from actedge.runtime.people.skeleton.classifier import SkeletonClassifier, Skeletons, nearest_pairs
 from actedge.runtime.people.skeleton.fusion import ScoreFusion
-from actedge.runtime.people.skeleton.gates import nearest_pairs
 from actedge.runtime.timings import Timings
 
 NAN = np.nan

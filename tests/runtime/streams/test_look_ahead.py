@@ -7,8 +7,7 @@ import pytest
 
 from actedge.runtime import ActedgeError
 from actedge.runtime.bundle.settings import TrackingSettings
-from actedge.runtime.streams.look_ahead import LookAhead
-from actedge.runtime.streams.reader import Preparer, Reader
+from actedge.runtime.streams.reader import LookAhead, Preparer, Reader
 from actedge.runtime.video import Frame
 
 

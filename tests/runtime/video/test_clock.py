@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.video.clock import rising_times
+from actedge.runtime.video.file import rising_times
 
 
 def times(stamps):

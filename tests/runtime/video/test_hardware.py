@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from actedge.runtime.video import VideoFile, jetson
-from actedge.runtime.video.clock import rising_times
 from actedge.runtime.video.decoder import open_decoder
+from actedge.runtime.video.file import rising_times
 
 
 def assert_same_frames(actual, expected):

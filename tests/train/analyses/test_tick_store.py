@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 
-from actedge.runtime.analyses.contract import Analysis, Framing
-from actedge.runtime.analyses.sampling import ticks_of
+from actedge.runtime.analyses.contract import Analysis, Framing, ticks_of
 from actedge.runtime.video import VideoFile, write_video
 from actedge.train.analyses.tick_store import TickStore
 

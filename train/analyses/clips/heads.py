@@ -12,11 +12,10 @@ from scipy.special import softmax
 from torch import nn
 from tqdm import tqdm
 
-from ....evaluate.analyses.clip_pairs import draw_pairs, to_pair
+from ....evaluate.analyses.clips import draw_pairs, to_pair
 from ....export.stages.clips import Table
 from ....models.c3d import C3d
-from ....runtime.analyses.clips.descriptions import mean_features, unit
-from ....runtime.analyses.clips.similarity import similarity_vector
+from ....runtime.analyses.clips.descriptions import mean_features, similarity_vector, unit
 from ....runtime.bundle.model import Outputs
 from ....runtime.results import Floats, Ints
 from ...classes import parted, top1_scores

@@ -12,8 +12,8 @@ import numpy as np
 
 from ....common.errors import ActedgeError
 from ....evaluate.datasets.clip_lists import is_clip_list, read_clip_list
-from ....evaluate.datasets.mistakes import Mistakes
-from ....runtime.analyses.clips.cutting import cut_clips
+from ....evaluate.datasets.rows import Mistakes
+from ....runtime.analyses.clips.analyser import cut_clips
 from ....runtime.analyses.contract import Analysis
 from ...classes import count_examples
 from ...data.draft import Draft, Segment

@@ -13,8 +13,7 @@ from torch import nn
 
 from ....common.errors import ActedgeError
 from ....export.recipe.loading import read_labels
-from ....export.recipe.schema import Normalisation
-from ....export.recipe.training import StageTraining
+from ....export.recipe.schema import Normalisation, StageTraining
 from ....export.stages.clips import Table, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.settings import FRAMES, NAME

@@ -18,10 +18,9 @@ from ....models.actionformer import ActionFormer, Predictions, level_masks
 from ....models.segment_detector import Modality, SegmentDetector
 from ....models.tsm import snippet_features
 from ....runtime.analyses.contract import Analysis
-from ....runtime.analyses.segments.analyser import spans_of
+from ....runtime.analyses.segments.analyser import Windows, spans_of
 from ....runtime.analyses.segments.candidates import Candidates
 from ....runtime.analyses.segments.settings import settings_for_scoring
-from ....runtime.analyses.segments.windows import Windows
 from ...classes import class_scores
 from ...task import Batch, Scores
 from .crops import Crops

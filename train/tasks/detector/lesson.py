@@ -12,8 +12,7 @@ import numpy as np
 
 from ....common.errors import ActedgeError
 from ....common.toml_files import suggestion
-from ....export.recipe.schema import DetectorRecipe, Recipe
-from ....export.recipe.training import DetectorTraining
+from ....export.recipe.schema import DetectorRecipe, DetectorTraining, Recipe
 from ....export.stages.heads import YowoHead
 from ....export.stages.table import detector_size
 from ....models.yowo import ANCHORS, Yowo

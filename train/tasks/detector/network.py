@@ -11,8 +11,7 @@ from torch import nn
 
 from ....common.errors import ActedgeError
 from ....export.recipe.loading import read_labels
-from ....export.recipe.schema import DetectorRecipe
-from ....export.recipe.training import Training
+from ....export.recipe.schema import DetectorRecipe, Training
 from ....export.recipe.weights import fetch_weights
 from ....export.stages.ablation import detector_to_train
 from ....export.stages.table import load_detector

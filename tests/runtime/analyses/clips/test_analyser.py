@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from actedge.engines import TensorSpec
 from actedge.runtime.analyses.clips import follow
 from actedge.runtime.analyses.contract import Analysis, Framing
-from actedge.runtime.bundle.function_engine import FunctionEngine
-from actedge.runtime.bundle.model import Model
+from actedge.runtime.bundle.model import FunctionEngine, Model
 
 LABELS = ["red", "green", "blue"]
 

@@ -5,9 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.analyses.segments.candidates import Candidates, decode, pyramid, tiou
+from actedge.runtime.analyses.segments.candidates import Candidates, decode, pyramid, soft_nms, tiou
 from actedge.runtime.analyses.segments.settings import Suppression
-from actedge.runtime.analyses.segments.suppression import soft_nms
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.analyses.segments.candidates import Candidates, decode, pyramid
+from actedge.runtime.analyses.segments.analyser import LONGEST_WINDOWS, Windows
+from actedge.runtime.analyses.segments.candidates import Candidates, decode, pyramid, soft_nms
 from actedge.runtime.analyses.segments.settings import SegmentSettings
-from actedge.runtime.analyses.segments.suppression import soft_nms
-from actedge.runtime.analyses.segments.windows import LONGEST_WINDOWS, Windows
 
 WINDOW = 16
 SETTINGS = SegmentSettings(snippet_frames=4, window_steps=WINDOW, levels=2, threshold=0.3)
