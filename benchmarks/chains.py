@@ -14,10 +14,10 @@ import numpy as np
 from actedge.engines import BackendName, Feed, Resident, open_backend
 from actedge.evaluate.speed.measure import peak_memory_mib
 from actedge.runtime import Bundle
-from actedge.runtime.bundle.loading import build_pixels
+from actedge.runtime.bundle.loading import build_image_ops
 from actedge.runtime.bundle.model import INPUT, NEXT, FunctionEngine, Model, Outputs, finish
 from actedge.runtime.people.chain import Chain, Step
-from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.preprocess.image_ops import HostImageOps
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.timings import Timings
 
@@ -31,7 +31,7 @@ from .worker import Rounds
 def ours(bundle: str, backend: BackendName, clip: str, seconds: float) -> Rounds:
     opened, device = Bundle(bundle), open_backend(backend)
     models = {role: load_model(opened, role, device) for role in opened.manifest.models}
-    pixels = build_pixels(opened, device)
+    pixels = build_image_ops(opened, device)
     facts = forms_and_faults(opened, models, pixels)
     chain = SceneChain(opened.manifest, models, pixels.pixels, clip)
     return (each | facts for each in time_frames(chain, pipelined(chain, clip), backend, seconds))
@@ -43,7 +43,7 @@ def simple_loop(bundle: str, backend: BackendName, clip: str, seconds: float) ->
     manifest = opened.manifest
     assert manifest.detector
     bilinear = msgspec.structs.replace(manifest.detector, resize="bilinear")
-    pixels = HostPixels(msgspec.structs.replace(manifest, detector=bilinear))
+    pixels = HostImageOps(msgspec.structs.replace(manifest, detector=bilinear))
     models = {role: load_model(opened, role, device) for role in manifest.models}
     facts = forms_and_faults(opened, models)
     models["detector"] = _with_clip_on_host(models["detector"])

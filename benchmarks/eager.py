@@ -15,7 +15,7 @@ from actedge.runtime import Bundle
 from actedge.runtime.bundle.manifest import Role
 from actedge.runtime.bundle.model import Model, Outputs
 from actedge.runtime.bundle.settings import MAX_PEOPLE
-from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.preprocess.image_ops import HostImageOps
 
 from .chains import pipelined, time_frames
 from .networks import stored_sample, ticker, time_ticks
@@ -41,7 +41,7 @@ def network(
 def chain(recipe: str, backend: BackendName, clip: str, seconds: float) -> Rounds:
     stages = stages_for(recipe)
     models = {role: _model(each, backend) for role, each in stages.networks.items()}
-    whole = SceneChain(stages.manifest, models, HostPixels(stages.manifest), clip)
+    whole = SceneChain(stages.manifest, models, HostImageOps(stages.manifest), clip)
     return time_frames(whole, pipelined(whole, clip), backend, seconds)
 
 

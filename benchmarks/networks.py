@@ -14,7 +14,7 @@ from actedge.engines.tensorrt_engine import TensorRTEngine
 from actedge.evaluate.parity.stages import raw_error
 from actedge.runtime import Bundle
 from actedge.runtime.bundle.forms import RESIZING, variants_for
-from actedge.runtime.bundle.loading import BuiltPixels, build_pixels
+from actedge.runtime.bundle.loading import BuiltImageOps, build_image_ops
 from actedge.runtime.bundle.manifest import Role
 from actedge.runtime.bundle.model import INPUT, Inputs, Model
 from actedge.runtime.bundle.selfcheck import self_check
@@ -39,7 +39,7 @@ def load_model(bundle: Bundle, role: Role, backend: Backend) -> Model:
 
 
 def forms_and_faults(
-    bundle: Bundle, models: Mapping[Role, Model], pixels: BuiltPixels | None = None
+    bundle: Bundle, models: Mapping[Role, Model], pixels: BuiltImageOps | None = None
 ) -> Figures:
     """What runs on a GPU. A fallback or a wrong answer makes its time another thing's."""
     forms: dict[str, str] = {}
@@ -64,7 +64,7 @@ def stored_sample(bundle: Bundle, role: Role) -> NDArray[Any]:
 def build(bundle: str, backend: BackendName, role: Role | None) -> Rounds:
     """Put a role's engines in the cache or, with no role, those that resize and crop."""
     if role is None:
-        build_pixels(Bundle(bundle), open_backend(backend), recheck=True)
+        build_image_ops(Bundle(bundle), open_backend(backend), recheck=True)
     else:
         load_model(Bundle(bundle), role, open_backend(backend))
     yield {}

@@ -115,7 +115,7 @@ def _measure(
             if name == cameras[-1]:
                 time.sleep(1 / _FPS)
     cpu_ms = 1000 * (time.process_time() - began_cpu) / len(writes_s)
-    dropped = sum(tally.dropped.total() for tally in outputs.status.tallies)
+    dropped = sum(stats.dropped.total() for stats in outputs.status.output_stats)
     return f"{1e6 * median(writes_s):.0f} | {cpu_ms:.2f} | {dropped / len(writes_s):.0%}"
 
 

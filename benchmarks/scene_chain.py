@@ -13,7 +13,7 @@ from actedge.runtime.bundle.manifest import Manifest, Role
 from actedge.runtime.bundle.model import Model, Outputs, Work
 from actedge.runtime.people.chain import Chain, Step
 from actedge.runtime.people.detection import Detections
-from actedge.runtime.preprocess.image_ops import Pixels, View
+from actedge.runtime.preprocess.image_ops import FrameInputs, ImageOps
 from actedge.runtime.results import Floats, People
 
 from .clips import truth_path
@@ -23,7 +23,7 @@ class SceneChain(Chain):
     """Runs the detector and its decoding on one source, then hands on the clip's own people."""
 
     def __init__(
-        self, manifest: Manifest, models: Mapping[Role, Model], pixels: Pixels, clip: str
+        self, manifest: Manifest, models: Mapping[Role, Model], pixels: ImageOps, clip: str
     ) -> None:
         timed = {
             role: replace(
@@ -61,7 +61,7 @@ class SceneChain(Chain):
         return [self._people[self._tick % len(self._people)]]
 
     def find_joints(
-        self, views: Sequence[View], boxes_xyxy: Sequence[Floats]
+        self, views: Sequence[FrameInputs], boxes_xyxy: Sequence[Floats]
     ) -> Work[list[Floats]]:
         keypoints = yield from super().find_joints(views, boxes_xyxy)
         keypoints[0][..., 2] = 1  # Or the skeleton stage would skip people as unseen.

@@ -11,7 +11,7 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 
 if TYPE_CHECKING:
     from ..calib import Progress
-    from ..evaluate.parity.agreement import Agreement, Tally
+    from ..evaluate.parity.agreement import Agreement, RunningMean
     from ..runtime.streams.sources import Opened
 
 AGREEMENT_COLUMNS = ("people matched", "keypoint OKS", "labels unchanged")
@@ -28,7 +28,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     )
 
 
-def share(tally: Tally) -> str:
+def share(tally: RunningMean) -> str:
     return f"{tally.mean:.1%} of {tally.count}" if tally.count else "-"
 
 

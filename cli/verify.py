@@ -11,7 +11,7 @@ from .display import AGREEMENT_COLUMNS, agreement_cells, frame_bar, share, table
 from .options import add_bundle, add_settings
 
 if TYPE_CHECKING:
-    from ..evaluate.parity.verification import Verdict
+    from ..evaluate.parity.verification import ParityResult
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _try_onnxruntime(bundle: Path) -> None:
         )
 
 
-def _print(verdict: Verdict, against: str) -> None:
+def _print(verdict: ParityResult, against: str) -> None:
     candidate = verdict.candidate
     print(f"{candidate.name} against {against}{', as `run` has it' if candidate.chosen else ''}:")
     rows = [

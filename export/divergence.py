@@ -16,7 +16,7 @@ from ..calib import Runner
 from ..common.files import scratch_folder
 from ..engines import Backend, Graph
 from ..evaluate.parity.stages import RAW_ERROR_LIMITS
-from ..evaluate.parity.verification import Candidate, StageVerdict
+from ..evaluate.parity.verification import Candidate, StageParity
 from ..runtime.bundle.folder import Bundle
 from ..runtime.bundle.model import INPUT, Outputs
 from ..runtime.bundle.selfcheck import output_error
@@ -33,7 +33,7 @@ class Divergence:
 
 
 def first_divergence(
-    bundle: Bundle, candidate: Candidate, stage: StageVerdict, network: Exportable
+    bundle: Bundle, candidate: Candidate, stage: StageParity, network: Exportable
 ) -> Divergence | None:
     """Runs the stage on the candidate's backend with every layer's output exposed.
 

@@ -27,7 +27,7 @@ from .bundle.parity import StoredSamples, VariantWriter, store_imaging
 from .bundle.report import ExportSummary, StageSummary, report_beside, write_report
 from .bundle.writer import REPORT_NAME, BundleWriter, writing_bundle
 from .exportable import Exportable
-from .footage.gathering import Material, gather_footage, gather_generated, generated_split
+from .footage.gathering import CalibrationSet, gather_footage, gather_generated, generated_split
 from .precision.graphs import StageGraphs
 from .precision.lowering import Lowered
 from .precision.planning import Planner
@@ -68,15 +68,17 @@ def export_bundle(
             progress("tracing", done, len(stages.networks))
             for_cpu[role] = network.graphs("cpu" if rewrite else None)
             for_gpu[role] = network.graphs("gpu") if rewrite else for_cpu[role]
-        material = (
+        calibration_set = (
             gather_footage(manifest, for_cpu, sources, progress)
             if sources
             else gather_generated(manifest, for_cpu)
         )
 
-        planner = Planner(manifest, for_gpu, material, recipe.ranges, progress)
+        planner = Planner(manifest, for_gpu, calibration_set, recipe.ranges, progress)
         plans = [
-            planner.plan({r: _fastest(c, r in material.generated) for r, c in choices.items()})
+            planner.plan(
+                {r: _fastest(c, r in calibration_set.generated) for r, c in choices.items()}
+            )
         ]
         # FP16 goes with INT8: to race it on the device for `auto`, and otherwise to fall back on.
         quantised = [role for role in choices if plans[0].stages[role].int8_share]
@@ -87,7 +89,7 @@ def export_bundle(
         generated = (
             generated_split(manifest, for_cpu, 0)
             if sources
-            else {role: splits.check for role, splits in material.samples.items()}
+            else {role: splits.check for role, splits in calibration_set.samples.items()}
         )
         models, drafts = {}, {}
         for done, (role, network) in enumerate(stages.networks.items()):
@@ -97,7 +99,14 @@ def export_bundle(
                 for plan in (plans if role in quantised else plans[-1:])
             ]
             models[role], drafts[role] = _store_model(
-                writer, role, network, for_cpu[role], offered, material, generated[role], manifest
+                writer,
+                role,
+                network,
+                for_cpu[role],
+                offered,
+                calibration_set,
+                generated[role],
+                manifest,
             )
             if choices[role] == "int8":
                 models[role] = _held_to_int8(models[role])
@@ -149,11 +158,11 @@ def _store_model(
     network: Exportable,
     for_cpu: StageGraphs,
     offered: Sequence[Iterable[Lowered]],
-    material: Material,
+    calibration_set: CalibrationSet,
     generated: NDArray[Any],
     manifest: Manifest,
 ) -> tuple[StoredModel, StageSummary]:
-    samples = material.samples[role].check
+    samples = calibration_set.samples[role].check
     samples = samples[np.unique(np.linspace(0, len(samples) - 1, _PARITY_SAMPLES).astype(int))]
     expected = network.reference(samples)
     if not all(np.isfinite(output).all() for output in expected.values()):
@@ -187,7 +196,7 @@ def _store_model(
         fp32_nodes=Counter(lowest.plan.fp32.values() if lowest.plan else ()),
         size_mib=sum((writer.folder / graph.file.name).stat().st_size for graph in files) / 2**20,
         multiply_adds=lowest.graphs.multiply_adds,
-        samples_are_generated=role in material.generated,
+        samples_are_generated=role in calibration_set.generated,
         raw_error=raw_error(expected, outputs),
         agreement=stage_agreement(manifest, role, expected, outputs),
         cpu_ms=0.0,

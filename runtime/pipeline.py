@@ -15,7 +15,7 @@ from ..common.errors import ActedgeError
 from ..engines import BackendName, Precision, open_backend
 from .bundle.folder import Bundle
 from .bundle.forms import RESIZING, UNCAPTURED, Fallback
-from .bundle.loading import build_model, build_pixels
+from .bundle.loading import build_image_ops, build_model
 from .bundle.manifest import Role
 from .config import Config, load_config
 from .live import LiveSource, is_live_address
@@ -79,7 +79,7 @@ class Pipeline:
         )
         try:
             built = {r: build_model(self.bundle, r, self.backend, recheck) for r in manifest.models}
-            pixels = build_pixels(self.bundle, self.backend, recheck)
+            pixels = build_image_ops(self.bundle, self.backend, recheck)
         except BaseException:
             self.backend.close()
             raise

@@ -57,11 +57,13 @@ def contenders(
 
     # The baseline quantises the same graphs, and takes its ranges from the same samples.
     graphs = {role: net.graphs("gpu") for role, net in load_stages(recipe).networks.items()}
-    material = gather_footage(manifest, graphs, open_footage(manifest, *footage), no_progress)
+    calibration_set = gather_footage(
+        manifest, graphs, open_footage(manifest, *footage), no_progress
+    )
     stock: dict[Role, Model] = dict(fp32)
     stock_shares = {}
     for role in lowered:
-        feeds = graphs[role].network_feeds(material.samples[role].ranges)
+        feeds = graphs[role].network_feeds(calibration_set.samples[role].ranges)
         stock[role], stock_shares[role] = _stock_int8(graphs[role], feeds, folder)
     shares = {stage.role: stage.int8_share for stage in summary.stages if stage.role in lowered}
     return [

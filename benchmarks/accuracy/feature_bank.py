@@ -10,7 +10,7 @@ from actedge.evaluate.scoring import scene_truth, score_results
 from actedge.export import load_recipe
 from actedge.export.stages.table import load_stages
 from actedge.runtime.people.chain import Chain
-from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.preprocess.image_ops import HostImageOps
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
@@ -37,7 +37,7 @@ def measure(data: Path, folder: Path) -> list[Row]:
         settings = ["pose=false", "skeleton=false", f"detector.feature_bank={has_bank}"]
         stages = load_stages(load_recipe("starter", settings))
         models = {role: each.graphs("cpu").model() for role, each in stages.networks.items()}
-        manifest, pixels = stages.manifest, HostPixels(stages.manifest)
+        manifest, pixels = stages.manifest, HostImageOps(stages.manifest)
         assert manifest.detector
         if "bank" not in models:
             rows.append(row("none", Chain(manifest, models, pixels)))

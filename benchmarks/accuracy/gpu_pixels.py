@@ -22,7 +22,7 @@ from actedge.export import export_bundle
 from actedge.runtime import Bundle
 from actedge.runtime.bundle.model import Model
 from actedge.runtime.people.chain import Chain
-from actedge.runtime.preprocess.image_ops import DevicePixels, HostPixels
+from actedge.runtime.preprocess.image_ops import DeviceImageOps, HostImageOps
 from actedge.runtime.results import FrameResult, Image
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.streams.ticks import TickClock
@@ -51,7 +51,7 @@ def agreement(data: Path, folder: Path) -> list[Row]:
         "generated at 1080p": [folder / f"{scene.seed}.mp4" for scene in scenes],
     }
     # A bundle of format 2 has the same networks, and is not thinned.
-    full = Chain(host.manifest, host.models, HostPixels(replace(host.manifest, format_version=2)))
+    full = Chain(host.manifest, host.models, HostImageOps(replace(host.manifest, format_version=2)))
     cases = [(name, "the host", host) for name in footage]
     cases += [(name, "every pixel", full) for name in footage if "1080p" in name]
     rows: list[Row] = []
@@ -97,7 +97,7 @@ def _chains(folder: Path) -> tuple[Chain, Chain]:
     bundle = Bundle(export_bundle("starter", folder / "starter", precision="fp32").bundle)
     backend, manifest = open_backend("onnxruntime", threads=1), bundle.manifest
     models = {r: Model.load(bundle, r, m.reference, backend) for r, m in manifest.models.items()}
-    host, device = HostPixels(manifest), DevicePixels(bundle, backend)
+    host, device = HostImageOps(manifest), DeviceImageOps(bundle, backend)
     return Chain(manifest, models, host), Chain(manifest, models, device)
 
 

@@ -11,7 +11,7 @@ from actedge.evaluate.parity.agreement import Agreement
 from actedge.evaluate.parity.recording import run_chain
 from actedge.evaluate.parity.verification import reference_candidate
 from actedge.runtime import Bundle, Pipeline
-from actedge.runtime.bundle.loading import build_model, build_pixels
+from actedge.runtime.bundle.loading import build_image_ops, build_model
 from actedge.runtime.bundle.manifest import Role
 from actedge.runtime.streams.sources import open_footage
 
@@ -21,7 +21,7 @@ from ..worker import Rounds
 def build(bundle: str, role: Role | None) -> Rounds:
     """As `actedge build` does, so that after a refusal it is still learnt what does run."""
     if role is None:
-        build_pixels(Bundle(bundle), open_backend("tensorrt"), recheck=True)
+        build_image_ops(Bundle(bundle), open_backend("tensorrt"), recheck=True)
     else:
         build_model(Bundle(bundle), role, open_backend("tensorrt"), recheck=True)
     yield {}

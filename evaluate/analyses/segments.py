@@ -73,12 +73,12 @@ def detect_all(pipeline: Pipeline, video: Iterable[Frame]) -> list[Action]:
     analysis = pipeline.chain.manifest.analyses[HEAD]
     settings = msgspec.to_builtins(settings_for_scoring(analysis.settings))
     analysis = msgspec.structs.replace(analysis, settings=settings)
-    follower = follow(analysis, pipeline.chain.models, live=False)
+    analyser = follow(analysis, pipeline.chain.models, live=False)
     times_s, spans = [], []
     for time_s, frame in ticks_of(analysis, video):
         times_s.append(time_s)
-        spans += follower.add(analysis.framing(frame.image))
-    spans += follower.finish()
+        spans += analyser.add(analysis.framing(frame.image))
+    spans += analyser.finish()
     times_s.append(times_s[-1] + 1 / analysis.rate_hz)
     ticks = np.array([(span.start_tick, span.end_tick) for span in spans], float)
     seconds = np.interp(ticks, np.arange(len(times_s)), times_s).tolist()

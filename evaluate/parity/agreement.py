@@ -36,7 +36,7 @@ _START = attrgetter("start_frame")
 
 
 @dataclass
-class Tally:
+class RunningMean:
     """A running mean. With nothing to count, nothing disagrees."""
 
     total: float = 0.0
@@ -59,12 +59,12 @@ class Agreement:
     """
 
     def __init__(self) -> None:
-        self.people_matched = Tally()
-        self.keypoint_oks = Tally()
-        self.keypoint_shift_px = Tally()
-        self.labels_unchanged = Tally()
-        self.tubes_unchanged = Tally()
-        self.segments_unchanged = Tally()
+        self.people_matched = RunningMean()
+        self.keypoint_oks = RunningMean()
+        self.keypoint_shift_px = RunningMean()
+        self.labels_unchanged = RunningMean()
+        self.tubes_unchanged = RunningMean()
+        self.segments_unchanged = RunningMean()
 
     def add_people(self, reference: People, other: People) -> float:
         """Count one frame. Returns how much differs in it, in people, for ranking frames."""

@@ -13,7 +13,7 @@ from ...engines import Pending, Resident
 from ...runtime.bundle.manifest import Manifest, Role
 from ...runtime.bundle.model import Inputs, Model, samples_of
 from ...runtime.people.chain import Chain
-from ...runtime.preprocess.image_ops import HostPixels
+from ...runtime.preprocess.image_ops import HostImageOps
 from ...runtime.results import FrameResult
 from ...runtime.streams.reader import AnySource
 from ...runtime.streams.scheduler import run_sources
@@ -24,7 +24,7 @@ Samples: TypeAlias = dict[Role, NDArray[Any]]
 def run_chain(
     manifest: Manifest, models: Mapping[Role, Model], source: AnySource
 ) -> Iterator[FrameResult]:
-    return run_sources(Chain(manifest, models, HostPixels(manifest)), [source], at_once=1)
+    return run_sources(Chain(manifest, models, HostImageOps(manifest)), [source], at_once=1)
 
 
 class Reservoir:

@@ -14,7 +14,7 @@ from ...common.errors import ActedgeError
 from ...engines import Backend, open_backend
 from ...runtime.bundle.folder import Bundle
 from ...runtime.bundle.forms import Form, variants_for
-from ...runtime.bundle.loading import BuiltModel, BuiltPixels, build_model, build_pixels
+from ...runtime.bundle.loading import BuiltImageOps, BuiltModel, build_image_ops, build_model
 from ...runtime.bundle.manifest import Role, Variant
 from ...runtime.bundle.model import INPUT, Model
 from ...runtime.bundle.selfcheck import self_check, simulated_outputs
@@ -35,7 +35,7 @@ class Candidate:
     backend: Backend
     forms: Mapping[Role, Form]
     models: Mapping[Role, Model]
-    pixels: BuiltPixels
+    pixels: BuiltImageOps
     # Whether `run` takes these forms.
     chosen: bool = False
 
@@ -54,7 +54,7 @@ def reference_candidate(bundle: Bundle) -> Candidate:
     backend = open_backend("onnxruntime")
     forms = {role: Form("FP32", model.reference) for role, model in bundle.manifest.models.items()}
     models = {role: Model.load(bundle, role, f.variant, backend) for role, f in forms.items()}
-    return Candidate(backend, forms, models, build_pixels(bundle, backend))
+    return Candidate(backend, forms, models, build_image_ops(bundle, backend))
 
 
 def try_reference(bundle: Bundle) -> None:
@@ -78,7 +78,7 @@ def backend_candidates(bundle: Bundle, backend: Backend) -> list[Candidate]:
     mixes = [{role: ends[end] for role, ends in offered.items()} for end in (0, -1)]
     if len(built) == len(roles):
         mixes.append(built)
-    pixels = build_pixels(bundle, backend, recheck=True)
+    pixels = build_image_ops(bundle, backend, recheck=True)
     return [
         Candidate(
             backend,
@@ -107,7 +107,7 @@ def _offered(
 
 
 @dataclass(frozen=True)
-class StageVerdict:
+class StageParity:
     """A stage, given the same inputs as its reference."""
 
     role: Role
@@ -120,9 +120,9 @@ class StageVerdict:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ParityResult:
     candidate: Candidate
-    stages: list[StageVerdict]
+    stages: list[StageParity]
     chain: Agreement | None
     chain_faults: list[str]
 
@@ -131,7 +131,7 @@ class Verdict:
         return not self.chain_faults and not any(stage.faults for stage in self.stages)
 
     @property
-    def suspects(self) -> list[StageVerdict]:
+    def suspects(self) -> list[StageParity]:
         """The stages that fail alone or, if only their sum does, the one that does most harm."""
         failed = [stage for stage in self.stages if stage.faults]
         return failed if failed or self.passed else [max(self.stages, key=lambda s: s.harm)]
@@ -143,7 +143,7 @@ def verify(
     reference: Mapping[Role, Model],
     sources: Sequence[AnySource] = (),
     on_frame: Callable[[], object] = lambda: None,
-) -> Verdict:
+) -> ParityResult:
     """Compare `candidate` with `reference` on every frame of `sources`, and stage by stage.
 
     A stage is given inputs that its reference had on those sources, or else the stored samples.
@@ -163,12 +163,12 @@ def verify(
         for role, recorder in recorders.items()
     ]
     faults = agreement.shortfalls(manifest.budget)
-    return Verdict(candidate, stages, agreement if sources else None, faults)
+    return ParityResult(candidate, stages, agreement if sources else None, faults)
 
 
 def _verify_stage(
     bundle: Bundle, role: Role, candidate: Candidate, reference: Model, samples: NDArray[Any]
-) -> StageVerdict:
+) -> StageParity:
     model, variant = candidate.models[role], candidate.variants[role]
     bias = 0.0
     if not len(samples):
@@ -192,4 +192,4 @@ def _verify_stage(
     if math.isfinite(error):
         agreement = stage_agreement(bundle.manifest, role, expected, actual)
     harm = max(error / limit, *agreement.harm(bundle.manifest.budget).values())
-    return StageVerdict(role, samples, error, agreement, harm, faults)
+    return StageParity(role, samples, error, agreement, harm, faults)

@@ -119,17 +119,17 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Material:
+class CalibrationSet:
     samples: dict[Role, Splits[NDArray[Any]]]
     # The stages whose samples come from generated scenes, which is not good enough for INT8.
     generated: frozenset[Role]
     footage: Splits[list[Stretch]] | None = None
 
 
-def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> Material:
+def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> CalibrationSet:
     splits = [generated_split(manifest, graphs, split) for split in range(3)]
     samples = {role: Splits(*(split[role] for split in splits)) for role in graphs}
-    return Material(samples, frozenset(graphs))
+    return CalibrationSet(samples, frozenset(graphs))
 
 
 def generated_split(manifest: Manifest, graphs: Mapping[Role, StageGraphs], split: int) -> Samples:
@@ -145,7 +145,7 @@ def gather_footage(
     graphs: Mapping[Role, StageGraphs],
     sources: Sequence[AnySource],
     progress: Progress,
-) -> Material:
+) -> CalibrationSet:
     """Run the FP32 chain on stretches of `sources`, recording what each network is given."""
     tick_cost = sum(
         each.multiply_adds / (1 if each.history else each.clip_frames)
@@ -169,7 +169,7 @@ def gather_footage(
             results = [replace(r, picture=None) for r in run_chain(manifest, recorders, source)]
             stretches[-1].append(Stretch(source, results))
         recorded.append({role: recorder.samples() for role, recorder in recorders.items()})
-    if manifest.follows_people:
+    if manifest.tracks_people:
         _require_people(stretches)
     samples = {role: Splits(*(split[role] for split in recorded)) for role in graphs}
     if unused := {role: graphs[role] for role in graphs if not all(map(len, samples[role]))}:
@@ -179,7 +179,7 @@ def gather_footage(
             ", ".join(unused),
         )
         samples |= gather_generated(manifest, unused).samples
-    return Material(samples, frozenset(unused), Splits(*stretches))
+    return CalibrationSet(samples, frozenset(unused), Splits(*stretches))
 
 
 def _require_people(splits: list[list[Stretch]]) -> None:

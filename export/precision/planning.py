@@ -14,7 +14,7 @@ from ...engines import Precision
 from ...evaluate.parity.agreement import Agreement, WorstFrames
 from ...evaluate.parity.recording import run_chain
 from ...runtime.bundle.manifest import Manifest, Role, stage_of
-from ..footage.gathering import Material, Stretch
+from ..footage.gathering import CalibrationSet, Stretch
 from .graphs import StageGraphs
 from .lowering import Lowered, StageCalibration
 
@@ -50,14 +50,16 @@ class Planner:
         self,
         manifest: Manifest,
         graphs: Mapping[Role, StageGraphs],
-        material: Material,
+        calibration_set: CalibrationSet,
         method: Method,
         progress: Progress,
     ) -> None:
-        self._manifest, self._footage = manifest, material.footage
+        self._manifest, self._footage = manifest, calibration_set.footage
         self._graphs, self._progress = graphs, progress
         self._calibrations = {
-            role: StageCalibration(manifest, role, each, material.samples[role], method, progress)
+            role: StageCalibration(
+                manifest, role, each, calibration_set.samples[role], method, progress
+            )
             for role, each in graphs.items()
         }
 

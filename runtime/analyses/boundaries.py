@@ -104,7 +104,7 @@ def pick(margins: Iterable[float], settings: BoundarySettings, rate_hz: float) -
     return [boundary.tick for boundary in found + picker.finish()]
 
 
-class BoundaryFollower:
+class BoundaryAnalyser:
     """Windows that reach past an end of the stretch repeat the features at that end."""
 
     def __init__(self, analysis: Analysis, models: Mapping[str, Model]) -> None:
@@ -154,5 +154,5 @@ def _spans(found: Iterable[Boundary]) -> list[Span]:
     return [Span(LABEL, 1 / (1 + math.exp(-margin)), tick, tick) for tick, margin in found]
 
 
-def follow(analysis: Analysis, models: Mapping[str, Model], live: bool) -> BoundaryFollower:
-    return BoundaryFollower(analysis, models)
+def follow(analysis: Analysis, models: Mapping[str, Model], live: bool) -> BoundaryAnalyser:
+    return BoundaryAnalyser(analysis, models)

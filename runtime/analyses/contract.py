@@ -74,7 +74,7 @@ class Span:
     end_tick: float | None
 
 
-class Follower(Protocol):
+class Analyser(Protocol):
     """One analysis of one unbroken stretch of one source. Its memory is bounded."""
 
     def add(self, frame: Image) -> list[Span]:

@@ -11,12 +11,12 @@ from ..bundle.manifest import Role, stage_of
 from ..bundle.model import Model
 from ..results import Event, Segment
 from ..timings import Timings
-from .contract import Analysis, Follower, Sample, Span
+from .contract import Analyser, Analysis, Sample, Span
 
 _TRIM_EVERY_FRAMES = 1024
 
 
-class Following:
+class AnalysisRunner:
     def __init__(
         self,
         source: str,
@@ -42,7 +42,7 @@ class Following:
                     stretch.see(frame, time_s)
                     for _ in range(sample.advance.ticks if sample else 0):
                         assert sample
-                        self._collect(name, stretch, stretch.follower.add(sample.image))
+                        self._collect(name, stretch, stretch.analyser.add(sample.image))
 
     def finish(self, timings: Timings) -> None:
         for name in list(self._stretches):
@@ -58,12 +58,12 @@ class Following:
     def _start(self, name: str, origin_s: float) -> _Stretch:
         analysis = self._analyses[name]
         models = {role: model for role, model in self._models.items() if stage_of(role) == name}
-        follower = import_module(f".{name}", __package__).follow(analysis, models, self._live)
-        return _Stretch(follower, origin_s, analysis.rate_hz)
+        analyser = import_module(f".{name}", __package__).follow(analysis, models, self._live)
+        return _Stretch(analyser, origin_s, analysis.rate_hz)
 
     def _finish(self, name: str) -> None:
         if stretch := self._stretches.pop(name, None):
-            self._collect(name, stretch, stretch.follower.finish())
+            self._collect(name, stretch, stretch.analyser.finish())
 
     def _collect(self, stage: str, stretch: _Stretch, spans: list[Span]) -> None:
         for span in spans:
@@ -98,8 +98,8 @@ class Following:
 class _Stretch:
     """A follower, and the frames that its spans may yet refer to."""
 
-    def __init__(self, follower: Follower, origin_s: float, rate_hz: float) -> None:
-        self.follower = follower
+    def __init__(self, analyser: Analyser, origin_s: float, rate_hz: float) -> None:
+        self.analyser = analyser
         self.announced: dict[tuple[str, float], tuple[int, float]] = {}
         self._origin_s, self._rate_hz = origin_s, rate_hz
         self._frames, self._times_s = array("q"), array("d")
@@ -108,7 +108,7 @@ class _Stretch:
     def see(self, frame: int, time_s: float) -> None:
         self._seen += 1
         if self._seen % _TRIM_EVERY_FRAMES == 0:
-            stale = max(0, bisect_left(self._times_s, self._time_s(self.follower.oldest_tick)) - 1)
+            stale = max(0, bisect_left(self._times_s, self._time_s(self.analyser.oldest_tick)) - 1)
             del self._frames[:stale], self._times_s[:stale]
         self._frames.append(frame)
         self._times_s.append(time_s)

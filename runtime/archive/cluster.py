@@ -18,7 +18,7 @@ from ...common.errors import ActedgeError
 from ...engines import EngineError
 from .connection import connected
 from .store import Receipt, Store
-from .work import BadVideo, Choices, Job, Setup, Worker
+from .work import BadVideo, Choices, Job, Setup, VideoWorker
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ ATTEMPTS = 3
 
 
 class ArchiveWorker:
-    """A `Worker` in an actor. Errors are returned, since Ray wraps raised ones in a traceback."""
+    """A `VideoWorker` in an actor. Errors are returned, since Ray wraps raised ones in a traceback."""
 
     def start(self, setup: Setup) -> Choices | ActedgeError:
         try:
-            self._worker = Worker(setup)
+            self._worker = VideoWorker(setup)
         except (ActedgeError, EngineError) as error:
             return ActedgeError(f"A worker on {platform.node()} cannot start. {error}")
         return self._worker.choices

@@ -19,8 +19,8 @@ from ..bundle.folder import MANIFEST_NAME, Bundle, sha256_of
 from ..config import Config, load_config
 from ..live import is_live_address
 from ..video.find import expand_folder
-from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt, Store
-from .work import BadVideo, Job, Outcome, Setup, Worker
+from .store import EVENTS, FRAMES, TUBES, Provenance, Receipt, Store
+from .work import BadVideo, Job, Outcome, Setup, VideoWorker
 
 logger = logging.getLogger(__name__)
 
@@ -148,7 +148,7 @@ def _plan(video: Path, identity: str, setup: Setup, store: Store) -> Job | Outco
     except OSError as error:
         return Outcome(source, place, f"Cannot read {source}: {error.strerror}.")
     config_sha256 = _digest(setup.config, identity, setup.past_only)
-    inputs = Inputs(setup.manifest_sha256, config_sha256, status.st_size, status.st_mtime_ns)
+    inputs = Provenance(setup.manifest_sha256, config_sha256, status.st_size, status.st_mtime_ns)
     job = Job(source, video.absolute(), place, inputs, identity)
     receipt = store.current(place, inputs, setup.files)
     return _outcome(job, receipt, reused=True) if receipt else job
@@ -164,7 +164,7 @@ def _outcome(job: Job, result: Receipt | BadVideo, reused: bool = False) -> Outc
 def _in_this_process(
     jobs: Sequence[Job], setup: Setup, store: Store
 ) -> Generator[tuple[Job, Receipt | BadVideo]]:
-    with closing(Worker(setup)) as worker:
+    with closing(VideoWorker(setup)) as worker:
         for job in jobs:
             scratch = store.new_scratch()
             try:

@@ -23,7 +23,7 @@ FRAMES, TUBES, EVENTS = "frames.jsonl", "tubes.json", "events.jsonl"
 RECEIPT = "done.json"
 
 
-class Inputs(msgspec.Struct, frozen=True):
+class Provenance(msgspec.Struct, frozen=True):
     """What results were made from. A change to any of it outdates them."""
 
     manifest_sha256: str
@@ -34,7 +34,7 @@ class Inputs(msgspec.Struct, frozen=True):
 
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     source: str
-    inputs: Inputs
+    inputs: Provenance
     file_bytes: dict[str, int]
     frames: int
     tubes: int
@@ -80,7 +80,7 @@ class Store:
         """
         return self.folder.joinpath(*video.parent.resolve().parts[1:], video.name)
 
-    def current(self, place: Path, inputs: Inputs, files: Collection[str]) -> Receipt | None:
+    def current(self, place: Path, inputs: Provenance, files: Collection[str]) -> Receipt | None:
         """The receipt of results that are whole and were made from `inputs`."""
         try:
             receipt = msgspec.convert(json.loads((place / RECEIPT).read_bytes()), Receipt)

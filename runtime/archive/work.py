@@ -21,7 +21,7 @@ from ..pipeline import Pipeline
 from ..results import FrameResult
 from ..rules.events import EventRules
 from ..video import VideoFile
-from .store import EVENTS, FRAMES, TUBES, Inputs, Receipt
+from .store import EVENTS, FRAMES, TUBES, Provenance, Receipt
 
 _WRITERS: dict[str, Callable[[Path], Sink]] = {
     FRAMES: FramesWriter,
@@ -53,7 +53,7 @@ class Job:
     source: str  # As the user gave it, which is how `actedge run` names it in results.
     video: Path  # Absolute, since a worker has another working directory.
     place: Path
-    inputs: Inputs
+    inputs: Provenance
     identity: str  # The source of the config whose zones and rules it takes.
 
 
@@ -76,7 +76,7 @@ class BadVideo(ActedgeError):
     """A fault of one video, which must not stop the others."""
 
 
-class Worker:
+class VideoWorker:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         bundle = Bundle(setup.bundle)

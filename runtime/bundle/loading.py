@@ -13,7 +13,7 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...engines import Backend, BuildError, EngineError
 from ..preprocess.check import check_pixels
-from ..preprocess.image_ops import PLANES_FORMAT, DevicePixels, HostPixels, Pixels
+from ..preprocess.image_ops import PLANES_FORMAT, DeviceImageOps, HostImageOps, ImageOps
 from .folder import Bundle
 from .forms import (
     ON_GPU,
@@ -45,9 +45,9 @@ class BuiltModel:
 
 
 @dataclass(frozen=True)
-class BuiltPixels:
+class BuiltImageOps:
     form: str
-    pixels: Pixels
+    pixels: ImageOps
     fallbacks: Sequence[Fallback] = ()
 
 
@@ -64,18 +64,18 @@ def build_model(bundle: Bundle, role: Role, backend: Backend, recheck: bool = Fa
     return replace(built, fallbacks=_reported(role, built.form.name, search.cache))
 
 
-def build_pixels(bundle: Bundle, backend: Backend, recheck: bool = False) -> BuiltPixels:
+def build_image_ops(bundle: Bundle, backend: Backend, recheck: bool = False) -> BuiltImageOps:
     """The resizer and cropper: a GPU's if it builds and passes its self-check, or the host's."""
     manifest = bundle.manifest
     if backend.name == "onnxruntime" or not manifest.imaging:
-        return BuiltPixels(ON_HOST, HostPixels(manifest))
+        return BuiltImageOps(ON_HOST, HostImageOps(manifest))
     if manifest.format_version < PLANES_FORMAT:
         reason = (
             f"{bundle.folder} is from an earlier release. Export it again to resize on the GPU."
         )
         logger.warning("Resizing on the host: %s", reason)
         outdated = Fallback(RESIZING, ON_GPU, "load", reason)
-        return BuiltPixels(ON_HOST, HostPixels(manifest), [outdated])
+        return BuiltImageOps(ON_HOST, HostImageOps(manifest), [outdated])
     # A damaged file raises here. It is no refusal, to be remembered once it has been copied again.
     graphs = list(map(bundle.graph, manifest.imaging.values()))
     cache = CheckCache(backend, manifest.imaging)
@@ -87,19 +87,19 @@ def build_pixels(bundle: Bundle, backend: Backend, recheck: bool = False) -> Bui
         pixels = None
         try:
             with cache.loading():
-                pixels = DevicePixels(bundle, backend)
+                pixels = DeviceImageOps(bundle, backend)
             if cache.chosen is None:
                 check_pixels(manifest, pixels)
                 # What was checked without its CUDA graph may have one at the next start.
                 if not any(graph.path.name in backend.uncaptured for graph in graphs):
                     cache.choose(ON_GPU)
-            return BuiltPixels(ON_GPU, pixels)
+            return BuiltImageOps(ON_GPU, pixels)
         except (ActedgeError, EngineError) as error:
             if pixels:
                 pixels.unload()
             cache.refuse(Fallback(RESIZING, ON_GPU, _step(error, pixels), str(error)))
             _check_device(backend, cache.refused[ON_GPU])
-    return BuiltPixels(ON_HOST, HostPixels(manifest), _reported(RESIZING, ON_HOST, cache))
+    return BuiltImageOps(ON_HOST, HostImageOps(manifest), _reported(RESIZING, ON_HOST, cache))
 
 
 def time_network_ms(bundle: Bundle, role: Role, model: Model, rows: int = 1) -> float:

@@ -113,7 +113,7 @@ class Manifest(Settings, frozen=True, kw_only=True):
     exported_with: dict[str, str] = {}
 
     @property
-    def follows_people(self) -> bool:
+    def tracks_people(self) -> bool:
         return bool(self.detector or self.pose or self.skeleton)
 
     @property

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from ..geometry import pairwise_iou
 from ..results import Floats, People
 from .settings import LinkSettings, Trigger
-from .viterbi import Span, Viterbi
+from .viterbi import PathSpan, Viterbi
 
 # A live source's tube is handed out in pieces of about this length, or it would grow for ever.
 PIECE_S = 60.0
@@ -121,7 +121,7 @@ class Linker:
         """End every open tube and forget everyone. The count of ticks carries on."""
         return self._report([], self._release(np.isfinite(self._last_ticks)))
 
-    def _link(self, people: People) -> tuple[list[Span], list[Span]]:
+    def _link(self, people: People) -> tuple[list[PathSpan], list[PathSpan]]:
         boxes, scores = people.boxes_xyxy, people.actions.astype(np.float64)
         evidence = self._evidence(scores)
         same = (people.tracks[:, None] == self._tracks) & (self._last_ticks < np.inf)
@@ -186,23 +186,23 @@ class Linker:
             self._last_ticks = np.append(self._last_ticks, np.full(short, np.inf))
         return np.flatnonzero(np.isinf(self._last_ticks))[:count]
 
-    def _release(self, leaving: NDArray[np.bool_]) -> list[Span]:
+    def _release(self, leaving: NDArray[np.bool_]) -> list[PathSpan]:
         if not np.count_nonzero(leaving):
             return []
         self._last_ticks[leaving] = np.inf
         return self._viterbi.close_slots(leaving)
 
-    def _report(self, started: list[Span], ended: list[Span]) -> LinkUpdate:
+    def _report(self, started: list[PathSpan], ended: list[PathSpan]) -> LinkUpdate:
         return LinkUpdate(
             [StartedTube(s.label, s.track, s.start_tick, s.score) for s in started],
             [self._tube(span) for span in ended],
         )
 
-    def _tube(self, span: Span) -> LinkedTube:
+    def _tube(self, span: PathSpan) -> LinkedTube:
         slot, label, track, score, start, end = span
         return LinkedTube(label, track, score, start, end, self._trails.read(slot, start, end))
 
-    def _piece(self, span: Span) -> LinkedTube:
+    def _piece(self, span: PathSpan) -> LinkedTube:
         # Its last box was detected, so both pieces can interpolate from it. The next one keeps it.
         tube = self._tube(span)
         return replace(tube, end_tick=tube.end_tick - 1, boxes_xyxy=tube.boxes_xyxy[:-1])

@@ -47,7 +47,7 @@ _PIECE = 10  # its first tick that no piece has been cut from
 _EMPTY = np.array([0, 0, 0, 0, 0, 0, 0, np.inf, -np.inf, 0, np.inf])[:, None]
 
 
-class Span(NamedTuple):
+class PathSpan(NamedTuple):
     """A tube, or what is left of it after `cut`, without its boxes."""
 
     slot: int
@@ -107,7 +107,7 @@ class Viterbi:
         scores: NDArray[Any],
         evidence: NDArray[Any],
         bonus: NDArray[Any],
-    ) -> tuple[list[Span], list[Span]]:
+    ) -> tuple[list[PathSpan], list[PathSpan]]:
         """Give each of `slots` its next box; return the tubes that started and that ended.
 
         `evidence` decides, and `scores` are averaged into a tube's score. `bonus` is added to the
@@ -148,7 +148,7 @@ class Viterbi:
     def skip(self, ticks: int) -> None:
         self._state[_SKIPPED] += max(ticks, 0)
 
-    def close_overdue(self, tick: int) -> list[Span]:
+    def close_overdue(self, tick: int) -> list[PathSpan]:
         """Settle for the best solution wherever the survivors have differed for too long."""
         if tick < self._next_deadline:
             return []
@@ -158,7 +158,7 @@ class Viterbi:
         self._next_deadline = undecided_since.min(initial=tick + 1) + self._delay
         return self._close(undecided_since <= tick - self._delay)
 
-    def cut(self, length: int) -> list[Span]:
+    def cut(self, length: int) -> list[PathSpan]:
         """Cut what is certain from the open tubes that have `length` ticks of it.
 
         A span returned here shares its last tick with what is left, which is never empty.
@@ -170,12 +170,12 @@ class Viterbi:
         np.copyto(state[_PIECE], last, where=cells)
         return pieces
 
-    def close_slots(self, slots: NDArray[Any]) -> list[Span]:
+    def close_slots(self, slots: NDArray[Any]) -> list[PathSpan]:
         cells = np.zeros(self._state.shape[1:], bool)
         cells[slots] = True
         return self._close(cells)
 
-    def _close(self, cells: NDArray[np.bool_]) -> list[Span]:
+    def _close(self, cells: NDArray[np.bool_]) -> list[PathSpan]:
         if not np.count_nonzero(cells):
             return []
         ended = _spans(self._state, cells & (self._state[_REPORTED] > 0), np.arange(len(cells)))
@@ -189,12 +189,14 @@ class Viterbi:
         return link_score(scores, scores, -self._neutral) / 2 - self._tube_cost
 
 
-def _spans(state: NDArray[Any], cells: NDArray[np.bool_], slots: NDArray[Any]) -> list[Span]:
+def _spans(state: NDArray[Any], cells: NDArray[np.bool_], slots: NDArray[Any]) -> list[PathSpan]:
     if not np.count_nonzero(cells):
         return []
     rows, labels = cells.nonzero()
     found = zip(slots[rows].tolist(), labels.tolist(), state[:, cells].T.tolist(), strict=True)
     return [
-        Span(slot, label, int(c[_TRACK]), c[_MEAN], int(c[_PIECE]), int(c[_START] + c[_LENGTH]) - 1)
+        PathSpan(
+            slot, label, int(c[_TRACK]), c[_MEAN], int(c[_PIECE]), int(c[_START] + c[_LENGTH]) - 1
+        )
         for slot, label, c in found
     ]

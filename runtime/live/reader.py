@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..streams.reader import Arrival, Preparer
+from ..streams.reader import PreparedFrame, Preprocessor
 from .capture import Capture
 from .connection import explain
 from .queues import Captured, Outage
@@ -15,14 +15,14 @@ from .queues import Captured, Outage
 
 @dataclass(frozen=True)
 class LiveArrival:
-    arrival: Arrival
+    arrival: PreparedFrame
     arrived_s: float
 
 
 class LiveReader:
     """It stays one tick ahead, so that no frame is converted and resized only to be dropped."""
 
-    def __init__(self, capture: Capture, preparer: Preparer, wake: Callable[[], None]) -> None:
+    def __init__(self, capture: Capture, preparer: Preprocessor, wake: Callable[[], None]) -> None:
         self._capture, self._preparer, self._wake = capture, preparer, wake
         self._ready: deque[LiveArrival | Outage] = deque()
         self._taken = threading.Semaphore(0)

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
-from .worker import Lane, Tally, Worker
+from .worker import OutputStats, QueueQuota, Worker
 
-_LINES = Lane("lines", 10_000)
+_LINES = QueueQuota("lines", 10_000)
 
 
 class Console(Worker[str]):
@@ -20,7 +20,7 @@ class Console(Worker[str]):
     def __init__(
         self, name: str, stream: TextIO, on_hang_up: Callable[[], object] = lambda: None
     ) -> None:
-        super().__init__(Tally(name, "lines"), lambda one: self._print(*one))
+        super().__init__(OutputStats(name, "lines"), lambda one: self._print(*one))
         self._stream, self._on_hang_up = stream, on_hang_up
 
     def write(self, text: str) -> None:

@@ -99,7 +99,7 @@ def open_outputs(
             listener = stack.enter_context(Listener(settings.http, status))
             outputs.url = listener.url
             outputs._writers.append(listener.write)
-            status.tallies.append(listener.tally)
+            status.output_stats.append(listener.stats)
         queued: list[Mqtt | Evidence | LiveFrames | LiveTubes | LiveEvents | LiveVideo] = []
         if settings.mqtt:
             from .mqtt.publisher import Mqtt
@@ -112,7 +112,7 @@ def open_outputs(
         if live:
             queued += _live_files(settings, sources, read, began_unix_s)
         for output in queued:
-            status.tallies.append(output.tally)
+            status.output_stats.append(output.stats)
             stack.enter_context(output)
             outputs._writers.append(output.write)
         if live:

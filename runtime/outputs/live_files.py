@@ -16,12 +16,12 @@ from .open_events import last_lines, missing_ends
 from .pictures.annotated import annotate, check_video_path
 from .pictures.timeline import WINDOW_S, TimelineStrip
 from .records import FrameLines, event_line, tube_json
-from .worker import Lane, Tally, Worker, picture_room
+from .worker import OutputStats, QueueQuota, Worker, picture_room
 
 _Item = TypeVar("_Item")
 
-_EVENTS = Lane("events", 10_000)
-_TUBES = Lane("tubes", 2_000)  # One holds up to a minute of boxes.
+_EVENTS = QueueQuota("events", 10_000)
+_TUBES = QueueQuota("tubes", 2_000)  # One holds up to a minute of boxes.
 _FRAMES_A_SOURCE = 256
 _BATCH = 256
 # Old hours can then be deleted, and no gap outgrows the 32 bits in which MP4 stores a duration.
@@ -33,7 +33,7 @@ _VIDEO_RETRY_S = 30
 class _LiveLines(Worker[_Item]):
     def __init__(self, name: str, file: Appender, line: Callable[[_Item], bytes]) -> None:
         super().__init__(
-            Tally(name, name),
+            OutputStats(name, name),
             lambda items: file.append(b"".join(map(line, items))),
             file.close,
             batch=_BATCH,
@@ -48,7 +48,7 @@ class LiveFrames(_LiveLines[FrameResult]):
     def write(self, result: FrameResult) -> None:
         if result.is_frame:
             light = replace(result, picture=None, tubes=[])
-            self.offer(light, Lane("frames", _FRAMES_A_SOURCE, result.source))
+            self.offer(light, QueueQuota("frames", _FRAMES_A_SOURCE, result.source))
 
 
 class LiveEvents(_LiveLines[Event]):
@@ -70,7 +70,9 @@ class LiveTubes(Worker[bytes]):
         file = ListStream(path) if is_piped(path) else ListFile(path)
         with suppress(OSError):  # A full disk: the first tube tries again, and reports it.
             file.extend([])
-        super().__init__(Tally("tubes", "tubes"), file.extend, file.close, batch=_BATCH, retry=True)
+        super().__init__(
+            OutputStats("tubes", "tubes"), file.extend, file.close, batch=_BATCH, retry=True
+        )
 
     def write(self, result: FrameResult) -> None:
         for tube in result.tubes + result.segments:
@@ -89,7 +91,9 @@ class LiveVideo(Worker[FrameResult]):
     def __init__(self, path: Path, sources: Sequence[str]) -> None:
         check_video_path(path)
         check_writable(path, path.resolve().parent)
-        super().__init__(Tally("video", "frames"), lambda one: self._record(*one), self._end_all)
+        super().__init__(
+            OutputStats("video", "frames"), lambda one: self._record(*one), self._end_all
+        )
         self.paths = video_paths(path, {source: slug(source) for source in sources})
         self._room = picture_room(len(sources))
         self._recordings: dict[str, _Recording] = {}
@@ -101,7 +105,7 @@ class LiveVideo(Worker[FrameResult]):
             known = [*self._recent.get(result.source, ()), *result.segments]
             self._recent[result.source] = [s for s in known if s.end_s > result.time_s - WINDOW_S]
         if result.is_frame:
-            self.offer(result, Lane("frames", self._room, result.source))
+            self.offer(result, QueueQuota("frames", self._room, result.source))
 
     def _record(self, result: FrameResult) -> None:
         retry_s, reason = self._failed.get(result.source, (result.time_s, ""))

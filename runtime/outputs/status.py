@@ -12,7 +12,7 @@ from typing import Any
 from ..results import FrameResult
 from .names import as_utf8
 from .records import event_record
-from .worker import Tally
+from .worker import OutputStats
 
 LATENCY_BOUNDS_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0)
 _RECENT_EVENTS = 50
@@ -46,7 +46,7 @@ class Status:
     def __init__(self, sources: Iterable[str], stuck_s: float) -> None:
         self.sources = {source: SourceStatus(as_utf8(source)) for source in sources}
         self.recent: deque[dict[str, Any]] = deque(maxlen=_RECENT_EVENTS)
-        self.tallies: list[Tally] = []
+        self.output_stats: list[OutputStats] = []
         self._stuck_s = stuck_s
         self._last_result: float | None = None
 
@@ -82,7 +82,7 @@ class Status:
     def health(self) -> dict[str, Any]:
         sources = list(self.sources.values())
         offline = [each.name for each in sources if each.state in ("offline", "connecting")]
-        failing = [tally.name for tally in self.tallies if tally.error]
+        failing = [stats.name for stats in self.output_stats if stats.error]
         # These two are listed only while there are any.
         troubles = {
             "too_slow": [each.name for each in sources if each.too_slow],

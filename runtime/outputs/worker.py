@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 _FIRST_SILENCE_S, _LONGEST_SILENCE_S = 60, 3600
 
 
-class Tally:
+class OutputStats:
     """Safe to use from any thread. `kinds` are the things that this output can drop."""
 
     def __init__(self, name: str, *kinds: str) -> None:
@@ -72,7 +72,7 @@ DRAIN_S, CLOSE_S = 6.0, 3.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0
 
 
-class Lane(NamedTuple):
+class QueueQuota(NamedTuple):
     """A share of the queue. No lane can take another's room, so frames never push events out."""
 
     kind: str
@@ -95,7 +95,7 @@ class Worker(Generic[_Item]):
 
     def __init__(
         self,
-        tally: Tally,
+        stats: OutputStats,
         handle: Callable[[list[_Item]], object],
         close: Callable[[], object] = lambda: None,
         *,
@@ -103,15 +103,15 @@ class Worker(Generic[_Item]):
         retry: bool = False,
         vouches: bool = True,
     ) -> None:
-        self.tally, self._handle, self._close = tally, handle, close
+        self.stats, self._handle, self._close = stats, handle, close
         self._batch, self._retry, self._vouches = batch, retry, vouches
-        self._queue: deque[tuple[_Item, Lane]] = deque()
-        self._waiting: Counter[Lane] = Counter()
+        self._queue: deque[tuple[_Item, QueueQuota]] = deque()
+        self._waiting: Counter[QueueQuota] = Counter()
         self._changed = threading.Condition()
         self._finishing = threading.Event()
         self._deadline = math.inf
         # A daemon, since a write to a dead network share or a full pipe may never return.
-        self._thread = threading.Thread(target=self._run, name=tally.name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=stats.name, daemon=True)
 
     def __enter__(self: _Self) -> _Self:
         self._thread.start()
@@ -121,17 +121,17 @@ class Worker(Generic[_Item]):
         self.finish()
         self._thread.join(self._deadline + CLOSE_S - time.monotonic())
         if self._thread.is_alive():
-            logger.warning("The %s output is stuck, and was left unfinished.", self.tally.name)
+            logger.warning("The %s output is stuck, and was left unfinished.", self.stats.name)
         self._drop(self._take(len(self._queue)))
 
-    def offer(self, item: _Item, lane: Lane) -> None:
+    def offer(self, item: _Item, quota: QueueQuota) -> None:
         with self._changed:
-            if self._waiting[lane] < lane.room:
-                self._waiting[lane] += 1
-                self._queue.append((item, lane))
+            if self._waiting[quota] < quota.room:
+                self._waiting[quota] += 1
+                self._queue.append((item, quota))
                 self._changed.notify()
                 return
-        self.tally.drop(lane.kind)
+        self.stats.drop(quota.kind)
 
     def limit_time(self) -> None:
         """Start the time to close, so that several outputs can spend theirs together."""
@@ -150,7 +150,7 @@ class Worker(Generic[_Item]):
         try:
             self._close()
         except Exception as error:
-            self.tally.fail(error)
+            self.stats.fail(error)
 
     def _step(self) -> bool:
         """False once there will be nothing more to do."""
@@ -163,25 +163,25 @@ class Worker(Generic[_Item]):
             try:
                 self._handle([item for item, _ in entries])
             except Exception as error:
-                self.tally.fail(error)
+                self.stats.fail(error)
                 passing = self._retry and isinstance(error, OSError)
                 if last_try or not passing:
                     self._drop(entries)
                     return not passing
             else:
                 if self._vouches:
-                    self.tally.succeed()
+                    self.stats.succeed()
                 return True
             self._finishing.wait(delay_s)
             delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
         return False
 
-    def _take(self, most: int) -> list[tuple[_Item, Lane]]:
+    def _take(self, most: int) -> list[tuple[_Item, QueueQuota]]:
         with self._changed:
             entries = [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
-            self._waiting.subtract(lane for _, lane in entries)
+            self._waiting.subtract(quota for _, quota in entries)
         return entries
 
-    def _drop(self, entries: list[tuple[_Item, Lane]]) -> None:
-        for kind, count in Counter(lane.kind for _, lane in entries).items():
-            self.tally.drop(kind, count)
+    def _drop(self, entries: list[tuple[_Item, QueueQuota]]) -> None:
+        for kind, count in Counter(quota.kind for _, quota in entries).items():
+            self.stats.drop(kind, count)

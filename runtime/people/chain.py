@@ -13,11 +13,11 @@ from ..bundle.manifest import Manifest, Role
 from ..bundle.model import INPUT, Inputs, Model, Work, finish
 from ..keypoints.file import KeypointFrame
 from ..preprocess.host import crop_regions
-from ..preprocess.image_ops import Pixels, View
+from ..preprocess.image_ops import FrameInputs, ImageOps
 from ..results import Floats, Image, People
 from ..timings import Timings
 from .detection import Detections, detector_outputs, select_people
-from .feature_bank import BankMemory, FeatureBank, Following, KeyFrame
+from .feature_bank import BankMemory, FeatureBank, FutureFrames, KeyFrame
 from .skeleton.classifier import SkeletonClassifier, Skeletons
 from .skeleton.fusion import ScoreFusion
 from .skeleton.layouts import VISIBLE_SCORE
@@ -40,11 +40,11 @@ class Step:
     """A frame that stands for one or more ticks of its source."""
 
     memory: SourceMemory
-    content: View | KeypointFrame
+    content: FrameInputs | KeypointFrame
     frame_hw: tuple[int, int]
     ticks: int
     # The chain's `look_ahead_ticks`, or as many as there are. None if the source cannot wait.
-    following: Following | None = None
+    future_frames: FutureFrames | None = None
     # Set by the chain: the people beyond `max_people`.
     left_out: int = 0
 
@@ -56,7 +56,7 @@ class Chain:
         self,
         manifest: Manifest,
         models: Mapping[Role, Model],
-        pixels: Pixels,
+        pixels: ImageOps,
         past_only: bool = False,
     ) -> None:
         self.manifest = manifest
@@ -128,7 +128,7 @@ class Chain:
         return found
 
     def find_joints(
-        self, views: Sequence[View], boxes_xyxy: Sequence[Floats]
+        self, views: Sequence[FrameInputs], boxes_xyxy: Sequence[Floats]
     ) -> Work[list[Floats]]:
         """The [N, joints, 3] keypoints for each view's boxes."""
         stage = self.manifest.pose
@@ -164,7 +164,7 @@ class Chain:
     def _detector_inputs(self, steps: Sequence[Step]) -> list[Inputs]:
         if self._bank:
             keys = [
-                KeyFrame(s.memory.bank, _view(s).resized(), s.ticks, s.following) for s in steps
+                KeyFrame(s.memory.bank, _view(s).resized(), s.ticks, s.future_frames) for s in steps
             ]
             return self._bank.detector_inputs(keys, self.timings)
         model, clips = self.models["detector"], []
@@ -197,7 +197,7 @@ class Chain:
         return people if self.manifest.detector else [_judged_by_pose(each) for each in people]
 
 
-def _view(step: Step) -> View:
+def _view(step: Step) -> FrameInputs:
     assert not isinstance(step.content, KeypointFrame)
     return step.content
 

@@ -11,14 +11,14 @@ import numpy as np
 from ...engines import Resident
 from ..bundle.model import INPUT, Inputs, Model
 from ..keypoints.file import KeypointFrame
-from ..preprocess.image_ops import View
+from ..preprocess.image_ops import FrameInputs
 from ..results import Floats
 from ..timings import Timings
 
 FEATURES = "features"
 
 # The frames after the present one, each with the number of ticks that it stands for.
-Following: TypeAlias = Sequence[tuple[View | KeypointFrame, int]]
+FutureFrames: TypeAlias = Sequence[tuple[FrameInputs | KeypointFrame, int]]
 
 
 def frame_names(clip_frames: int) -> list[str]:
@@ -39,7 +39,9 @@ class ClipFeatures:
         self.tick += ticks
         self.frames += [frame] * ticks
 
-    def keep(self, starts: range, following: Following, clip_frames: int) -> dict[int, Inputs]:
+    def keep(
+        self, starts: range, future_frames: FutureFrames, clip_frames: int
+    ) -> dict[int, Inputs]:
         """Forget all clips but those at `starts`, and return the frames of the ones still missing.
 
         A clip that starts after the source's end is left out. In any other, ticks beyond either
@@ -48,7 +50,7 @@ class ClipFeatures:
         self.by_start = {start: self.by_start[start] for start in starts if start in self.by_start}
         known, first = self.frames, self.tick + 1 - len(self.frames)
         self.frames = known[-clip_frames:]
-        for view, ticks in following:
+        for view, ticks in future_frames:
             if first + len(known) >= starts[-1] + clip_frames:
                 break
             assert not isinstance(view, KeypointFrame)
@@ -83,7 +85,7 @@ class KeyFrame(NamedTuple):
     frame: Resident
     ticks: int
     # None for a source that does not look ahead.
-    following: Following | None
+    future_frames: FutureFrames | None
 
 
 class FeatureBank:
@@ -93,14 +95,14 @@ class FeatureBank:
 
     def detector_inputs(self, keys: Sequence[KeyFrame], timings: Timings) -> list[Inputs]:
         moved, wanted = [], []
-        for memory, frame, ticks, following in keys:
+        for memory, frame, ticks, future_frames in keys:
             clips = memory.clips
             clips.add(frame, ticks)
-            starts = self._past(clips.tick) if following is None else self._centred(clips.tick)
+            starts = self._past(clips.tick) if future_frames is None else self._centred(clips.tick)
             if starts != memory.starts:
                 memory.starts = starts
                 moved.append(memory)
-                missing = clips.keep(starts, following or (), self._length)
+                missing = clips.keep(starts, future_frames or (), self._length)
                 wanted += [(clips, start, frames) for start, frames in missing.items()]
         compute_features(self._model, wanted)
         timings.rows["bank"] += len(wanted)

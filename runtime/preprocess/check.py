@@ -11,7 +11,7 @@ from ..bundle.manifest import Manifest
 from ..results import Image
 from ..video.planes import FORMATS, RGB_COLOURS, Layout, Orientation, Planes
 from .host import resize_frame
-from .image_ops import DevicePixels, HostPixels
+from .image_ops import DeviceImageOps, HostImageOps
 
 # Pillow and OpenCV round their filter weights to fixed point.
 PIXEL_TOLERANCE = 2
@@ -22,7 +22,7 @@ _REGIONS = np.array([[100.5, 50.25, 300, 400], [0, 0, 200, 300], [-900, 300.5, 9
 _MIX = np.array([[0.7, 0.8, 0.6], [0, 0.2, 0.5], [0.4, 0, 0]], "f")
 
 
-def check_pixels(manifest: Manifest, pixels: DevicePixels) -> None:
+def check_pixels(manifest: Manifest, pixels: DeviceImageOps) -> None:
     if (error := pixel_error(manifest, pixels)) > PIXEL_TOLERANCE:
         raise ActedgeError(
             f"Resizing and cropping on {pixels.backend.device} failed their self-check: pixels "
@@ -30,14 +30,14 @@ def check_pixels(manifest: Manifest, pixels: DevicePixels) -> None:
         )
 
 
-def pixel_error(manifest: Manifest, pixels: DevicePixels) -> int:
+def pixel_error(manifest: Manifest, pixels: DeviceImageOps) -> int:
     """The largest difference, in grey levels, between the device's pixels and the host's.
 
     The graphs were captured as they loaded, so these runs are replays, each on another picture.
     """
     worst = 0
     for index, (image, picture) in enumerate(_pictures()):
-        host, device = HostPixels(manifest).view(image), pixels.view(picture)
+        host, device = HostImageOps(manifest).view(image), pixels.view(picture)
         pairs = []
         if manifest.detector:
             pairs.append((host.resized(), device.resized()))

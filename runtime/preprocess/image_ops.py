@@ -61,7 +61,7 @@ RESIZE, CROP = "resize-planes", "crop-planes"
 REGION = slice(START + 1, START + 5)
 
 
-class View(Protocol):
+class FrameInputs(Protocol):
     """One frame, as the networks take it."""
 
     def resized(self) -> Resident:
@@ -71,28 +71,28 @@ class View(Protocol):
         """The pose network's input, uint8 [N, height, width, 3]."""
 
 
-class Pixels(Protocol):
+class ImageOps(Protocol):
     """It is called on decoding threads, so it may do host work but must not run an engine."""
 
     def picture(self, frame: Frame) -> Image | Planes:
         """The form of a frame that costs `view` least."""
 
-    def view(self, picture: Image | Planes) -> View: ...
+    def view(self, picture: Image | Planes) -> FrameInputs: ...
 
 
-class HostPixels:
+class HostImageOps:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest = manifest
 
     def picture(self, frame: Frame) -> Image:
         return frame.image
 
-    def view(self, picture: Image | Planes) -> View:
+    def view(self, picture: Image | Planes) -> FrameInputs:
         assert not isinstance(picture, Planes)
-        return _HostView(self._manifest, picture)
+        return _HostInputs(self._manifest, picture)
 
 
-class _HostView:
+class _HostInputs:
     def __init__(self, manifest: Manifest, image: Image) -> None:
         self._pose = manifest.pose
         self._image = image
@@ -110,7 +110,7 @@ class _HostView:
         return crop_people(self._image, regions, self._pose.size_hw)
 
 
-class DevicePixels:
+class DeviceImageOps:
     """A frame is uploaded once, as it was decoded. The resized frame and crops never come back."""
 
     def __init__(self, bundle: Bundle, backend: Backend) -> None:
@@ -132,13 +132,13 @@ class DevicePixels:
         planes = frame.planes
         return planes if planes and planes.layout.nbytes <= RING_BYTES else frame.image
 
-    def view(self, picture: Image | Planes) -> View:
+    def view(self, picture: Image | Planes) -> FrameInputs:
         if isinstance(picture, Planes):
-            return _DeviceView(self, picture)
+            return _DeviceInputs(self, picture)
         planes = Planes.of_image(picture)
         if planes.layout.nbytes > RING_BYTES:
-            return _HostView(self._manifest, picture)
-        return _DeviceView(self, planes)
+            return _HostInputs(self._manifest, picture)
+        return _DeviceInputs(self, planes)
 
     def unload(self) -> None:
         while self.engines:
@@ -153,10 +153,10 @@ class DevicePixels:
         return self.backend.upload(layout.colours)
 
 
-class _DeviceView:
+class _DeviceInputs:
     __slots__ = ("_layout", "_pixels", "_place", "_resized", "_staged")
 
-    def __init__(self, pixels: DevicePixels, planes: Planes) -> None:
+    def __init__(self, pixels: DeviceImageOps, planes: Planes) -> None:
         self._pixels, self._layout = pixels, planes.layout
         self._staged = pixels.backend.stage(planes.buffers)
         self._place: int | None = None

@@ -44,7 +44,7 @@ class EventRules:
     ) -> None:
         known = tuple(dict.fromkeys([*labels, PRESENCE]))
         for name, rule in config.rules.items():
-            if not manifest.follows_people:
+            if not manifest.tracks_people:
                 raise ActedgeError(
                     f"rules.{name} would never fire: rules are about people, and this bundle "
                     "follows none. Its analyses raise their events without a rule."

@@ -15,8 +15,8 @@ from ...common.errors import ActedgeError
 from ..analyses.contract import Sample
 from ..bundle.manifest import Manifest
 from ..keypoints.file import KeypointFile, KeypointFrame
-from ..people.feature_bank import Following
-from ..preprocess.image_ops import Pixels, View
+from ..people.feature_bank import FutureFrames
+from ..preprocess.image_ops import FrameInputs, ImageOps
 from ..video import Frame, Source
 from .ticks import Advance, TickClock
 
@@ -26,26 +26,26 @@ _READ_AHEAD_FRAMES = 4
 
 
 @dataclass(frozen=True)
-class Arrival:
+class PreparedFrame:
     """A decoded frame. One that stands for no tick of the chain has no `content`."""
 
     frame: Frame | KeypointFrame
     advance: Advance
-    content: View | KeypointFrame | None
+    content: FrameInputs | KeypointFrame | None
     decode_s: float
     resize_s: float
     samples: Mapping[str, Sample] = field(default_factory=dict)
-    following: Following | None = None
+    future_frames: FutureFrames | None = None
 
     @property
     def needs_a_network(self) -> bool:
         return bool(self.advance.ticks or self.samples)
 
 
-class Preparer:
+class Preprocessor:
     """Puts one source's frames on the chain's ticks and on each analysis's, and sizes them."""
 
-    def __init__(self, manifest: Manifest, pixels: Pixels) -> None:
+    def __init__(self, manifest: Manifest, pixels: ImageOps) -> None:
         self._manifest, self._pixels = manifest, pixels
         self.restart()
 
@@ -55,17 +55,17 @@ class Preparer:
         self._clock = TickClock(manifest.rate_hz, gap_s, adapts=True)
         self._clocks = {name: TickClock(a.rate_hz, gap_s) for name, a in manifest.analyses.items()}
 
-    def __call__(self, frame: Frame | KeypointFrame, decode_s: float) -> Arrival:
+    def __call__(self, frame: Frame | KeypointFrame, decode_s: float) -> PreparedFrame:
         moment = frame.time_s, frame.size_hw
         advance = self._clock.advance(*moment)
-        if not self._manifest.follows_people:
+        if not self._manifest.tracks_people:
             advance = Advance(0, advance.fresh)
         if isinstance(frame, KeypointFrame):
-            return Arrival(frame, advance, frame if advance.ticks else None, decode_s, 0.0)
+            return PreparedFrame(frame, advance, frame if advance.ticks else None, decode_s, 0.0)
         advances = {name: clock.advance(*moment) for name, clock in self._clocks.items()}
         due = {name: each for name, each in advances.items() if each.ticks}
         if not (advance.ticks or due):
-            return Arrival(frame, advance, None, decode_s, 0.0)
+            return PreparedFrame(frame, advance, None, decode_s, 0.0)
         start = perf_counter()
         picture = self._pixels.picture(frame) if advance.ticks else None
         image = frame.image if due else None
@@ -76,7 +76,7 @@ class Preparer:
             analyses = self._manifest.analyses
             samples = {name: Sample(analyses[name].framing(image), due[name]) for name in due}
         resize_s = perf_counter() - converted
-        return Arrival(frame, advance, view, decode_s + converted - start, resize_s, samples)
+        return PreparedFrame(frame, advance, view, decode_s + converted - start, resize_s, samples)
 
 
 class Reader:
@@ -85,14 +85,14 @@ class Reader:
     def __init__(
         self,
         source: AnySource,
-        prepare: Preparer,
+        prepare: Preprocessor,
         wake: Callable[[], None] | None = None,
     ) -> None:
         self._wake = wake
         # One more frame is read for each True. After the last come a None, or an error and a None.
         self._wanted: SimpleQueue[bool] = SimpleQueue()
-        self._read: SimpleQueue[Arrival | BaseException | None] = SimpleQueue()
-        self._peeked: list[Arrival | BaseException | None] = []
+        self._read: SimpleQueue[PreparedFrame | BaseException | None] = SimpleQueue()
+        self._peeked: list[PreparedFrame | BaseException | None] = []
         self._closed = self._ended = False
         for _ in range(_READ_AHEAD_FRAMES):
             self._wanted.put(True)
@@ -105,7 +105,7 @@ class Reader:
         """Whether `take`, and `at_end` after it, would return at once."""
         return self._ended or len(self._peeked) + self._read.qsize() >= 2
 
-    def take(self) -> Arrival | None:
+    def take(self) -> PreparedFrame | None:
         """The next frame, or None after the last. The source's errors are raised here."""
         if self.at_end():
             return None
@@ -125,7 +125,7 @@ class Reader:
         self._wanted.put(False)
         self._thread.join()  # It drops the source's generator, which closes its file.
 
-    def _run(self, frames: Iterator[Frame | KeypointFrame], prepare: Preparer) -> None:
+    def _run(self, frames: Iterator[Frame | KeypointFrame], prepare: Preprocessor) -> None:
         try:
             while self._wanted.get() and not self._closed:
                 start = perf_counter()
@@ -154,7 +154,7 @@ class LookAhead:
 
     def __init__(self, reader: Reader, ticks: int, name: str) -> None:
         self._reader, self._ticks, self._name = reader, ticks, name
-        self._held: deque[Arrival] = deque()
+        self._held: deque[PreparedFrame] = deque()
         self._held_ticks = 0
         self._ended = False
         self._error: Exception | None = None
@@ -164,7 +164,7 @@ class LookAhead:
             self._read()
         return self._has_enough()
 
-    def take(self) -> Arrival | None:
+    def take(self) -> PreparedFrame | None:
         while not self._has_enough():
             self._read()
         if not self._held:
@@ -176,8 +176,10 @@ class LookAhead:
         if not arrival.advance.ticks:
             return arrival
         unbroken = takewhile(lambda later: not later.advance.fresh, self._held)
-        following = [(later.content, later.advance.ticks) for later in unbroken if later.content]
-        return replace(arrival, following=following)
+        future_frames = [
+            (later.content, later.advance.ticks) for later in unbroken if later.content
+        ]
+        return replace(arrival, future_frames=future_frames)
 
     def at_end(self) -> bool:
         return self._ended and not self._held and not self._error

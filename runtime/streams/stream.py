@@ -12,7 +12,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ..analyses.runner import Following
+from ..analyses.runner import AnalysisRunner
 from ..bundle.settings import MAX_PEOPLE
 from ..keypoints.file import KeypointFrame
 from ..linking.timeline import Timeline
@@ -23,7 +23,7 @@ from ..live.queues import Outage
 from ..live.reader import LiveReader
 from ..people.chain import Chain, Step
 from ..results import Event, FrameResult, People
-from .reader import AnySource, Arrival, LookAhead, Preparer, Reader
+from .reader import AnySource, LookAhead, PreparedFrame, Preprocessor, Reader
 from .ticks import STILLS_APART_S, RateCheck
 
 logger = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class Entry:
 
     lane: Lane
     report: Callable[[Entry], FrameResult | None]
-    arrival: Arrival | None = None
+    arrival: PreparedFrame | None = None
     done: bool = True  # False while it needs a network.
     # Without them, a frame carries those of the last tick.
     people: People | None = None
@@ -57,12 +57,12 @@ class Lane(ABC):
     def __init__(self, chain: Chain, name: str, live: bool) -> None:
         manifest = chain.manifest
         self._chain = chain
-        self._follows_people = manifest.follows_people
+        self._follows_people = manifest.tracks_people
         self._rate = RateCheck() if chain.labels or manifest.analyses else None
         self._crowded_s = -math.inf
         self._memory = chain.new_memory()
-        self._preparer = Preparer(manifest, chain.pixels)
-        self._analyses = Following(name, manifest.analyses, chain.models, live)
+        self._preparer = Preprocessor(manifest, chain.pixels)
+        self._analyses = AnalysisRunner(name, manifest.analyses, chain.models, live)
         self._timeline = Timeline(name, chain.labels, manifest.linking, manifest.rate_hz, live=live)
         self._latest = FrameResult(name, 0, 0.0, (0, 0), People.nobody(chain.labels))
 
@@ -79,7 +79,7 @@ class Lane(ABC):
         if arrival.advance.fresh:
             self._memory = self._chain.new_memory(self._memory.tracker.ids)
         size_hw, ticks = arrival.frame.size_hw, arrival.advance.ticks
-        return Step(self._memory, arrival.content, size_hw, ticks, arrival.following)
+        return Step(self._memory, arrival.content, size_hw, ticks, arrival.future_frames)
 
     def _result(self, entry: Entry) -> FrameResult:
         """Link a frame."""
@@ -130,7 +130,7 @@ class Lane(ABC):
             )
         self._crowded_s = time_s
 
-    def _is_too_slow(self, arrival: Arrival) -> bool:
+    def _is_too_slow(self, arrival: PreparedFrame) -> bool:
         if not self._rate:
             return False
         self._rate.add(arrival.frame.time_s, arrival.advance.fresh)

@@ -17,7 +17,7 @@ from actedge.models.yowo import Yowo
 from actedge.runtime import ActedgeError, Bundle, Pipeline
 from actedge.runtime.bundle.model import FunctionEngine
 from actedge.runtime.people.chain import Chain
-from actedge.runtime.preprocess.image_ops import HostPixels
+from actedge.runtime.preprocess.image_ops import HostImageOps
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.video import Frame
 from support.cameras import MjpegCamera
@@ -121,7 +121,7 @@ def run(exported, sources, clips=8, past_only=False):
         "detector": replace(models["detector"], network=FunctionEngine(watched, engine.inputs)),
         "bank": replace(models["bank"], max_batch=3),
     }
-    chain = Chain(manifest, models, HostPixels(manifest), past_only)
+    chain = Chain(manifest, models, HostImageOps(manifest), past_only)
     return list(run_sources(chain, sources, len(sources))), np.array(rows), chain
 
 

@@ -20,9 +20,9 @@ from actedge.runtime.preprocess.image_ops import (
     REGION,
     RING_BYTES,
     START,
-    DevicePixels,
+    DeviceImageOps,
     FrameRing,
-    HostPixels,
+    HostImageOps,
     describe,
 )
 from actedge.runtime.preprocess.resampling import resize_filter
@@ -153,7 +153,7 @@ def test_colours_are_those_of_the_host(pixel_format, colorspace, colour_range):
 @pytest.fixture(scope="module")
 def pixels(starter_bundle):
     bundle = Bundle(starter_bundle)
-    return bundle.manifest, DevicePixels(bundle, open_backend("onnxruntime"))
+    return bundle.manifest, DeviceImageOps(bundle, open_backend("onnxruntime"))
 
 
 def test_a_bundle_s_own_graphs_pass_the_device_s_self_check(pixels):
@@ -175,13 +175,13 @@ def test_a_frame_too_large_for_the_ring_is_resized_on_the_host(pixels):
     manifest, device = pixels
     image = resize_frame(noise(9, 9), (4800, 4800), "bilinear")
     assert image.nbytes > RING_BYTES
-    expected = HostPixels(manifest).view(image).resized()
+    expected = HostImageOps(manifest).view(image).resized()
     np.testing.assert_array_equal(device.view(image).resized(), expected)
 
 
 def test_real_videos_give_the_host_s_pixels_from_their_planes(pixels, test_data):
     manifest, device = pixels
-    host, read_as_planes = HostPixels(manifest), set()
+    host, read_as_planes = HostImageOps(manifest), set()
     for path in sorted((test_data / "data/videos").glob("*/*")):
         frame = next(iter(VideoFile(path)))
         picture = device.picture(frame)

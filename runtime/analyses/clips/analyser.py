@@ -12,7 +12,7 @@ import numpy as np
 from ...bundle.manifest import Role
 from ...bundle.model import INPUT, Model
 from ...results import Image
-from ..contract import Analysis, Follower, Span
+from ..contract import Analyser, Analysis, Span
 from .settings import FRAMES, NAME, ClipSettings
 
 _Tick = TypeVar("_Tick")
@@ -45,8 +45,8 @@ def cut_clips(ticks: Iterable[_Tick], stride: int) -> Iterator[list[_Tick]]:
     yield from cutter.finish()
 
 
-def follow(analysis: Analysis, models: Mapping[Role, Model], live: bool) -> Follower:
-    return _ClipFollower(analysis, models[NAME], live)
+def follow(analysis: Analysis, models: Mapping[Role, Model], live: bool) -> Analyser:
+    return _ClipAnalyser(analysis, models[NAME], live)
 
 
 @dataclass
@@ -60,7 +60,7 @@ class _Run:
         return Span(self.label, self.total_score / self.clips, self.start_tick, end_tick)
 
 
-class _ClipFollower:
+class _ClipAnalyser:
     """A clip speaks for its middle `stride` ticks; the first and the last reach to the ends."""
 
     def __init__(self, analysis: Analysis, model: Model, live: bool) -> None:

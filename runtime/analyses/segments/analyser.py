@@ -20,11 +20,11 @@ from .settings import LEAST_SCORE, SegmentSettings
 HEAD, BACKBONE = "segments", "segments.backbone"
 
 
-def follow(analysis: Analysis, models: Mapping[str, Model], live: bool) -> SegmentFollower:
-    return SegmentFollower(analysis, models[BACKBONE], models[HEAD], live)
+def follow(analysis: Analysis, models: Mapping[str, Model], live: bool) -> SegmentAnalyser:
+    return SegmentAnalyser(analysis, models[BACKBONE], models[HEAD], live)
 
 
-class SegmentFollower:
+class SegmentAnalyser:
     """Each frame goes through the backbone once, however many windows hold it."""
 
     def __init__(self, analysis: Analysis, backbone: Model, head: Model, live: bool) -> None:

@@ -22,7 +22,7 @@ from ....common.errors import ActedgeError
 from ...results import FrameResult
 from ..settings import HttpSettings
 from ..status import Status
-from ..worker import Tally
+from ..worker import OutputStats
 from .metrics import registry_of
 from .preview import Preview
 
@@ -50,7 +50,7 @@ class Listener(ThreadingTCPServer):
     request_queue_size = _MOST_CONNECTIONS
 
     def __init__(self, settings: HttpSettings, status: Status) -> None:
-        self.tally = Tally("http")
+        self.stats = OutputStats("http")
         self.status, self.registry = status, registry_of(status)
         self._slots = threading.Semaphore(_MOST_CONNECTIONS)
         self.host, port = settings.address
@@ -98,7 +98,7 @@ class Listener(ThreadingTCPServer):
     def handle_error(self, request: Any, client_address: Any) -> None:
         error = sys.exc_info()[1]
         if isinstance(error, Exception) and not isinstance(error, OSError):  # A client that left.
-            self.tally.fail(error)
+            self.stats.fail(error)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -178,4 +178,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body)
-        self.server.tally.succeed()
+        self.server.stats.succeed()

@@ -64,9 +64,9 @@ class _Collector(Collector):
         dropped = Count("actedge_output_dropped", "What an output lost.", labels=[*by, "kind"])
         failures = Count("actedge_output_failures", "Attempts that failed.", labels=by)
         working = Gauge("actedge_output_working", "0 if the last attempt failed.", labels=by)
-        for tally in self._status.tallies:
-            for kind, count in dict(tally.dropped).items():
-                dropped.add_metric([tally.name, kind], count)
-            failures.add_metric([tally.name], tally.failures)
-            working.add_metric([tally.name], tally.error is None)
+        for stats in self._status.output_stats:
+            for kind, count in dict(stats.dropped).items():
+                dropped.add_metric([stats.name, kind], count)
+            failures.add_metric([stats.name], stats.failures)
+            working.add_metric([stats.name], stats.error is None)
         return dropped, failures, working

@@ -20,7 +20,7 @@ from ...results import Event
 from ..append_files import set_aside
 from ..open_events import OpenEvents, missing_ends
 from ..records import event_line
-from ..worker import CLOSE_S, Tally
+from ..worker import CLOSE_S, OutputStats
 
 logger = logging.getLogger(__name__)
 
@@ -49,11 +49,11 @@ class Message:
 class Outbox:
     """Keeps the newest `room` messages. `changed` guards them, and tells of every change."""
 
-    def __init__(self, room: int, tally: Tally, encode: Callable[[Event], Message]) -> None:
+    def __init__(self, room: int, stats: OutputStats, encode: Callable[[Event], Message]) -> None:
         self.changed = threading.Condition()
         # An earlier run's sources that this one lacks, whose retained status is out of date.
         self.former_sources: list[str] = []
-        self._room, self._tally, self._encode = room, tally, encode
+        self._room, self._stats, self._encode = room, stats, encode
         self._messages: OrderedDict[Message, None] = OrderedDict()
         self._dirty = True
 
@@ -86,7 +86,7 @@ class Outbox:
     def _touch(self) -> None:
         while len(self._messages) > self._room:
             self._messages.popitem(last=False)
-            self._tally.drop("events")
+            self._stats.drop("events")
         self._dirty = True
         self.changed.notify_all()
 
@@ -100,14 +100,14 @@ class SavedOutbox(Outbox):
     def __init__(
         self,
         room: int,
-        tally: Tally,
+        stats: OutputStats,
         encode: Callable[[Event], Message],
         path: Path,
         sources: Iterable[str],
         began_unix_s: float,
     ) -> None:
-        super().__init__(room, tally, encode)
-        self.disk = Tally("outbox")
+        super().__init__(room, stats, encode)
+        self.disk = OutputStats("outbox")
         self._path, self._sources, self._began_unix_s = path, list(sources), began_unix_s
         self._open = OpenEvents()
         self._database: sqlite3.Connection | None = None

@@ -25,7 +25,7 @@ from ..names import as_utf8, digest, topic_level
 from ..records import event_record
 from ..settings import MqttSettings
 from ..status import SourceStatus, Status
-from ..worker import CLOSE_S, DRAIN_S, Tally
+from ..worker import CLOSE_S, DRAIN_S, OutputStats
 from .outbox import Message, Outbox, SavedOutbox
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Mqtt(ExitStack):
         self, settings: MqttSettings, status: Status, *, live: bool, began_unix_s: float
     ) -> None:
         super().__init__()
-        self.tally = Tally("mqtt", "events")
+        self.stats = OutputStats("mqtt", "events")
         self._settings, self._status, self._live = settings, status, live
         self._device = as_utf8(settings.device or socket.gethostname())
         self._root = f"{settings.prefix}/{topic_level(self._device)}"
@@ -68,7 +68,7 @@ class Mqtt(ExitStack):
             f"{settings.broker.host.lower()} {settings.broker.port} {self._root}".encode()
         )
         self._path = platformdirs.user_state_path("actedge") / "outbox" / f"{name}.sqlite"
-        kept = settings.buffer, self.tally, self._message
+        kept = settings.buffer, self.stats, self._message
         sources = map(as_utf8, status.sources)
         self._outbox = (
             SavedOutbox(*kept, self._path, sources, began_unix_s) if live else Outbox(*kept)
@@ -85,7 +85,7 @@ class Mqtt(ExitStack):
         self.enter_context(claim(self._path.with_suffix(".lock"), what, 0o600))
         self.callback(self._count_unsent)
         if isinstance(self._outbox, SavedOutbox):
-            self._status.tallies.append(self.enter_context(self._outbox).disk)
+            self._status.output_stats.append(self.enter_context(self._outbox).disk)
         self._thread.start()
         self.callback(self._stop)
         if not self._live:
@@ -101,7 +101,7 @@ class Mqtt(ExitStack):
         if kept := len(self._outbox) - lost:
             logger.warning("%d events are saved, and go to %s at the next start.", kept, address)
         if lost:
-            self.tally.dropped["events"] += lost
+            self.stats.dropped["events"] += lost
             logger.warning("%d events never reached %s.", lost, address)
 
     def finish(self) -> None:
@@ -125,7 +125,7 @@ class Mqtt(ExitStack):
         with self._outbox.changed:
             while len(self._outbox) >= count:
                 if not self._outbox.changed.wait(_PATIENCE_S):
-                    reason = self.tally.error or f"{self._settings.address} does not answer"
+                    reason = self.stats.error or f"{self._settings.address} does not answer"
                     self._deadline = time.monotonic()
                     raise ActedgeError(f"Cannot send events to the MQTT broker: {reason}.")
 
@@ -137,7 +137,7 @@ class Mqtt(ExitStack):
                 self._converse()
                 return
             except Exception as error:
-                self.tally.fail(ConnectionError(f"{self._settings.address}: {error}"))
+                self.stats.fail(ConnectionError(f"{self._settings.address}: {error}"))
             self._in_flight.clear()
             if time.monotonic() - began > 2 * _LONGEST_RETRY_S:
                 delay_s = _FIRST_RETRY_S
@@ -164,7 +164,7 @@ class Mqtt(ExitStack):
                 raise ConnectionError(error_string(failure) + twin)
             if not answers:
                 continue
-            self.tally.succeed()
+            self.stats.succeed()
             ending = self._finishing.is_set() and not self._outbox
             if self._live:
                 self._send_statuses(client, published, ending)

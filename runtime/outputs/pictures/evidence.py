@@ -15,7 +15,7 @@ from ...video.writer import encode_video
 from ..names import as_utf8
 from ..records import TracedEvent
 from ..settings import EvidenceSettings
-from ..worker import Lane, Tally, Worker, picture_room
+from ..worker import OutputStats, QueueQuota, Worker, picture_room
 from .clip_folder import ClipFolder
 from .drawing import draw_footer, draw_people, track_colour
 from .thumbnails import from_jpeg, shrink, to_jpeg
@@ -26,7 +26,7 @@ _FPS, _CROWDED_FPS, _CROWD = 10, 5, 8
 _JITTER = 0.15  # The share of a period by which a camera's stamp may be early.
 # Events this late get every frame. Beyond it, the history is thinned to a fixed count.
 _PROMPT_S, _THINNED_STILLS = 4, 200
-_NOTICES, _CLIPS = Lane("clips", 1000), Lane("clips", 64)
+_NOTICES, _CLIPS = QueueQuota("clips", 1000), QueueQuota("clips", 64)
 
 
 class _Still(NamedTuple):
@@ -49,7 +49,7 @@ class Evidence(ExitStack):
         self, settings: EvidenceSettings, delay_s: float, *, live: bool, sources: int
     ) -> None:
         super().__init__()
-        self.tally = Tally("evidence", "frames", "clips")
+        self.stats = OutputStats("evidence", "frames", "clips")
         self.folder = ClipFolder(Path(settings.folder), round(settings.quota_mib * 2**20))
         self._settings, self._delay_s = settings, delay_s
         self._live, self._room = live, picture_room(sources)
@@ -60,9 +60,9 @@ class Evidence(ExitStack):
         # Two threads, so that encoding a clip leaves no gap in the history. Keeping a still never
         # touches the disk, so its success says nothing of the output's state.
         self._keeper: Worker[FrameResult] = Worker(
-            self.tally, lambda one: self._keep(*one), self._end_all, vouches=False
+            self.stats, lambda one: self._keep(*one), self._end_all, vouches=False
         )
-        self._encoder: Worker[_Clip] = Worker(self.tally, lambda one: self._encode(*one))
+        self._encoder: Worker[_Clip] = Worker(self.stats, lambda one: self._encode(*one))
 
     def __enter__(self) -> Evidence:
         if self._live:
@@ -80,7 +80,7 @@ class Evidence(ExitStack):
     def write(self, result: FrameResult) -> None:
         if result.is_frame and self._is_due(result):
             frame = replace(result, tubes=[], events=[], is_last=False)
-            self._pass_on(frame, Lane("frames", self._room, result.source))
+            self._pass_on(frame, QueueQuota("frames", self._room, result.source))
         if result.is_last or any(event.type in ("start", "offline") for event in result.events):
             self._pass_on(replace(result, picture=None, tubes=[], is_frame=False), _NOTICES)
         if result.is_last:
@@ -94,9 +94,9 @@ class Evidence(ExitStack):
         self._taken[result.source] = result.time_s if due else last_s, result.people
         return due
 
-    def _pass_on(self, result: FrameResult, lane: Lane) -> None:
+    def _pass_on(self, result: FrameResult, quota: QueueQuota) -> None:
         if self._live:
-            self._keeper.offer(result, lane)
+            self._keeper.offer(result, quota)
         else:
             self._keep(result)
 
@@ -123,7 +123,7 @@ class Evidence(ExitStack):
 
     def _deliver(self, clip: _Clip) -> None:
         if not clip.stills:
-            self.tally.drop("clips")
+            self.stats.drop("clips")
         elif self._live:
             self._encoder.offer(clip, _CLIPS)
         else:

@@ -27,10 +27,10 @@ def followed(table):
     analysis, networks = load(table)
     graphs = {role: network.graphs(None) for role, network in networks.items()}
     models = {role: RecordingModel(each.model(), 100) for role, each in graphs.items()}
-    follower = follow(analysis, models, live=False)
+    analyser = follow(analysis, models, live=False)
     for frame in FRAMES:
-        follower.add(frame)
-    follower.finish()
+        analyser.add(frame)
+    analyser.finish()
     return networks, graphs, {role: model.samples() for role, model in models.items()}
 
 

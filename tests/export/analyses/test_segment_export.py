@@ -48,8 +48,8 @@ def test_the_heads_graph_equals_pytorch_with_and_without_padding(exported):
 @pytest.mark.parametrize("ticks", [1, 22, 32])
 def test_the_follower_equals_the_method_on_the_whole_video(exported, ticks):
     frames, steps = noise(ticks), -(-ticks // 4)
-    follower = follow(exported[0], exported[2], live=False)
-    spans = [span for frame in frames for span in follower.add(frame)] + follower.finish()
+    analyser = follow(exported[0], exported[2], live=False)
+    spans = [span for frame in frames for span in analyser.add(frame)] + analyser.finish()
 
     network, mask = tiny_detector(), (torch.arange(8) < steps).float()[None, None]
     padded = torch.from_numpy(frames[np.arange(4 * steps).clip(max=ticks - 1)])

@@ -77,10 +77,10 @@ def frame(level):
 )
 def test_streaming_finds_what_whole_windows_would(levels, side, has_motion, picking):
     encoder = Brightness(has_motion)
-    follower, spans = follower_of(encoder, side=side, picking=picking), []
+    analyser, spans = follower_of(encoder, side=side, picking=picking), []
     for level in [*levels, None]:
-        oldest = follower.oldest_tick
-        found = follower.finish() if level is None else follower.add(frame(level))
+        oldest = analyser.oldest_tick
+        found = analyser.finish() if level is None else analyser.add(frame(level))
         assert all(oldest <= span.start_tick == span.end_tick for span in found)
         spans += found
 
@@ -104,9 +104,9 @@ def test_memory_and_delay_are_bounded_though_every_tick_is_over_the_threshold(pi
         def run(self, parts, fetch):
             return {"logits": np.array([[0.0, 1.0]])}
 
-    follower, sizes = follower_of(Brightness(True), Always(), picking=picking), []
+    analyser, sizes = follower_of(Brightness(True), Always(), picking=picking), []
     for tick in range(1000):
-        follower.add(frame(tick % 7))
-        assert tick - follower.oldest_tick < 140
-        sizes.append(len(pickle.dumps((follower._window, follower._picker))))
+        analyser.add(frame(tick % 7))
+        assert tick - analyser.oldest_tick < 140
+        sizes.append(len(pickle.dumps((analyser._window, analyser._picker))))
     assert max(sizes[500:]) <= max(sizes[:500]) + 8

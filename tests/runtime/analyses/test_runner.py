@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from actedge.runtime.analyses.contract import Analysis, Framing, Sample, Span, ticks_of
-from actedge.runtime.analyses.runner import Following
+from actedge.runtime.analyses.runner import AnalysisRunner
 from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.timings import Timings
 from actedge.runtime.video import Frame
@@ -34,7 +34,7 @@ def follow(monkeypatch):
     def run(script, times_s):
         module = SimpleNamespace(follow=lambda *_: Scripted(script))
         monkeypatch.setitem(sys.modules, "actedge.runtime.analyses.scripted", module)
-        following = Following("clip", {"scripted": ANALYSIS}, {}, live=False)
+        following = AnalysisRunner("clip", {"scripted": ANALYSIS}, {}, live=False)
         clock, timings = TickClock(ANALYSIS.rate_hz, 2), Timings()
         for index, time_s in enumerate(times_s):
             advance = clock.advance(time_s, (1, 1))

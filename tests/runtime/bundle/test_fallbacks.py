@@ -208,7 +208,7 @@ def test_resizing_falls_back_to_the_host_until_it_is_tried_again(starter_bundle,
     def resizing(recheck=False):
         before = counters()
         with closing(open_backend("tensorrt")) as backend:
-            built = building.build_pixels(bundle, backend, recheck)
+            built = building.build_image_ops(bundle, backend, recheck)
             engines = (counters() - before).live_engines
         return built.form, [each.failed for each in built.fallbacks], engines
 
@@ -221,7 +221,7 @@ def test_resizing_falls_back_to_the_host_until_it_is_tried_again(starter_bundle,
 def test_resizing_that_was_checked_without_its_cuda_graph_is_checked_again_with_it(starter_bundle):
     for fault, form in ("fail_instantiate", "GPU"), ("wrong_replay", "host"):
         with faults(**{fault: "resize*"}), closing(open_backend("tensorrt")) as backend:
-            assert building.build_pixels(Bundle(starter_bundle), backend).form == form
+            assert building.build_image_ops(Bundle(starter_bundle), backend).form == form
 
 
 def test_a_capture_that_fails_only_at_a_later_start_is_reported(starter_bundle):

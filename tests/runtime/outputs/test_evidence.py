@@ -100,7 +100,7 @@ def test_a_large_frame_is_shrunk_with_its_people(make_result):
 def test_a_full_disk_costs_a_live_run_only_the_clip(tmp_path, make_result, full_disk):
     with full_disk(1000), opened(tmp_path, live=True) as outputs:
         outputs.write(make_result(0, 0, SOURCE, grey=9, events=[fall(0)]))
-    assert outputs.status.tallies[0].dropped == {"frames": 0, "clips": 1}
+    assert outputs.status.output_stats[0].dropped == {"frames": 0, "clips": 1}
     assert not list((tmp_path / "clips").iterdir())
 
 

@@ -77,11 +77,11 @@ def a_live_run_goes_on_and_recovers():
     clips = EvidenceSettings(folder="clips", before_s=6, after_s=0.3)
     settings = OutputSettings(video="v.mp4", events="e.jsonl", evidence=clips)
     with open_outputs(settings, live=True, sources=["hall"]) as outputs:
-        tallies = {tally.name: tally for tally in outputs.status.tallies}
+        output_stats = {stats.name: stats for stats in outputs.status.output_stats}
         for seconds in range(1, 7):
             second_with_a_fall(outputs, seconds)
-            wait_until(lambda n=seconds: tallies["evidence"].dropped["clips"] == n)
-            wait_until(lambda n=seconds: tallies["video"].dropped["frames"] == 8 * n)
+            wait_until(lambda n=seconds: output_stats["evidence"].dropped["clips"] == n)
+            wait_until(lambda n=seconds: output_stats["video"].dropped["frames"] == 8 * n)
         Path("filler").unlink()
         second_with_a_fall(outputs, 100)
     *lost, kept = map(json.loads, Path("e.jsonl").read_text().splitlines())

@@ -84,9 +84,9 @@ def test_a_full_disk_delays_events_and_tubes_and_loses_only_frames(
     with opened(**paths) as outputs, full_disk(5000):
         for index in range(600):
             outputs.write(make_result(index, events=[start(index)], tubes=[tube(index)]))
-        wait_until(lambda: all(tally.failures > 1 for tally in outputs.status.tallies))
+        wait_until(lambda: all(stats.failures > 1 for stats in outputs.status.output_stats))
         assert outputs.status.health()["failing_outputs"] == ["frames", "events", "tubes"]
-    dropped = {tally.name: tally.dropped.total() for tally in outputs.status.tallies}
+    dropped = {stats.name: stats.dropped.total() for stats in outputs.status.output_stats}
     assert tracks(paths["events"]) == listed(paths["tubes"]) == list(range(600))
     frames = [json.loads(line) for line in paths["frames"].read_text().splitlines()]
     assert dropped == {"frames": 600 - len(frames), "events": 0, "tubes": 0} and len(frames) < 600
@@ -97,7 +97,7 @@ def test_tubes_stay_a_list_when_the_disk_stays_full(tmp_path, make_notice, full_
     with full_disk(5000), opened(tubes=tmp_path / "tubes") as outputs:
         for index in range(100):
             outputs.write(make_notice(tubes=[tube(index)]))
-    assert len(listed(tmp_path / "tubes")) + outputs.status.tallies[0].dropped["tubes"] == 100
+    assert len(listed(tmp_path / "tubes")) + outputs.status.output_stats[0].dropped["tubes"] == 100
 
 
 def test_a_pipe_that_nobody_reads_holds_up_neither_the_run_nor_its_end(
@@ -112,7 +112,7 @@ def test_a_pipe_that_nobody_reads_holds_up_neither_the_run_nor_its_end(
         outputs.write(make_result(events=[start(1)]))
         wait_until(lambda: tracks(tmp_path / "events") == [1])
     assert "frames output is stuck" in caplog.text
-    assert outputs.status.tallies[0].dropped["frames"] >= 1001 - 256
+    assert outputs.status.output_stats[0].dropped["frames"] >= 1001 - 256
     assert (tmp_path / "pipe").read_text().startswith('{"source":"a.mp4","frame":0,')
 
 
@@ -165,13 +165,13 @@ def test_a_video_plays_before_it_is_closed(tmp_path, make_result):
 
 def test_a_video_goes_on_after_a_full_disk(tmp_path, make_result, full_disk):
     with opened(video=tmp_path / "v.mp4") as outputs:
-        (tally,) = outputs.status.tallies
+        (stats,) = outputs.status.output_stats
         with full_disk(2000):
             write_frames(outputs, [make_result(i, i) for i in range(2)])
             outputs.write(make_result(2, 2))
-            wait_until(lambda: tally.failures)
+            wait_until(lambda: stats.failures)
         write_frames(outputs, [make_result(0, 2 + live_files._VIDEO_RETRY_S + i) for i in (0, 1)])
-    assert len(list(VideoFile(tmp_path / "v.mp4"))) == 2 and tally.error is None
+    assert len(list(VideoFile(tmp_path / "v.mp4"))) == 2 and stats.error is None
 
 
 @pytest.mark.parametrize("live", [False, True])

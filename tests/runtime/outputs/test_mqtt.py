@@ -85,7 +85,7 @@ def test_the_newest_events_wait_for_a_broker_that_is_away_at_the_start(broker, r
         broker.stop()
         with opened(broker.url, buffer=10) as outputs:
             raise_events(outputs, range(25))
-            assert outputs.status.tallies[0].dropped["events"] == 15
+            assert outputs.status.output_stats[0].dropped["events"] == 15
             broker.start()
             assert received(subscriber, 24) == list(range(15, 25))
 

@@ -7,7 +7,7 @@ import pytest
 
 from actedge.runtime import ActedgeError
 from actedge.runtime.bundle.settings import TrackingSettings
-from actedge.runtime.streams.reader import LookAhead, Preparer, Reader
+from actedge.runtime.streams.reader import LookAhead, Preprocessor, Reader
 from actedge.runtime.video import Frame
 
 
@@ -33,8 +33,8 @@ def ahead(request):
             picture=lambda frame: frame.image, view=lambda image: f"frame {image[0, 0, 0]}"
         )
         tracking = TrackingSettings(reset_gap_s=5)
-        manifest = SimpleNamespace(rate_hz=1, tracking=tracking, follows_people=True, analyses={})
-        reader = LookAhead(Reader(source, Preparer(manifest, pixels)), ticks, "clip")
+        manifest = SimpleNamespace(rate_hz=1, tracking=tracking, tracks_people=True, analyses={})
+        reader = LookAhead(Reader(source, Preprocessor(manifest, pixels)), ticks, "clip")
         request.addfinalizer(reader.close)
         return reader
 
@@ -43,7 +43,7 @@ def ahead(request):
 
 def test_frames_come_in_order_and_see_neither_past_a_gap_nor_frames_without_a_tick(ahead):
     reader = ahead(Numbered([0, 1, 1.1, 3, 4, 20, 21]))
-    seen = [(a.frame.index, a.following, reader.at_end()) for a in iter(reader.take, None)]
+    seen = [(a.frame.index, a.future_frames, reader.at_end()) for a in iter(reader.take, None)]
     assert seen == [
         (0, [("frame 1", 1), ("frame 3", 2)], False),
         (1, [("frame 3", 2), ("frame 4", 1)], False),

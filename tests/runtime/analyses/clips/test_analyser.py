@@ -19,7 +19,7 @@ def votes(clips):
     return clips.mean((1, 2, 3))
 
 
-def follower(stride=8, threshold=0.0, batch=1, live=False):
+def analyser(stride=8, threshold=0.0, batch=1, live=False):
     settings = {"stride": stride, "threshold": threshold}
     framing = Framing(size_hw=(16, 16))
     analysis = Analysis(rate_hz=25, framing=framing, labels=LABELS, context_s=1, settings=settings)
@@ -53,7 +53,7 @@ def plainly(frames, stride, threshold):
 )
 def test_consecutive_clips_of_one_label_make_one_segment(runs, stride, threshold, batch):
     frames = frames_of([colour for colour, length in runs for _ in range(length)])
-    following, spans = follower(stride, threshold, batch), []
+    following, spans = analyser(stride, threshold, batch), []
     for frame in [*frames, None]:
         oldest = following.oldest_tick
         new = following.finish() if frame is None else following.add(frame)
@@ -67,12 +67,12 @@ def test_consecutive_clips_of_one_label_make_one_segment(runs, stride, threshold
 
 
 def test_a_camera_hears_of_a_start_with_the_first_clip():
-    following = follower(batch=8, live=True)
+    following = analyser(batch=8, live=True)
     assert [len(following.add(frame)) for frame in frames_of([0] * 16)] == [0] * 15 + [1]
 
 
 def test_an_endless_source_takes_bounded_memory():
-    following, sizes = follower(), []
+    following, sizes = analyser(), []
     tracemalloc.start()
     for ticks in (500, 4000):
         for tick in range(ticks):
