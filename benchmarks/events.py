@@ -96,7 +96,7 @@ def relink(take: Take, manifest: Manifest) -> Take:
 def start_delays(take: Take, rules: EventRules) -> tuple[dict[Action, float], list[Event]]:
     """From each action's start to the frame that delivers its event; and the surplus events."""
     delays_s, surplus = dict.fromkeys(take.actions, np.inf), []
-    for result in map(rules.apply, take.results):
+    for result in map(rules.replay, take.results):
         for event in (event for event in result.events if event.type == "start"):
             person = _person_meant(take, event)
             waiting = [

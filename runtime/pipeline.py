@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from os import PathLike
 from types import TracebackType
 
@@ -127,26 +127,31 @@ class Pipeline:
         return open_sources(self.bundle.manifest, *given, hardware=self._hardware_decoding)
 
     def run(
-        self, *sources: Given, at_once: int | None = None, as_source: str | None = None
+        self,
+        *sources: Given,
+        at_once: int | None = None,
+        as_source: str | Mapping[str, str] | None = None,
     ) -> Generator[FrameResult]:
         """Yield results from files, folders and addresses, or else from the config's sources.
 
         Files give one for every frame, and run `at_once` at a time. Live sources all run at once,
         until `stop`, and also give notices, whose `is_frame` is false. With `as_source`, they all
-        take the zones and rules of that source of the config.
+        take the zones and rules of that source of the config; a mapping gives each its own.
         """
         opened = self.open(*sources)
-        identities = self.config.identify([source.name for source in opened], as_source)
-        for rule in self.config.idle_rules(identities.values()):
-            logger.warning("rules.%s is for other sources, and is not used.", rule)
+        if isinstance(as_source, Mapping):
+            identities = as_source
+        else:
+            identities = self.config.identify([source.name for source in opened], as_source)
+            for rule in self.config.idle_rules(identities.values()):
+                logger.warning("rules.%s is for other sources, and is not used.", rule)
         rules = EventRules(self.config, self.labels, self.chain.manifest, identities)
         self._stopping = False
         usual = _SOURCES_AT_ONCE[self.backend.name]
         if self.chain.look_ahead_ticks and not all(isinstance(s, LiveSource) for s in opened):
             usual = _LOOKING_AHEAD_AT_ONCE
         at_once = at_once or usual
-        results = run_sources(self.chain, opened, at_once, self.config.live, lambda: self._stopping)
-        return (rules.apply(result) for result in results)
+        return run_sources(self.chain, opened, at_once, rules, lambda: self._stopping)
 
     def stop(self) -> None:
         """End `run` after closing its tubes. Safe from any thread, and from a signal handler."""

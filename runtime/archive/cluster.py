@@ -27,7 +27,7 @@ ATTEMPTS = 3
 
 
 class ArchiveWorker:
-    """A `VideoWorker` in an actor. Errors are returned, since Ray wraps raised ones in a traceback."""
+    """A `VideoWorker` in an actor. It returns errors, since Ray wraps those that are raised."""
 
     def start(self, setup: Setup) -> Choices | ActedgeError:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import platform
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,12 +89,12 @@ class VideoWorker:
         self._pipeline = Pipeline(
             bundle,
             setup.backend,
-            config=replace(setup.config, rules={}),  # The driver has matched them to the videos.
+            config=setup.config,
             threads=setup.threads,
             past_only=setup.past_only,
         )
         try:  # Or a mistake in a rule would be blamed on each video in turn.
-            self._rules({})
+            EventRules(setup.config, self._pipeline.labels, self._pipeline.chain.manifest)
         except ActedgeError:
             self.close()
             raise
@@ -137,17 +137,11 @@ class VideoWorker:
     def close(self) -> None:
         self._pipeline.close()
 
-    def _rules(self, identities: Mapping[str, str]) -> EventRules:
-        pipeline = self._pipeline
-        return EventRules(self._setup.config, pipeline.labels, pipeline.chain.manifest, identities)
-
     def _results(self, job: Job) -> Iterator[FrameResult]:
         try:
             video = VideoFile(job.video, hardware=self._setup.hardware_decoding)
             video.name = job.source
-            rules = self._rules({job.source: job.identity})
-            with closing(self._pipeline.run(video)) as results:
-                yield from map(rules.apply, results)
+            yield from self._pipeline.run(video, as_source={job.source: job.identity})
         except EngineError:
             raise  # After a fault on the GPU, every later video would fail too.
         except ActedgeError as error:

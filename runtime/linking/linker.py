@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -61,6 +62,9 @@ class Linker:
     Each person in view holds a slot. A box may follow the last box of its own track or, when its
     track is new, that of any track that has just gone missing. It never follows a track that is
     still in view, so the tubes of people who cross do not swap.
+
+    With several `triggers`, a track's id modulo their number says which is its own, and a tube
+    passes only between tracks of one trigger.
     """
 
     def __init__(
@@ -70,19 +74,21 @@ class Linker:
         label_count: int,
         *,
         live: bool = False,
-        trigger: Trigger | None = None,
+        triggers: Sequence[Trigger] = (),
     ) -> None:
-        trigger = trigger or Trigger(settings.threshold, settings.min_duration_s)
+        triggers = triggers or [Trigger(settings.threshold, settings.min_duration_s)]
         delay_s = settings.max_delay_s
         if live and delay_s is None:
             delay_s = PIECE_S  # Boxes are kept for as long as a decision is put off.
         self._piece_ticks = round(PIECE_S * rate_hz) if live else None
-        self._thresholds = trigger.threshold, settings.threshold
+        self._neutral = settings.threshold
+        self._thresholds = np.array([trigger.threshold for trigger in triggers])
+        self._stretches = bool((self._thresholds != self._neutral).any())
+        self._min_lengths = np.array([max(1, round(t.min_duration_s * rate_hz)) for t in triggers])
         self._viterbi = Viterbi(
             label_count,
             settings.threshold,
             smoothing=settings.smoothing_s * rate_hz,
-            min_length=max(1, round(trigger.min_duration_s * rate_hz)),
             delay=math.inf if delay_s is None else round(delay_s * rate_hz),
         )
         self._max_gap = round(settings.max_gap_s * rate_hz)
@@ -123,7 +129,7 @@ class Linker:
 
     def _link(self, people: People) -> tuple[list[PathSpan], list[PathSpan]]:
         boxes, scores = people.boxes_xyxy, people.actions.astype(np.float64)
-        evidence = self._evidence(scores)
+        evidence = self._evidence(scores, people.tracks) if self._stretches else scores
         same = (people.tracks[:, None] == self._tracks) & (self._last_ticks < np.inf)
         known, known_slots = same.nonzero()
         bonus = np.full(len(people), -np.inf)
@@ -132,21 +138,27 @@ class Linker:
         if len(known) < len(people):
             slots = np.full(len(people), -1)
             slots[known] = known_slots
-            self._hand_over(slots, bonus, boxes, evidence)
+            self._hand_over(slots, bonus, people, evidence)
             slots[slots < 0] = self._free_slots(int((slots < 0).sum()))
             self._tracks[slots] = people.tracks
+            self._viterbi.min_lengths[slots, 0] = self._min_lengths[self._trigger_of(people.tracks)]
         self._last_boxes[slots] = boxes
         self._last_ticks[slots] = self._tick
         self._trails.write(self._tick, slots, boxes)
         return self._viterbi.step(self._tick, slots, people.tracks, scores, evidence, bonus)
 
-    def _evidence(self, scores: NDArray[Any]) -> NDArray[Any]:
+    def _trigger_of(self, tracks: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(tracks % len(self._thresholds))
+
+    def _evidence(self, scores: NDArray[Any], tracks: NDArray[Any]) -> NDArray[Any]:
         """Scores stretched so that the trigger's threshold falls on that of the settings.
 
         Just moving the threshold to 0.9 would leave a score of 1 too little to pay for a tube.
         """
-        given, neutral = self._thresholds
-        return scores if given == neutral else np.interp(scores, (0, given, 1), (0, neutral, 1))
+        given, neutral = self._thresholds[self._trigger_of(tracks), None], self._neutral
+        slope = np.where(scores < given, neutral / given, (1 - neutral) / (1 - given))
+        stretched: NDArray[Any] = neutral + (scores - given) * slope
+        return stretched
 
     def _passes_gate(self, slots: NDArray[Any], boxes: Floats) -> NDArray[np.bool_]:
         """Whether each box overlaps the one a tick before it, which after a gap is interpolated."""
@@ -159,14 +171,15 @@ class Linker:
         return overlapping
 
     def _hand_over(
-        self, slots: NDArray[Any], bonus: NDArray[Any], boxes: Floats, scores: NDArray[Any]
+        self, slots: NDArray[Any], bonus: NDArray[Any], people: People, scores: NDArray[Any]
     ) -> None:
         """Give new tracks (slot -1) the slots of the missing tracks that they best continue."""
         missing = np.isfinite(self._last_ticks)
         missing[slots[slots >= 0]] = False
         lost, new = np.flatnonzero(missing), np.flatnonzero(slots < 0)
-        overlaps = pairwise_iou(self._last_boxes[lost], boxes[new])
-        rows, columns = np.nonzero(overlaps > 0)
+        overlaps = pairwise_iou(self._last_boxes[lost], people.boxes_xyxy[new])
+        alike = self._trigger_of(self._tracks[lost, None] - people.tracks[new]) == 0
+        rows, columns = np.nonzero((overlaps > 0) & alike)
         # A track's own link earns its overlap with or without the action, so there it cancels.
         # A change of track is measured against a perfect overlap.
         lost, new, shortfall = lost[rows], new[columns], overlaps[rows, columns] - 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -26,11 +27,11 @@ class Timeline:
         rate_hz: float,
         *,
         live: bool = False,
-        trigger: Trigger | None = None,
+        triggers: Sequence[Trigger] = (),
     ) -> None:
         self._source = source
         self._labels = labels
-        self._linker = Linker(settings, rate_hz, len(labels), live=live, trigger=trigger)
+        self._linker = Linker(settings, rate_hz, len(labels), live=live, triggers=triggers)
         self._rate_hz, self._still_ticks = rate_hz, still_ticks(rate_hz)
         self._tick = -1
         # For each frame that an open tube may still include: its number, time and latest tick.

@@ -61,16 +61,13 @@ class PathSpan(NamedTuple):
 class Viterbi:
     """The survivors of each slot (a person) and label. Durations are in ticks."""
 
-    def __init__(
-        self, label_count: int, threshold: float, smoothing: float, min_length: int, delay: float
-    ) -> None:
+    def __init__(self, label_count: int, threshold: float, smoothing: float, delay: float) -> None:
         self._threshold = threshold
         self._neutral = link_score(threshold, threshold, 0.0)
         # Below this floor, a jump in score would pay for cutting a tube in two with no gap.
         self._tube_cost = max(self._neutral * smoothing, PRODUCT_WEIGHT / 2)
-        self._min_length = min_length
-        # A minimum length beyond the delay holds back the report, but not the decision.
-        self._settled_length = max(1, min(min_length, delay))
+        # Of each slot's tubes. One beyond the delay holds back the report, but not the decision.
+        self.min_lengths = np.empty((0, 1))
         self._delay = delay
         self._next_deadline = delay
         self._state = np.empty((len(_EMPTY), 0, label_count))
@@ -85,6 +82,7 @@ class Viterbi:
         return starts
 
     def add_slots(self, count: int) -> None:
+        self.min_lengths = np.concatenate([self.min_lengths, np.ones((count, 1))])
         shape = (len(_EMPTY), count, self._state.shape[2])
         self._state = np.concatenate([self._state, np.broadcast_to(_EMPTY[..., None], shape)], 1)
 
@@ -131,7 +129,8 @@ class Viterbi:
         state[_SCORE] = evidence
 
         age = tick - state[_START]
-        unsettled = state[_LENGTH] < self._settled_length
+        min_length = self.min_lengths.take(slots, axis=0)
+        unsettled = state[_LENGTH] < np.minimum(min_length, max(1, self._delay))
         # Out of time, a tube whose evidence is still growing gets the benefit of the doubt.
         best = (margin + tube_end > 0) | (unsettled & (age >= self._delay) & (tube_end > 0))
         np.negative(tube_end, out=margin, where=best)
@@ -140,7 +139,7 @@ class Viterbi:
         np.divide(state[_TOTAL], state[_COUNT], out=state[_MEAN], where=best)
 
         duration = state[_LENGTH] + state[_SKIPPED] * best
-        certain = (state[_REPORTED] == 0) & (duration >= self._min_length)
+        certain = (state[_REPORTED] == 0) & (duration >= min_length)
         state[_REPORTED] += certain
         self._state[:, slots] = state
         return _spans(state, certain, slots), ended
@@ -153,7 +152,7 @@ class Viterbi:
         if tick < self._next_deadline:
             return []
         state = self._state
-        settled = state[_LENGTH] >= self._settled_length
+        settled = state[_LENGTH] >= np.minimum(self.min_lengths, max(1, self._delay))
         undecided_since = state[_START] + state[_LENGTH] * settled
         self._next_deadline = undecided_since.min(initial=tick + 1) + self._delay
         return self._close(undecided_since <= tick - self._delay)

@@ -45,7 +45,8 @@ class Step:
     ticks: int
     # The chain's `look_ahead_ticks`, or as many as there are. None if the source cannot wait.
     future_frames: FutureFrames | None = None
-    # Set by the chain: the people beyond `max_people`.
+    # What came of it: the people, and how many more there were than `max_people`.
+    people: People = field(init=False)
     left_out: int = 0
 
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...common.errors import ActedgeError
 from ...common.toml_files import suggestion
@@ -17,8 +16,8 @@ from ..config import Config, Rule
 from ..linking import Trigger
 from ..linking.timeline import Timeline
 from ..results import Event, FrameResult, People
-from ..streams.ticks import TickClock
-from .zones import Occupancy
+from ..streams.ticks import Advance, TickClock
+from .zones import Occupancy, Polygon
 
 logger = logging.getLogger(__name__)
 
@@ -28,11 +27,10 @@ _LEAST_THRESHOLD = 0.01
 
 
 class EventRules:
-    """Replaces the linker's `start` and `end` events with those of the rules, if there are any.
+    """A config's rules, checked against a bundle.
 
-    Each rule links the people afresh, so its events do not depend on which tubes there are.
-    `manifest` is the one that the pipeline runs, with the config's overrides. `identities` is
-    what `Config.identify` gives.
+    `manifest` is the one that the pipeline runs, with the config's overrides. `identities` is what
+    `Config.identify` gives.
     """
 
     def __init__(
@@ -47,7 +45,7 @@ class EventRules:
             if not manifest.tracks_people:
                 raise ActedgeError(
                     f"rules.{name} would never fire: rules are about people, and this bundle "
-                    "follows none. Its analyses raise their events without a rule."
+                    "tracks none. Its analyses raise their events without a rule."
                 )
             for label in rule.labels or ():
                 if label not in known:
@@ -55,121 +53,132 @@ class EventRules:
                     raise ActedgeError(
                         f"rules.{name} names the label `{label}`, which the bundle lacks.{advice}"
                     )
-        self._config, self._identities = config, identities or {}
-        self._labels = labels
-        self._manifest = manifest
-        self._sources: dict[str, _SourceRules] = {}
+        self.config, self._identities = config, identities or {}
+        self._labels, self._manifest = labels, manifest
+        self._replayed: dict[str, tuple[SourceRules, TickClock]] = {}
 
-    def apply(self, result: FrameResult) -> FrameResult:
-        """Take every result of a source, in order. Sources may interleave."""
-        events = self._by_rules(result) if self._config.rules else result.events
-        if not (events or result.events):
-            return result
-        return replace(result, events=[_with_clock_time(event, result) for event in events])
+    def of(self, source: str) -> SourceRules:
+        config, own = self.config, self._identities.get(source, source)
+        rules = config.rules_of(own) if config.rules else None
+        if rules == {}:
+            logger.warning("No rule covers %s, so it raises no start or end.", source)
+        return SourceRules(source, rules, config.zones_of(own), self._labels, self._manifest)
 
-    def _by_rules(self, result: FrameResult) -> list[Event]:
-        name = result.source
-        events = [event for event in result.events if event.type == "online" or event.stage]
-        if result.is_frame:
-            if name not in self._sources:
-                own = self._identities.get(name, name)
-                self._sources[name] = _SourceRules(
-                    name, own, self._config, self._labels, self._manifest
-                )
-                if not (result.frame or self._config.rules_of(own)):
-                    logger.warning("No rule covers %s, so it raises no start or end.", name)
-            events += self._sources[name].add(result)
-        if name in self._sources and (result.is_last or not result.is_frame):
-            events += self._sources.pop(name).close()
-        return events + [event for event in result.events if event.type == "offline"]
+    def replay(self, result: FrameResult) -> FrameResult:
+        """Apply the rules to a run that was recorded. Give each source's results in order."""
+        name, manifest = result.source, self._manifest
+        if name not in self._replayed:
+            clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s, adapts=True)
+            self._replayed[name] = self.of(name), clock
+        if not result.is_frame:
+            return self._replayed.pop(name)[0].apply(result)
+        rules, clock = self._replayed[name]
+        return rules.apply(result, clock.advance(result.time_s, result.size_hw))
 
 
-class _SourceRules:
-    """The rules that cover one source, on the same grid of ticks as the chain."""
+class SourceRules:
+    """Replaces the `start` and `end` of one source's tubes with those of `rules`, unless None.
 
-    def __init__(
-        self, source: str, own: str, config: Config, labels: tuple[str, ...], manifest: Manifest
-    ) -> None:
-        zones = config.zones_of(own)
-        self._clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s, adapts=True)
-        self._occupancy = Occupancy(list(zones.values()), manifest.tracking.max_gap_s)
-        self._inside = np.empty((0, len(zones)), bool)
-        self._watches = [
-            _Watch(source, name, rule, labels, list(zones), manifest)
-            for name, rule in config.rules_of(own).items()
-        ]
-
-    def add(self, result: FrameResult) -> list[Event]:
-        advance = self._clock.advance(result.time_s, result.size_hw)
-        events = self.close() if advance.fresh else []
-        if advance.ticks:
-            self._inside = self._occupancy.update(result.people, result.size_hw, result.time_s)
-        for watch in self._watches:
-            events += watch.add(result, self._inside, advance.ticks)
-        return events
-
-    def close(self) -> list[Event]:
-        return [event for watch in self._watches for event in watch.close()]
-
-
-class _Watch:
-    """One rule on one source. Its linker has a column for each pair of a label and a zone."""
+    One linker serves all the rules. It has a row for each person and rule, and a column for each
+    of a rule's pairs of a label and a zone. So no rule depends on another, or on the tubes.
+    """
 
     def __init__(
         self,
         source: str,
-        name: str,
-        rule: Rule,
+        rules: Mapping[str, Rule] | None,
+        zones: Mapping[str, Polygon],
         labels: tuple[str, ...],
-        zones: list[str],
         manifest: Manifest,
     ) -> None:
-        wanted = list(dict.fromkeys(rule.labels or labels or [PRESENCE]))
-        places = [zone for zone in zones if zone in (rule.zones or ())]
-        self._name = name
-        # Presence comes after the bundle's own labels, unless it is one of them.
-        self._label_columns = [(*labels, PRESENCE).index(label) for label in wanted]
-        self._zone_columns = [zones.index(zone) for zone in places]
-        whole_picture: list[str | None] = [None]
-        pairs = product(wanted, places or whole_picture)
-        self._pairs = {str(column): pair for column, pair in enumerate(pairs)}
-        self._columns = tuple(self._pairs)
-
-        linking, detector = manifest.linking, manifest.detector
-        usual = linking.threshold
-        if detector and self._label_columns == [len(labels)]:  # Everyone who is tracked counts.
-            usual = max(min(detector.keep_threshold, detector.threshold, usual), _LEAST_THRESHOLD)
-        trigger = Trigger(
-            usual if rule.threshold is None else rule.threshold,
-            linking.min_duration_s if rule.min_duration_s is None else rule.min_duration_s,
-        )
+        self._keeps_tube_events = rules is None
+        self._names = list(rules or ())
+        if not rules:
+            return
+        self._pairs = [_pairs(rule, labels, list(zones)) for rule in rules.values()]
+        self._columns = tuple(map(str, range(max(map(len, self._pairs)))))
+        # Where each cell finds its score and its zone. After the zones come "anywhere", and then
+        # "nowhere" for the cells that a rule does not use.
+        self._label_of = np.zeros((len(rules), len(self._columns)), np.int64)
+        self._zone_of = np.full_like(self._label_of, len(zones) + 1)
+        for row, pairs in enumerate(self._pairs):
+            for column, (label, zone) in enumerate(pairs):
+                self._label_of[row, column] = (*labels, PRESENCE).index(label)
+                self._zone_of[row, column] = [*zones, None].index(zone)
+        self._occupancy = Occupancy(list(zones.values()), manifest.tracking.max_gap_s)
+        triggers = [_trigger(rule, labels, manifest) for rule in rules.values()]
         self._timeline = Timeline(
-            source, self._columns, linking, manifest.rate_hz, live=True, trigger=trigger
+            source, self._columns, manifest.linking, manifest.rate_hz, live=True, triggers=triggers
         )
 
-    def add(self, result: FrameResult, inside: NDArray[np.bool_], ticks: int) -> list[Event]:
-        people = self._scored(result.people, inside) if ticks else result.people
-        self._timeline.add(result.frame, result.time_s, people, ticks)
-        return self._take()
+    def apply(self, result: FrameResult, advance: Advance | None = None) -> FrameResult:
+        """Take the source's next result: a frame with its `advance`, or a notice."""
+        events = result.events
+        if not self._keeps_tube_events:
+            before = [event for event in events if event.type == "online" or event.stage]
+            after = [event for event in events if event.type == "offline"]
+            events = before + (self._link(result, advance) if self._names else []) + after
+        if not (events or result.events):
+            return result
+        return replace(result, events=[_with_clock_time(event, result) for event in events])
 
-    def close(self) -> list[Event]:
-        self._timeline.close_tubes()
-        return self._take()
+    def _link(self, result: FrameResult, advance: Advance | None) -> list[Event]:
+        timeline, events = self._timeline, []
+        if advance and advance.fresh:
+            timeline.close_tubes()
+            events += self._take()
+        if advance:
+            people = self._scored(result) if advance.ticks else result.people
+            timeline.add(result.frame, result.time_s, people, advance.ticks)
+            events += self._take()
+        if result.is_last or not advance:
+            timeline.close_tubes()
+            events += self._take()
+        return events
 
-    def _scored(self, people: People, inside: NDArray[np.bool_]) -> People:
+    def _scored(self, result: FrameResult) -> People:
         """Those outside a zone score 0 in it. Left out, their tubes could pass to someone else."""
-        scores = np.column_stack([people.actions, people.scores])[:, self._label_columns]
-        if self._zone_columns:
-            scores = scores[:, :, None] * inside[:, None, self._zone_columns]
-        actions = scores.reshape(len(people), len(self._columns))
-        return replace(people, actions=actions, labels=self._columns)
+        people, count = result.people, len(self._names)
+        inside = self._occupancy.update(people, result.size_hw, result.time_s)
+        places = np.column_stack([inside, np.tile([True, False], (len(people), 1))])
+        scores = np.column_stack([people.actions, people.scores])
+        cells = scores[:, self._label_of] * places[:, self._zone_of]
+        return People(
+            (people.tracks[:, None] * count + np.arange(count)).ravel(),
+            people.boxes_xyxy.repeat(count, 0),
+            people.scores.repeat(count),
+            people.keypoints[:, :0].repeat(count, 0),
+            cells.reshape(-1, len(self._columns)),
+            self._columns,
+        )
 
     def _take(self) -> list[Event]:
         events = []
-        for event in self._timeline.take()[1]:
-            label, zone = self._pairs[event.label or ""]
-            events.append(replace(event, label=label, rule=self._name, zone=zone))
+        count = len(self._names)
+        for event in sorted(self._timeline.take()[1], key=lambda each: (each.track or 0) % count):
+            track, row = divmod(event.track or 0, count)
+            label, zone = self._pairs[row][int(event.label or 0)]
+            events.append(
+                replace(event, track=track, label=label, rule=self._names[row], zone=zone)
+            )
         return events
+
+
+def _pairs(rule: Rule, labels: tuple[str, ...], zones: list[str]) -> list[tuple[str, str | None]]:
+    places: list[str | None] = [zone for zone in zones if zone in (rule.zones or ())]
+    return list(product(dict.fromkeys(rule.labels or labels or [PRESENCE]), places or [None]))
+
+
+def _trigger(rule: Rule, labels: tuple[str, ...], manifest: Manifest) -> Trigger:
+    linking, detector = manifest.linking, manifest.detector
+    usual = linking.threshold
+    # A rule for presence alone counts everyone who is tracked.
+    if detector and not set(rule.labels or labels) & set(labels):
+        usual = max(min(detector.keep_threshold, detector.threshold, usual), _LEAST_THRESHOLD)
+    return Trigger(
+        usual if rule.threshold is None else rule.threshold,
+        linking.min_duration_s if rule.min_duration_s is None else rule.min_duration_s,
+    )
 
 
 def _with_clock_time(event: Event, result: FrameResult) -> Event:

@@ -36,6 +36,7 @@ class PreparedFrame:
     resize_s: float
     samples: Mapping[str, Sample] = field(default_factory=dict)
     future_frames: FutureFrames | None = None
+    arrived_s: float = 0.0  # When a live source's frame came, by the monotonic clock.
 
     @property
     def needs_a_network(self) -> bool:
@@ -55,7 +56,9 @@ class Preprocessor:
         self._clock = TickClock(manifest.rate_hz, gap_s, adapts=True)
         self._clocks = {name: TickClock(a.rate_hz, gap_s) for name, a in manifest.analyses.items()}
 
-    def __call__(self, frame: Frame | KeypointFrame, decode_s: float) -> PreparedFrame:
+    def __call__(
+        self, frame: Frame | KeypointFrame, decode_s: float, arrived_s: float = 0.0
+    ) -> PreparedFrame:
         moment = frame.time_s, frame.size_hw
         advance = self._clock.advance(*moment)
         if not self._manifest.tracks_people:
@@ -65,7 +68,7 @@ class Preprocessor:
         advances = {name: clock.advance(*moment) for name, clock in self._clocks.items()}
         due = {name: each for name, each in advances.items() if each.ticks}
         if not (advance.ticks or due):
-            return PreparedFrame(frame, advance, None, decode_s, 0.0)
+            return PreparedFrame(frame, advance, None, decode_s, 0.0, arrived_s=arrived_s)
         start = perf_counter()
         picture = self._pixels.picture(frame) if advance.ticks else None
         image = frame.image if due else None
@@ -76,7 +79,8 @@ class Preprocessor:
             analyses = self._manifest.analyses
             samples = {name: Sample(analyses[name].framing(image), due[name]) for name in due}
         resize_s = perf_counter() - converted
-        return PreparedFrame(frame, advance, view, decode_s + converted - start, resize_s, samples)
+        decode_s += converted - start
+        return PreparedFrame(frame, advance, view, decode_s, resize_s, samples, arrived_s=arrived_s)
 
 
 class Reader:
@@ -171,15 +175,15 @@ class LookAhead:
             if self._error:
                 raise self._error
             return None
-        arrival = self._held.popleft()
-        self._held_ticks -= arrival.advance.ticks
-        if not arrival.advance.ticks:
-            return arrival
+        prepared = self._held.popleft()
+        self._held_ticks -= prepared.advance.ticks
+        if not prepared.advance.ticks:
+            return prepared
         unbroken = takewhile(lambda later: not later.advance.fresh, self._held)
         future_frames = [
             (later.content, later.advance.ticks) for later in unbroken if later.content
         ]
-        return replace(arrival, future_frames=future_frames)
+        return replace(prepared, future_frames=future_frames)
 
     def at_end(self) -> bool:
         return self._ended and not self._held and not self._error
@@ -199,11 +203,11 @@ class LookAhead:
                 "the bundle looks ahead. Lower its frame rate, or run it with --past-only."
             )
         try:
-            arrival = self._reader.take()
+            prepared = self._reader.take()
         except Exception as error:  # The frames before the fault still get their results.
-            arrival, self._error = None, error
-        if arrival is None:
+            prepared, self._error = None, error
+        if prepared is None:
             self._ended = True
         else:
-            self._held.append(arrival)
-            self._held_ticks += arrival.advance.ticks
+            self._held.append(prepared)
+            self._held_ticks += prepared.advance.ticks

@@ -45,7 +45,7 @@ def play(ticks, labels=LABELS, fps=10, **rule):
     rules = event_rules(labels, only=Rule(**rule))
     results = [frame(index, rows, labels, fps) for index, rows in enumerate(ticks)]
     results[-1] = replace(results[-1], is_last=True)
-    return [(r.time_s, event) for r in map(rules.apply, results) for event in r.events]
+    return [(r.time_s, event) for r in map(rules.replay, results) for event in r.events]
 
 
 def times(delivered):
@@ -107,7 +107,7 @@ def test_one_person_leaving_as_another_enters_is_two_events():
 def test_presence_needs_no_label(labels, wanted):
     rules = event_rules(labels, here=Rule(labels=wanted, zones=["right"]))
     rows = [(1, 100, *[0] * len(labels)), (2, 900, *[0] * len(labels))]
-    (event,) = [e for t in range(9) for e in rules.apply(frame(t, rows, labels)).events]
+    (event,) = [e for t in range(9) for e in rules.replay(frame(t, rows, labels)).events]
     assert (event.type, event.track, event.label, event.zone) == ("start", 2, "person", "right")
 
 
@@ -118,7 +118,7 @@ def test_rules_keep_to_their_sources_and_labels():
         zoned=Rule(labels=["fall"], zones=["left"]),
     )
     results = [frame(t, [(1, 9, 1, 1)], source=s) for t in range(5) for s in ("hall", "yard")]
-    assert [(e.source, e.rule, e.label) for r in results for e in rules.apply(r).events] == [
+    assert [(e.source, e.rule, e.label) for r in results for e in rules.replay(r).events] == [
         ("hall", "falls", "fall"),
         ("hall", "waves", "wave"),
         ("hall", "zoned", "fall"),
@@ -133,14 +133,14 @@ def test_going_offline_ends_events_first_and_they_get_the_time_of_day():
     offline = Event("offline", "hall", 3, reason="stalled", unix_s=5)
     results.append(replace(frame(30, []), is_frame=False, events=[offline], unix_s=1003))
     results.append(replace(frame(40, []), is_frame=False, size_hw=(0, 0)))
-    events = [event for result in results for event in rules.apply(result).events]
+    events = [event for result in results for event in rules.replay(result).events]
     assert [event.type for event in events] == ["online", "start", "end", "offline"]
     assert [event.unix_s for event in events] == pytest.approx([1000, 1000, 1000.4, 5], abs=1e-6)
 
 
 def test_without_rules_the_linker_s_events_pass():
     result = replace(frame(0, [(1, 9, 1, 1)]), events=[Event("start", "hall", 0, 1, "wave", 1)])
-    assert event_rules().apply(result).events == result.events
+    assert event_rules().replay(result).events == result.events
 
 
 @given(seeds, st.sampled_from([4, 10, 25]))
@@ -161,11 +161,27 @@ def test_every_start_has_one_end_whatever_interrupts_it(seed, threshold, min_dur
     for step, rows in enumerate(crowd(seed, 40, 2, left=425)):
         index += rng.choice([1, 3, 50], p=[0.9, 0.08, 0.02])
         result = replace(frame(index, rows), is_frame=rng.random() > 0.03, is_last=step == 39)
-        for event in rules.apply(result).events:
+        for event in rules.replay(result).events:
             running[event.track, event.label, event.zone] += 1 if event.type == "start" else -1
             assert min(running.values()) >= 0 and event.time_s <= result.time_s
         if result.is_last or not result.is_frame:
             assert not running.total()
+
+
+@given(seeds)
+def test_no_rule_depends_on_another(seed):
+    rules = {
+        "falls": Rule(labels=["fall"], threshold=0.7),
+        "anyone": Rule(labels=["person"], zones=list(ZONES), min_duration_s=1.2),
+        "all": Rule(),
+    }
+    results = [frame(index, rows) for index, rows in enumerate(crowd(seed, 40, 2, left=425))]
+
+    def told(rules):
+        replayed = map(event_rules(**rules).replay, results)
+        return Counter((result.frame, event) for result in replayed for event in result.events)
+
+    assert told(rules) == sum((told({name: rule}) for name, rule in rules.items()), Counter())
 
 
 def test_a_config_file_through_the_pipeline(starter_bundle, scene_clip, tmp_path):
@@ -193,7 +209,7 @@ def test_memory_is_constant_with_one_endless_event_and_ever_new_people():
     tracemalloc.start()
     try:
         for t in range(6000):
-            result = rules.apply(
+            result = rules.replay(
                 frame(t, [(0, 9, 0.9, 0), (1 + t // 8, 99 + t // 8 % 6 * 60, 0, 1)])
             )
             endless += [event.type for event in result.events if event.track == 0]
