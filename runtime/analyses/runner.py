@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from array import array
-from bisect import bisect_left
 from collections.abc import Mapping
 from importlib import import_module
 
 from ..bundle.manifest import Role, stage_of
 from ..bundle.model import Model
 from ..results import Event, Segment
+from ..streams.ticks import FrameMap
 from ..timings import Timings
 from .contract import Analyser, Analysis, Sample, Span
-
-_TRIM_EVERY_FRAMES = 1024
 
 
 class AnalysisRunner:
@@ -39,8 +36,9 @@ class AnalysisRunner:
                     self._finish(name)
                     self._stretches[name] = self._start(name, time_s)
                 if stretch := self._stretches.get(name):
-                    stretch.see(frame, time_s)
-                    for _ in range(sample.advance.ticks if sample else 0):
+                    ticks = sample.advance.ticks if sample else 0
+                    stretch.map.add(frame, time_s, ticks)
+                    for _ in range(ticks):
                         assert sample
                         self._collect(name, stretch, stretch.analyser.add(sample.image))
 
@@ -96,30 +94,18 @@ class AnalysisRunner:
 
 
 class _Stretch:
-    """A follower, and the frames that its spans may yet refer to."""
+    """An analyser, and the frames that its spans may yet refer to."""
 
     def __init__(self, analyser: Analyser, origin_s: float, rate_hz: float) -> None:
         self.analyser = analyser
         self.announced: dict[tuple[str, float], tuple[int, float]] = {}
         self._origin_s, self._rate_hz = origin_s, rate_hz
-        self._frames, self._times_s = array("q"), array("d")
-        self._seen = 0
-
-    def see(self, frame: int, time_s: float) -> None:
-        self._seen += 1
-        if self._seen % _TRIM_EVERY_FRAMES == 0:
-            stale = max(0, bisect_left(self._times_s, self._time_s(self.analyser.oldest_tick)) - 1)
-            del self._frames[:stale], self._times_s[:stale]
-        self._frames.append(frame)
-        self._times_s.append(time_s)
+        self.map = FrameMap(lambda rows: rows.nearest_row(self._time_s(analyser.oldest_tick)) - 1)
 
     def moment(self, tick: float) -> tuple[int, float]:
         """The nearest frame, and the time, which stays within the stretch."""
-        times_s = self._times_s
-        time_s = min(max(self._time_s(tick), self._origin_s), times_s[-1])
-        after = bisect_left(times_s, time_s)
-        nearer_before = after > 0 and time_s - times_s[after - 1] < times_s[after] - time_s
-        return self._frames[after - nearer_before], time_s
+        time_s = min(max(self._time_s(tick), self._origin_s), self.map.times_s[-1])
+        return self.map.frames[self.map.nearest_row(time_s)], time_s
 
     def _time_s(self, tick: float) -> float:
         return self._origin_s + float(tick) / self._rate_hz

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from array import array
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ..results import Event, People, Tube
-from ..streams.ticks import still_ticks
+from ..streams.ticks import FrameMap, still_ticks
 from . import LinkedTube, Linker, LinkSettings, LinkUpdate, Trigger
-
-_TRIM_EVERY_FRAMES = 1024
 
 
 class Timeline:
@@ -31,28 +27,23 @@ class Timeline:
     ) -> None:
         self._source = source
         self._labels = labels
-        self._linker = Linker(settings, rate_hz, len(labels), live=live, triggers=triggers)
+        self._linker = linker = Linker(settings, rate_hz, len(labels), live=live, triggers=triggers)
         self._rate_hz, self._still_ticks = rate_hz, still_ticks(rate_hz)
-        self._tick = -1
-        # For each frame that an open tube may still include: its number, time and latest tick.
-        self._frames, self._times_s, self._ticks = array("q"), array("d"), array("q")
+        self._map = FrameMap(
+            lambda rows: rows.first_row(linker.oldest_tick if labels else rows.tick)
+        )
         self._latest_s = 0.0
         self._tubes: list[Tube] = []
         self._events: list[Event] = []
 
     def add(self, frame: int, time_s: float, people: People, ticks: int) -> None:
         """Record a frame. With no `ticks`, it only carries the last result."""
-        if len(self._frames) % _TRIM_EVERY_FRAMES == 0:
-            self._trim()
         if ticks > self._still_ticks:
             # A still is evidence for a moment only, so one that misses someone is a short gap.
             ticks = self._still_ticks
             self._linker.skip(round((time_s - self._latest_s) * self._rate_hz) - ticks)
         self._latest_s = time_s
-        self._tick += ticks
-        self._frames.append(frame)
-        self._times_s.append(time_s)
-        self._ticks.append(self._tick)
+        self._map.add(frame, time_s, ticks)
         for _ in range(ticks if self._labels else 0):
             self._collect(self._linker.update(people))
 
@@ -67,51 +58,41 @@ class Timeline:
 
     def _collect(self, update: LinkUpdate) -> None:
         for started in update.started:
-            time_s = self._times_s[bisect_left(self._ticks, started.start_tick)]
+            time_s = self._map.times_s[self._map.first_row(started.start_tick)]
             label = self._labels[started.label]
             self._events.append(
                 Event("start", self._source, time_s, started.track, label, started.score)
             )
         self._tubes += map(self._piece_in_frames, update.pieces)
         for linked in update.ended:
-            tube = self._in_frames(linked, self._last_row(linked.end_tick))
+            tube = self._in_frames(linked, self._map.last_row(linked.end_tick))
             self._tubes.append(tube)
             self._events.append(
                 Event("end", self._source, tube.end_s, tube.track, tube.label, tube.score)
             )
 
-    def _last_row(self, tick: int) -> int:
-        """The frame that stands for a tick, or the last of those that carry its result."""
-        return max(bisect_left(self._ticks, tick), bisect_right(self._ticks, tick) - 1)
-
     def _in_frames(self, linked: LinkedTube, last: int) -> Tube:
-        first = bisect_left(self._ticks, linked.start_tick)
+        first = self._map.first_row(linked.start_tick)
         last = max(first, last)
-        ticks = np.minimum(np.array(self._ticks[first : last + 1]), linked.end_tick)
+        ticks = np.minimum(np.array(self._map.ticks[first : last + 1]), linked.end_tick)
         # A frame that was dropped repeats the box before it.
-        repeats = np.diff(self._frames[first : last + 1], append=self._frames[last] + 1)
+        repeats = np.diff(self._map.frames[first : last + 1], append=self._map.frames[last] + 1)
         return Tube(
             self._source,
             linked.track,
             self._labels[linked.label],
             linked.score,
-            self._frames[first],
-            self._frames[last],
-            self._times_s[first],
-            self._times_s[last],
+            self._map.frames[first],
+            self._map.frames[last],
+            self._map.times_s[first],
+            self._map.times_s[last],
             linked.boxes_xyxy[(ticks - linked.start_tick).repeat(repeats)],
         )
 
     def _piece_in_frames(self, linked: LinkedTube) -> Tube:
         """It reaches to the frame before the next piece, whatever was dropped between them."""
-        following = bisect_left(self._ticks, linked.end_tick + 1)
+        following = self._map.first_row(linked.end_tick + 1)
         tube = self._in_frames(linked, following - 1)
-        dropped = max(0, self._frames[following] - 1 - tube.end_frame)
+        dropped = max(0, self._map.frames[following] - 1 - tube.end_frame)
         boxes = np.pad(tube.boxes_xyxy, ((0, dropped), (0, 0)), "edge")
         return replace(tube, end_frame=tube.end_frame + dropped, boxes_xyxy=boxes, continues=True)
-
-    def _trim(self) -> None:
-        oldest = self._linker.oldest_tick if self._labels else self._tick
-        stale = bisect_left(self._ticks, oldest)
-        for column in (self._frames, self._times_s, self._ticks):
-            del column[:stale]

@@ -1,9 +1,12 @@
-"""Resampling a source onto a fixed grid of ticks, by timestamp."""
+"""Resampling a source onto a fixed grid of ticks, by timestamp, and mapping ticks back."""
 
 from __future__ import annotations
 
 import math
+from array import array
+from bisect import bisect_left, bisect_right
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 # Just under a half, so that a tick midway between two frames goes to the later one whatever
@@ -62,6 +65,44 @@ class TickClock:
 def still_ticks(rate_hz: float) -> int:
     """A frame that stands for more ticks than this is a still."""
     return math.ceil(STILLS_APART_S * rate_hz)
+
+
+class FrameMap:
+    """The recent frames of a source, for turning ticks and times back into frames.
+
+    A row is a frame's number, its time, and the latest tick at that frame. `oldest_row` is asked
+    now and then for the first row that is still needed.
+    """
+
+    _TRIM_EVERY_FRAMES = 1024
+
+    def __init__(self, oldest_row: Callable[[FrameMap], int]) -> None:
+        self.frames, self.times_s, self.ticks = array("q"), array("d"), array("q")
+        self.tick = -1
+        self._oldest_row, self._added = oldest_row, 0
+
+    def add(self, frame: int, time_s: float, ticks: int) -> None:
+        self._added += 1
+        if self._added % self._TRIM_EVERY_FRAMES == 0:
+            stale = max(0, self._oldest_row(self))
+            del self.frames[:stale], self.times_s[:stale], self.ticks[:stale]
+        self.tick += ticks
+        self.frames.append(frame)
+        self.times_s.append(time_s)
+        self.ticks.append(self.tick)
+
+    def first_row(self, tick: int) -> int:
+        """The frame that stands for a tick."""
+        return bisect_left(self.ticks, tick)
+
+    def last_row(self, tick: int) -> int:
+        """That frame, or the last of those that carry its result."""
+        return max(self.first_row(tick), bisect_right(self.ticks, tick) - 1)
+
+    def nearest_row(self, time_s: float) -> int:
+        times_s = self.times_s
+        after = min(bisect_left(times_s, time_s), len(times_s) - 1)
+        return after - (after > 0 and time_s - times_s[after - 1] < times_s[after] - time_s)
 
 
 class RateCheck:
