@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from . import doctor
+from ..common.errors import ActedgeError
 from .parser import Parser, UsageError
 from .passwords import hide_from_ps, without_passwords
 
@@ -52,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # As Ctrl-C does, so that scratch files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        return _execute(arguments)
+        return int(arguments.execute(arguments) or 0)
+    except ActedgeError as error:
+        return _fail(str(error))
     except KeyboardInterrupt:
         return _fail("Interrupted. Earlier outputs are as they were.", 130)
     except BrokenPipeError:
@@ -78,18 +80,6 @@ def _what_to_install(error: ImportError) -> str:
         f"This command needs {error.name}. In actedge's folder, run "
         f'pip install ".[{extras[0]}]".{hint if error.name == "cv2" else ""}'
     )
-
-
-def _execute(arguments: argparse.Namespace) -> int:
-    if arguments.execute is doctor.execute:  # It must work where the runtime cannot be imported.
-        return int(doctor.execute(arguments))
-    from ..engines import EngineError
-    from ..runtime import ActedgeError
-
-    try:
-        return int(arguments.execute(arguments) or 0)
-    except (ActedgeError, EngineError) as error:
-        return _fail(str(error))
 
 
 def _fail(message: str, status: int = 1) -> int:

@@ -9,12 +9,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from ..common.secrets import may_be_address, shown
+
 
 def without_passwords(message: str) -> str:
     """An address that was typed in the wrong place is quoted as it is, or as a path."""
-    for address, shown in _addresses().items():
+    for address, safe in _addresses().items():
         for form in (address, str(Path(address))):
-            message = message.replace(repr(form)[1:-1], shown).replace(form, shown)
+            message = message.replace(repr(form)[1:-1], safe).replace(form, safe)
     return message
 
 
@@ -34,12 +36,6 @@ def hide_from_ps() -> None:
 def _addresses() -> dict[str, str]:
     """Each argument that may be an address, the longest first, and what may be shown of it."""
     values = [re.sub(r"^--[\w-]+=", "", typed) for typed in sys.argv[1:]]
-    # The runtime is slow to import, and `--help` and `doctor` do without it.
-    if not (values := [value for value in values if re.search("[:/?]", value)]):
-        return {}
-    try:
-        from ..common.secrets import may_be_address, shown
-    except ImportError:  # The command is about to say what is missing.
-        return {}
+    values = [value for value in values if re.search("[:/?]", value)]
     values.sort(key=len, reverse=True)
     return {value: shown(value) for value in values if may_be_address(value)}

@@ -32,13 +32,15 @@ class ArchiveWorker:
     def start(self, setup: Setup) -> Choices | ActedgeError:
         try:
             self._worker = VideoWorker(setup)
-        except (ActedgeError, EngineError) as error:
+        except ActedgeError as error:
             return ActedgeError(f"A worker on {platform.node()} cannot start. {error}")
         return self._worker.choices
 
     def process(self, job: Job, scratch: Path) -> Receipt | ActedgeError:
         try:
             return self._worker.process(job, scratch)
+        except EngineError:
+            raise  # After a fault on the GPU, another worker must take this one's place.
         except ActedgeError as error:
             return error
 

@@ -94,7 +94,7 @@ def build_image_ops(bundle: Bundle, backend: Backend, recheck: bool = False) -> 
                 if not any(graph.path.name in backend.uncaptured for graph in graphs):
                     cache.choose(ON_GPU)
             return BuiltImageOps(ON_GPU, pixels)
-        except (ActedgeError, EngineError) as error:
+        except ActedgeError as error:
             if pixels:
                 pixels.unload()
             cache.refuse(Fallback(RESIZING, ON_GPU, _step(error, pixels), str(error)))

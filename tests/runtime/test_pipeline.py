@@ -185,3 +185,10 @@ def test_the_standin_finds_the_same_sure_tubes_in_int8(starter_int8_bundle, test
 def test_an_image_that_is_not_rgb_bytes_is_refused(pipeline, image):
     with pytest.raises(ActedgeError, match="uint8 RGB"):
         pipeline.estimate_pose(image, [[0, 0, 9, 9]])
+
+
+def test_one_except_catches_every_error_that_a_user_can_fix():
+    from actedge.common.errors import CheckpointError
+    from actedge.engines import EngineError
+
+    assert issubclass(EngineError, ActedgeError) and issubclass(CheckpointError, ActedgeError)

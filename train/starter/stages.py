@@ -16,7 +16,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from ...common.errors import ActedgeError, CheckpointError
+from ...common.errors import ActedgeError
 from ...common.files import replacing
 from ...models.agcn import Agcn
 from ...models.loading import load_network
@@ -164,5 +164,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             extras_dir=options.extras,
             start_dir=options.start,
         )
-    except (ActedgeError, CheckpointError) as error:
+    except ActedgeError as error:
         raise SystemExit(str(error)) from error
