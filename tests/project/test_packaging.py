@@ -48,6 +48,15 @@ def test_the_starter_s_weights_fit_in_ten_megabytes():
     assert sum(sizes) <= 10_000_000
 
 
+def test_static_tools_find_the_package_in_a_checkout(tmp_path):
+    """They read the path and run no import hook, which is all that an editable install gives."""
+    code = "from importlib.machinery import PathFinder as P; print(*P.find_spec('actedge')"
+    code += ".submodule_search_locations, sep='\\n')"
+    folders = call(sys.executable, "-c", code, cwd=tmp_path).splitlines()
+    found = {path.resolve() for folder in folders for path in Path(folder).glob("*/py.typed")}
+    assert {ROOT.resolve() / name / "py.typed" for name in SOURCES} <= found
+
+
 @pytest.mark.slow
 def test_the_wheel_holds_every_file_under_one_name(checkout, wheel):
     tracked = {
