@@ -33,7 +33,7 @@ def ours(bundle: str, backend: BackendName, clip: str, seconds: float) -> Rounds
     models = {role: load_model(opened, role, device) for role in opened.manifest.models}
     pixels = build_image_ops(opened, device)
     facts = forms_and_faults(opened, models, pixels)
-    chain = SceneChain(opened.manifest, models, pixels.pixels, clip)
+    chain = SceneChain(opened.manifest, models, pixels.ops, clip)
     return (each | facts for each in time_frames(chain, pipelined(chain, clip), backend, seconds))
 
 
@@ -100,7 +100,7 @@ def _synchronous(chain: Chain, clip: str) -> Iterator[object]:
                 capture.grab()
             image = np.asarray(cv2.cvtColor(capture.retrieve()[1], cv2.COLOR_BGR2RGB), np.uint8)
         with chain.timings.measure("resize"):
-            view = chain.pixels.view(image)
+            view = chain.image_ops.prepare(image)
         yield finish(chain.work([Step(memory, view, image.shape[:2], 1)]))
 
 

@@ -150,7 +150,7 @@ def _rebinds(pipeline: Pipeline, calls: int) -> int:
     before = control.counters()
     for call in range(calls):
         image = images[call % len(images)]
-        pipeline.chain.pixels.view(image).resized()
+        pipeline.chain.image_ops.prepare(image).resized()
         pipeline.estimate_pose(image, [[10, 10, 90, 200]] * int(random.integers(1, 21)))
     return int((control.counters() - before).rebinds)
 

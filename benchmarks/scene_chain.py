@@ -61,9 +61,9 @@ class SceneChain(Chain):
         return [self._people[self._tick % len(self._people)]]
 
     def find_joints(
-        self, views: Sequence[FrameInputs], boxes_xyxy: Sequence[Floats]
+        self, frames: Sequence[FrameInputs], boxes_xyxy: Sequence[Floats]
     ) -> Work[list[Floats]]:
-        keypoints = yield from super().find_joints(views, boxes_xyxy)
+        keypoints = yield from super().find_joints(frames, boxes_xyxy)
         keypoints[0][..., 2] = 1  # Or the skeleton stage would skip people as unseen.
         return keypoints
 

@@ -28,8 +28,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     )
 
 
-def share(tally: RunningMean) -> str:
-    return f"{tally.mean:.1%} of {tally.count}" if tally.count else "-"
+def share(running: RunningMean) -> str:
+    return f"{running.mean:.1%} of {running.count}" if running.count else "-"
 
 
 def agreement_cells(agreement: Agreement) -> list[str]:

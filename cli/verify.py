@@ -54,19 +54,19 @@ def execute(arguments: Namespace) -> int:
     failed = []
     for candidate in candidates:
         with frame_bar(sources) as bar:
-            verdict = verify(bundle, candidate, reference, sources, bar.update)
+            parity = verify(bundle, candidate, reference, sources, bar.update)
         same = candidate.variants == fp32.variants and not stages
-        _print(verdict, "the stored PyTorch outputs and itself" if same else against)
-        for suspect in verdict.suspects:
+        _print(parity, "the stored PyTorch outputs and itself" if same else against)
+        for suspect in parity.suspects:
             print(f"At fault: the {suspect.role} stage.")
             if stages and (
                 found := first_divergence(bundle, candidate, suspect, stages.networks[suspect.role])
             ):
                 print(f"Its first layer to diverge is {found.layer}, off by {found.error:.2g}.")
-        print("Passed.\n" if verdict.passed else "")
-        failed += [] if verdict.passed else [candidate.name]
-    # `run` has turned to the host's pixels, so no table above shows this.
-    for fallback in candidates[-1].pixels.fallbacks:
+        print("Passed.\n" if parity.passed else "")
+        failed += [] if parity.passed else [candidate.name]
+    # `run` has turned to resizing on the host, so no table above shows this.
+    for fallback in candidates[-1].image_ops.fallbacks:
         if fallback.failed == "self-check":
             print(f"FAILED: {fallback}")
             failed.append("resizing on the GPU")
@@ -94,26 +94,26 @@ def _try_onnxruntime(bundle: Path) -> None:
         )
 
 
-def _print(verdict: ParityResult, against: str) -> None:
-    candidate = verdict.candidate
+def _print(parity: ParityResult, against: str) -> None:
+    candidate = parity.candidate
     print(f"{candidate.name} against {against}{', as `run` has it' if candidate.chosen else ''}:")
     rows = [
         [s.role, candidate.forms[s.role].name, f"{s.raw_error:.1e}", *agreement_cells(s.agreement)]
-        for s in verdict.stages
+        for s in parity.stages
     ]
-    if verdict.chain:
-        rows.append(["resizing", candidate.pixels.form, "", *[""] * len(AGREEMENT_COLUMNS)])
-        rows.append(["whole chain", "", "", *agreement_cells(verdict.chain)])
+    if parity.chain:
+        rows.append(["resizing", candidate.image_ops.form, "", *[""] * len(AGREEMENT_COLUMNS)])
+        rows.append(["whole chain", "", "", *agreement_cells(parity.chain)])
     print(table(["stage", "form", "raw error", *AGREEMENT_COLUMNS], rows))
-    if verdict.chain and verdict.chain.segments_unchanged.count:
-        print(f"Segments unchanged: {share(verdict.chain.segments_unchanged)}.")
-    if verdict.chain and not (
-        verdict.chain.people_matched.count or verdict.chain.segments_unchanged.count
+    if parity.chain and parity.chain.segments_unchanged.count:
+        print(f"Segments unchanged: {share(parity.chain.segments_unchanged)}.")
+    if parity.chain and not (
+        parity.chain.people_matched.count or parity.chain.segments_unchanged.count
     ):
         print("Nobody was found with confidence, so only the stages' raw outputs were compared.")
-    elif verdict.chain and verdict.chain.people_matched.count:
-        shift = verdict.chain.keypoint_shift_px
+    elif parity.chain and parity.chain.people_matched.count:
+        shift = parity.chain.keypoint_shift_px
         moved = f" Joints moved {shift.mean:.2f} pixels on average." if shift.count else ""
-        print(f"Tubes unchanged: {share(verdict.chain.tubes_unchanged)}.{moved}")
-    for fault in [*(f for stage in verdict.stages for f in stage.faults), *verdict.chain_faults]:
+        print(f"Tubes unchanged: {share(parity.chain.tubes_unchanged)}.{moved}")
+    for fault in [*(f for stage in parity.stages for f in stage.faults), *parity.chain_faults]:
         print(f"FAILED: {fault}")

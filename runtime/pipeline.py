@@ -79,15 +79,15 @@ class Pipeline:
         )
         try:
             built = {r: build_model(self.bundle, r, self.backend, recheck) for r in manifest.models}
-            pixels = build_image_ops(self.bundle, self.backend, recheck)
+            image_ops = build_image_ops(self.bundle, self.backend, recheck)
         except BaseException:
             self.backend.close()
             raise
-        self._built, self._pixels = built, pixels
+        self._built, self._image_ops = built, image_ops
         self._uncaptured = self._capture_failures()
         self.variants = {role: each.form.variant for role, each in built.items()}
         models = {role: each.model for role, each in built.items()}
-        self.chain = Chain(manifest, models, pixels.pixels, past_only)
+        self.chain = Chain(manifest, models, image_ops.ops, past_only)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -107,14 +107,14 @@ class Pipeline:
     def forms(self) -> dict[str, str]:
         """The form in which each stage runs, such as "FP16", and where "resizing" does."""
         forms = {role: each.form.name for role, each in self._built.items()}
-        forms[RESIZING] = self._pixels.form
+        forms[RESIZING] = self._image_ops.form
         return forms | {each.stage: UNCAPTURED.format(each.refused) for each in self._uncaptured}
 
     @property
     def fallbacks(self) -> list[Fallback]:
         """The forms that this device refused, at this start or an earlier one, and why."""
         refused = [fallback for each in self._built.values() for fallback in each.fallbacks]
-        return [*refused, *self._pixels.fallbacks, *self._uncaptured]
+        return [*refused, *self._image_ops.fallbacks, *self._uncaptured]
 
     @property
     def timings(self) -> Timings:
@@ -184,7 +184,7 @@ class Pipeline:
     def _capture_failures(self) -> list[Fallback]:
         """Every CUDA graph is captured as its engine loads, which can fail at any start."""
         owners = {
-            graph.file.name: (RESIZING, self._pixels.form)
+            graph.file.name: (RESIZING, self._image_ops.form)
             for graph in self.bundle.manifest.imaging.values()
         } | {
             each.form.variant.network.file.name: (role, each.form.name)

@@ -52,7 +52,7 @@ def contenders(
     summary = export_bundle(recipe, folder / "int8", calibration=footage)
     print(f"The INT8 export took {time.perf_counter() - start:.0f} s.")
     ours = Pipeline(summary.bundle, "onnxruntime")
-    manifest, pixels = ours.bundle.manifest, ours.chain.pixels
+    manifest, pixels = ours.bundle.manifest, ours.chain.image_ops
     fp32 = reference_candidate(ours.bundle).models
 
     # The baseline quantises the same graphs, and takes its ranges from the same samples.

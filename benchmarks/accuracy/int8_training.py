@@ -49,7 +49,7 @@ def _rows(name: str, bundle: Path, shares: Mapping[Role, float], folder: Path) -
     int8, fp32 = pipeline.chain, reference_candidate(pipeline.bundle).models
     reference = None
     for each in (
-        Contender(f"{name}, FP32", Chain(int8.manifest, fp32, int8.pixels), {}),
+        Contender(f"{name}, FP32", Chain(int8.manifest, fp32, int8.image_ops), {}),
         Contender(f"{name}, INT8", int8, shares),
     ):
         runs = [

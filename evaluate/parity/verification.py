@@ -35,7 +35,7 @@ class Candidate:
     backend: Backend
     forms: Mapping[Role, Form]
     models: Mapping[Role, Model]
-    pixels: BuiltImageOps
+    image_ops: BuiltImageOps
     # Whether `run` takes these forms.
     chosen: bool = False
 
@@ -78,13 +78,13 @@ def backend_candidates(bundle: Bundle, backend: Backend) -> list[Candidate]:
     mixes = [{role: ends[end] for role, ends in offered.items()} for end in (0, -1)]
     if len(built) == len(roles):
         mixes.append(built)
-    pixels = build_image_ops(bundle, backend, recheck=True)
+    image_ops = build_image_ops(bundle, backend, recheck=True)
     return [
         Candidate(
             backend,
             {role: each.form for role, each in mix.items()},
             {role: each.model for role, each in mix.items()},
-            pixels,
+            image_ops,
             chosen=mix == built,
         )
         for index, mix in enumerate(mixes)
@@ -153,7 +153,7 @@ def verify(
     recorders = {
         role: RecordingModel(model, _SAMPLES_PER_STAGE) for role, model in reference.items()
     }
-    chain = Chain(manifest, candidate.models, candidate.pixels.pixels)
+    chain = Chain(manifest, candidate.models, candidate.image_ops.ops)
     agreement = Agreement()
     for source in sources:
         expected = run_chain(manifest, recorders, source)

@@ -17,9 +17,9 @@ RESIZING = "resizing"  # Named among the stages, since it too has forms: these t
 ON_GPU, ON_HOST = "GPU", "host"
 UNCAPTURED = "{}, no CUDA graph"
 
-Step: TypeAlias = Literal["build", "load", "capture", "self-check"]
+LoadStep: TypeAlias = Literal["build", "load", "capture", "self-check"]
 
-_FAILURES: dict[Step, str] = {
+_FAILURES: dict[LoadStep, str] = {
     "build": "does not build",
     "load": "does not load",
     "capture": "cannot be a CUDA graph",
@@ -54,7 +54,7 @@ class Fallback:
 
     stage: str
     refused: str
-    failed: Step
+    failed: LoadStep
     reason: str
 
     def __str__(self) -> str:

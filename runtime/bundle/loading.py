@@ -22,7 +22,7 @@ from .forms import (
     UNCAPTURED,
     Fallback,
     Form,
-    Step,
+    LoadStep,
     forms_for,
     variants_for,
 )
@@ -47,7 +47,7 @@ class BuiltModel:
 @dataclass(frozen=True)
 class BuiltImageOps:
     form: str
-    pixels: ImageOps
+    ops: ImageOps
     fallbacks: Sequence[Fallback] = ()
 
 
@@ -84,20 +84,20 @@ def build_image_ops(bundle: Bundle, backend: Backend, recheck: bool = False) -> 
             backend.discard(graph)
         cache.clear()
     if not cache.refused:
-        pixels = None
+        image_ops = None
         try:
             with cache.loading():
-                pixels = DeviceImageOps(bundle, backend)
+                image_ops = DeviceImageOps(bundle, backend)
             if cache.chosen is None:
-                check_pixels(manifest, pixels)
+                check_pixels(manifest, image_ops)
                 # What was checked without its CUDA graph may have one at the next start.
                 if not any(graph.path.name in backend.uncaptured for graph in graphs):
                     cache.choose(ON_GPU)
-            return BuiltImageOps(ON_GPU, pixels)
+            return BuiltImageOps(ON_GPU, image_ops)
         except ActedgeError as error:
-            if pixels:
-                pixels.unload()
-            cache.refuse(Fallback(RESIZING, ON_GPU, _step(error, pixels), str(error)))
+            if image_ops:
+                image_ops.unload()
+            cache.refuse(Fallback(RESIZING, ON_GPU, _step(error, image_ops), str(error)))
             _check_device(backend, cache.refused[ON_GPU])
     return BuiltImageOps(ON_HOST, HostImageOps(manifest), _reported(RESIZING, ON_HOST, cache))
 
@@ -196,14 +196,14 @@ class _Search:
     def _load(self, form: Form) -> Model:
         return Model.load(self._bundle, self._role, form.variant, self._backend, form.replay)
 
-    def _failure(self, form: Form, model: Model) -> tuple[Step, str] | None:
+    def _failure(self, form: Form, model: Model) -> tuple[LoadStep, str] | None:
         # Were it passed as it is, a later start might capture it and replay it unchecked.
         if form.replay and (reason := self._backend.uncaptured.get(form.variant.network.file.name)):
             return "capture", reason
         checks = self_check(self._bundle, self._role, form.variant, model)
         return next((("self-check", str(check)) for check in checks if not check.passed), None)
 
-    def _refuse(self, form: Form, step: Step, reason: str) -> None:
+    def _refuse(self, form: Form, step: LoadStep, reason: str) -> None:
         ways = self._ways(form) if step == "build" else [form]
         self.cache.refuse(*(Fallback(self._role, way.name, step, reason) for way in ways))
         _check_device(self._backend, self.cache.refused[form.name])
@@ -213,7 +213,7 @@ class _Search:
         return handicap * time_network_ms(self._bundle, self._role, built.model, rows)
 
 
-def _step(error: Exception, loaded: object = None) -> Step:
+def _step(error: Exception, loaded: object = None) -> LoadStep:
     return "self-check" if loaded else "build" if isinstance(error, BuildError) else "load"
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from ..results import Event, FrameResult, Segment
-from ..video.writer import Encoder
+from ..video.writer import VideoEncoder
 from .append_files import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
 from .names import slug, video_paths
 from .open_events import last_lines, missing_ends
@@ -80,7 +80,7 @@ class LiveTubes(Worker[bytes]):
 
 
 class _Recording(NamedTuple):
-    encoder: Encoder
+    encoder: VideoEncoder
     size_hw: tuple[int, int]
     start_s: float
 
@@ -132,7 +132,7 @@ class LiveVideo(Worker[FrameResult]):
             recording.encoder.close()
         path = self.paths[result.source].resolve()
         set_aside(path)
-        recording = _Recording(Encoder(path, live=True), result.size_hw, result.time_s)
+        recording = _Recording(VideoEncoder(path, live=True), result.size_hw, result.time_s)
         self._recordings[result.source] = recording
         return recording
 

@@ -73,7 +73,7 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0
 
 
 class QueueQuota(NamedTuple):
-    """A share of the queue. No lane can take another's room, so frames never push events out."""
+    """A share of the queue. None can take another's room, so frames never push events out."""
 
     kind: str
     room: int

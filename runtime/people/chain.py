@@ -57,12 +57,12 @@ class Chain:
         self,
         manifest: Manifest,
         models: Mapping[Role, Model],
-        pixels: ImageOps,
+        image_ops: ImageOps,
         past_only: bool = False,
     ) -> None:
         self.manifest = manifest
         self.models = models
-        self.pixels = pixels
+        self.image_ops = image_ops
         self.timings = Timings()
         # A CPU has finished its work when it has submitted it, so more in progress is only delay.
         self.overlaps = any(model.backend.name == "tensorrt" for model in models.values())
@@ -129,9 +129,9 @@ class Chain:
         return found
 
     def find_joints(
-        self, views: Sequence[FrameInputs], boxes_xyxy: Sequence[Floats]
+        self, frames: Sequence[FrameInputs], boxes_xyxy: Sequence[Floats]
     ) -> Work[list[Floats]]:
-        """The [N, joints, 3] keypoints for each view's boxes."""
+        """The [N, joints, 3] keypoints for each frame's boxes."""
         stage = self.manifest.pose
         counts = list(map(len, boxes_xyxy))
         if stage is None or not any(counts):
@@ -145,8 +145,8 @@ class Chain:
             sampled[:, 2:] *= np.divide(stage.size_hw, np.subtract(stage.size_hw, 1))[::-1]
         bounds = list(pairwise(accumulate(counts, initial=0)))
         crops = (
-            {INPUT: view.crops(sampled[row : min(row + model.max_batch, end)])}
-            for view, (first, end) in zip(views, bounds, strict=True)
+            {INPUT: inputs.crops(sampled[row : min(row + model.max_batch, end)])}
+            for inputs, (first, end) in zip(frames, bounds, strict=True)
             for row in range(first, end, model.max_batch)
         )
         wait = model.submit(crops, ("keypoints",))
@@ -160,17 +160,20 @@ class Chain:
         return [keypoints[first:end] for first, end in bounds]
 
     def estimate_pose(self, image: Image, boxes_xyxy: Floats) -> Floats:
-        return finish(self.find_joints([self.pixels.view(image)], [boxes_xyxy]))[0]
+        return finish(self.find_joints([self.image_ops.prepare(image)], [boxes_xyxy]))[0]
 
     def _detector_inputs(self, steps: Sequence[Step]) -> list[Inputs]:
         if self._bank:
             keys = [
-                KeyFrame(s.memory.bank, _view(s).resized(), s.ticks, s.future_frames) for s in steps
+                KeyFrame(s.memory.bank, _inputs_of(s).resized(), s.ticks, s.future_frames)
+                for s in steps
             ]
             return self._bank.detector_inputs(keys, self.timings)
         model, clips = self.models["detector"], []
         for step in steps:
-            step.memory.clip = model.advance(step.memory.clip, _view(step).resized(), step.ticks)
+            step.memory.clip = model.advance(
+                step.memory.clip, _inputs_of(step).resized(), step.ticks
+            )
             clips.append(step.memory.clip)
         return clips
 
@@ -187,7 +190,7 @@ class Chain:
             tracks.append(ids.take(followed))
         self.timings.add("tracking", start)
         keypoints = yield from self.find_joints(
-            list(map(_view, steps)), [found.boxes_xyxy for found in detections]
+            list(map(_inputs_of, steps)), [found.boxes_xyxy for found in detections]
         )
         people = [
             People(
@@ -198,7 +201,7 @@ class Chain:
         return people if self.manifest.detector else [_judged_by_pose(each) for each in people]
 
 
-def _view(step: Step) -> FrameInputs:
+def _inputs_of(step: Step) -> FrameInputs:
     assert not isinstance(step.content, KeypointFrame)
     return step.content
 

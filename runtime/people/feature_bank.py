@@ -50,11 +50,11 @@ class ClipFeatures:
         self.by_start = {start: self.by_start[start] for start in starts if start in self.by_start}
         known, first = self.frames, self.tick + 1 - len(self.frames)
         self.frames = known[-clip_frames:]
-        for view, ticks in future_frames:
+        for inputs, ticks in future_frames:
             if first + len(known) >= starts[-1] + clip_frames:
                 break
-            assert not isinstance(view, KeypointFrame)
-            known += [view.resized()] * ticks
+            assert not isinstance(inputs, KeypointFrame)
+            known += [inputs.resized()] * ticks
         return {
             start: {
                 name: known[min(max(index, 0), len(known) - 1)]

@@ -9,7 +9,7 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ..bundle.manifest import Manifest
 from ..results import Image
-from ..video.planes import FORMATS, RGB_COLOURS, Layout, Orientation, Planes
+from ..video.planes import FORMATS, RGB_COLOURS, Orientation, PlaneLayout, Planes
 from .host import resize_frame
 from .image_ops import DeviceImageOps, HostImageOps
 
@@ -22,22 +22,22 @@ _REGIONS = np.array([[100.5, 50.25, 300, 400], [0, 0, 200, 300], [-900, 300.5, 9
 _MIX = np.array([[0.7, 0.8, 0.6], [0, 0.2, 0.5], [0.4, 0, 0]], "f")
 
 
-def check_pixels(manifest: Manifest, pixels: DeviceImageOps) -> None:
-    if (error := pixel_error(manifest, pixels)) > PIXEL_TOLERANCE:
+def check_pixels(manifest: Manifest, image_ops: DeviceImageOps) -> None:
+    if (error := pixel_error(manifest, image_ops)) > PIXEL_TOLERANCE:
         raise ActedgeError(
-            f"Resizing and cropping on {pixels.backend.device} failed their self-check: pixels "
+            f"Resizing and cropping on {image_ops.backend.device} failed their self-check: pixels "
             f"are off by up to {error} grey levels."
         )
 
 
-def pixel_error(manifest: Manifest, pixels: DeviceImageOps) -> int:
+def pixel_error(manifest: Manifest, image_ops: DeviceImageOps) -> int:
     """The largest difference, in grey levels, between the device's pixels and the host's.
 
     The graphs were captured as they loaded, so these runs are replays, each on another picture.
     """
     worst = 0
     for index, (image, picture) in enumerate(_pictures()):
-        host, device = HostImageOps(manifest).view(image), pixels.view(picture)
+        host, device = HostImageOps(manifest).prepare(image), image_ops.prepare(picture)
         pairs = []
         if manifest.detector:
             pairs.append((host.resized(), device.resized()))
@@ -45,7 +45,7 @@ def pixel_error(manifest: Manifest, pixels: DeviceImageOps) -> int:
             regions = np.resize(_REGIONS, (1 + 2 * index, 4))
             pairs.append((host.crops(regions), device.crops(regions)))
         for expected, given in pairs:
-            difference = np.asarray(expected, np.int16) - pixels.backend.download(given)
+            difference = np.asarray(expected, np.int16) - image_ops.backend.download(given)
             worst = max(worst, int(np.abs(difference).max()))
     return worst
 
@@ -62,7 +62,7 @@ def _pictures() -> Iterator[tuple[Image, Image | Planes]]:
 def _planar(channels: Image) -> tuple[Image, Planes]:
     """Planes of 4:2:0 and their RGB. FFmpeg's own rounding differs from one CPU to another."""
     luma, chroma = channels[..., 0], channels[::2, ::2, 1:]
-    layout = Layout(
+    layout = PlaneLayout(
         FORMATS["yuv420p"], luma.shape, Orientation(mirrored_x=True), RGB_COLOURS @ _MIX
     )
     samples = np.dstack([luma, chroma.repeat(2, 0).repeat(2, 1)])

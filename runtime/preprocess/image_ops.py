@@ -17,7 +17,7 @@ from ..bundle.folder import Bundle
 from ..bundle.manifest import Manifest
 from ..results import Floats, Image
 from ..video import Frame
-from ..video.planes import LAYOUT_FLOATS, WORD, Layout, Planes
+from ..video.planes import LAYOUT_FLOATS, WORD, PlaneLayout, Planes
 from .host import crop_people, resize_frame, thinned
 from .resampling import resize_filter
 
@@ -34,7 +34,7 @@ class FrameRing:
         self.tensor = backend.zeros(RING)
         self._written = 0  # Bytes, counted on through every lap.
 
-    def write(self, layout: Layout, staged: object) -> int:
+    def write(self, layout: PlaneLayout, staged: object) -> int:
         """Upload staged planes over the oldest ones. Returns a place for `holds` and `describe`."""
         size, left = layout.nbytes, RING_BYTES - self._written % RING_BYTES
         place = self._written + (left if size > left else 0)
@@ -46,7 +46,7 @@ class FrameRing:
         return self._written <= place + RING_BYTES
 
 
-def describe(layout: Layout, place: int, rows: int, columns: int) -> Floats:
+def describe(layout: PlaneLayout, place: int, rows: int, columns: int) -> Floats:
     """[rows, columns] for a graph, with the frame in the first columns of each row."""
     described = np.empty((rows, columns), np.float32)
     described[:, :START] = layout.vector
@@ -75,9 +75,9 @@ class ImageOps(Protocol):
     """It is called on decoding threads, so it may do host work but must not run an engine."""
 
     def picture(self, frame: Frame) -> Image | Planes:
-        """The form of a frame that costs `view` least."""
+        """The form of a frame that costs `prepare` least."""
 
-    def view(self, picture: Image | Planes) -> FrameInputs: ...
+    def prepare(self, picture: Image | Planes) -> FrameInputs: ...
 
 
 class HostImageOps:
@@ -87,7 +87,7 @@ class HostImageOps:
     def picture(self, frame: Frame) -> Image:
         return frame.image
 
-    def view(self, picture: Image | Planes) -> FrameInputs:
+    def prepare(self, picture: Image | Planes) -> FrameInputs:
         assert not isinstance(picture, Planes)
         return _HostInputs(self._manifest, picture)
 
@@ -132,7 +132,7 @@ class DeviceImageOps:
         planes = frame.planes
         return planes if planes and planes.layout.nbytes <= RING_BYTES else frame.image
 
-    def view(self, picture: Image | Planes) -> FrameInputs:
+    def prepare(self, picture: Image | Planes) -> FrameInputs:
         if isinstance(picture, Planes):
             return _DeviceInputs(self, picture)
         planes = Planes.of_image(picture)
@@ -149,38 +149,38 @@ class DeviceImageOps:
         assert stage
         return self.backend.upload(resize_filter(frame_hw, stage.size_hw, stage.resize))
 
-    def _upload_colours(self, layout: Layout) -> Resident:
+    def _upload_colours(self, layout: PlaneLayout) -> Resident:
         return self.backend.upload(layout.colours)
 
 
 class _DeviceInputs:
     __slots__ = ("_layout", "_pixels", "_place", "_resized", "_staged")
 
-    def __init__(self, pixels: DeviceImageOps, planes: Planes) -> None:
-        self._pixels, self._layout = pixels, planes.layout
-        self._staged = pixels.backend.stage(planes.buffers)
+    def __init__(self, image_ops: DeviceImageOps, planes: Planes) -> None:
+        self._image_ops, self._layout = image_ops, planes.layout
+        self._staged = image_ops.backend.stage(planes.buffers)
         self._place: int | None = None
         self._resized: Resident | None = None
 
     def resized(self) -> Resident:
         if self._resized is None:
-            pixels, layout = self._pixels, self._layout
+            image_ops, layout = self._image_ops, self._layout
             feeds = {
-                "colours": pixels.colours(layout),
+                "colours": image_ops.colours(layout),
                 "frame": self._uploaded(1, START + 1),
-                "weights": pixels.weights(layout.size_hw),
+                "weights": image_ops.weights(layout.size_hw),
             }
-            self._resized = pixels.engines[RESIZE].run_resident(feeds)["resized"]
+            self._resized = image_ops.engines[RESIZE].run_resident(feeds)["resized"]
         return self._resized
 
     def crops(self, regions: Floats) -> Resident:
         described = self._uploaded(len(regions), REGION.stop)
         described[:, REGION] = regions
-        feeds = {"colours": self._pixels.colours(self._layout), "regions": described}
-        return self._pixels.engines[CROP].run_resident(feeds)["crops"]
+        feeds = {"colours": self._image_ops.colours(self._layout), "regions": described}
+        return self._image_ops.engines[CROP].run_resident(feeds)["crops"]
 
     def _uploaded(self, rows: int, columns: int) -> Floats:
-        ring = self._pixels.ring
+        ring = self._image_ops.ring
         if self._place is None or not ring.holds(self._place):
             self._place = ring.write(self._layout, self._staged)
         return describe(self._layout, self._place, rows, columns)

@@ -46,8 +46,8 @@ class PreparedFrame:
 class Preprocessor:
     """Puts one source's frames on the chain's ticks and on each analysis's, and sizes them."""
 
-    def __init__(self, manifest: Manifest, pixels: ImageOps) -> None:
-        self._manifest, self._pixels = manifest, pixels
+    def __init__(self, manifest: Manifest, image_ops: ImageOps) -> None:
+        self._manifest, self._image_ops = manifest, image_ops
         self.restart()
 
     def restart(self) -> None:
@@ -70,17 +70,19 @@ class Preprocessor:
         if not (advance.ticks or due):
             return PreparedFrame(frame, advance, None, decode_s, 0.0, arrived_s=arrived_s)
         start = perf_counter()
-        picture = self._pixels.picture(frame) if advance.ticks else None
+        picture = self._image_ops.picture(frame) if advance.ticks else None
         image = frame.image if due else None
         converted = perf_counter()
-        view = None if picture is None else self._pixels.view(picture)
+        inputs = None if picture is None else self._image_ops.prepare(picture)
         samples = {}
         if image is not None:
             analyses = self._manifest.analyses
             samples = {name: Sample(analyses[name].framing(image), due[name]) for name in due}
         resize_s = perf_counter() - converted
         decode_s += converted - start
-        return PreparedFrame(frame, advance, view, decode_s, resize_s, samples, arrived_s=arrived_s)
+        return PreparedFrame(
+            frame, advance, inputs, decode_s, resize_s, samples, arrived_s=arrived_s
+        )
 
 
 class Reader:

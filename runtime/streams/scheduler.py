@@ -146,7 +146,7 @@ class _Batcher:
     def _start_reading(self, source: AnySource | LiveSource) -> None:
         chain, name = self._chain, source.name
         stream = Stream(chain, name, self._rules.of(name), isinstance(source, LiveSource))
-        prepare = Preprocessor(chain.manifest, chain.pixels)
+        prepare = Preprocessor(chain.manifest, chain.image_ops)
         if isinstance(source, LiveSource):
             capture = Capture(source, self._rules.config.live)
             self.cameras[stream] = LiveReader(capture, prepare, self._arrived.set)

@@ -16,7 +16,7 @@ from av.video.reformatter import VideoReformatter
 
 from ..results import Floats, Image
 from .frame import Frame
-from .planes import FORMATS, LEVELS, Layout, Orientation, Planes
+from .planes import FORMATS, LEVELS, Orientation, PlaneLayout, Planes
 
 _UNTAGGED = (2, 0)  # AVCOL_SPC_UNSPECIFIED, AVCOL_RANGE_UNSPECIFIED
 # From (top to bottom, left to right) to the argument of cv2.flip.
@@ -42,7 +42,7 @@ class Display:
         self._orientation = Orientation(transposed, *mirrored)
         self._flip_code = _FLIP_CODES.get(mirrored)
         self.size_hw = (self._width, self._height) if transposed else (self._height, self._width)
-        self._layouts: dict[tuple[str, int, int], Layout] = {}
+        self._layouts: dict[tuple[str, int, int], PlaneLayout] = {}
 
     def frame(self, index: int, time_s: float, picture: av.VideoFrame) -> Frame:
         image, planes = partial(self.show, picture), partial(self.planes, picture)
@@ -68,7 +68,9 @@ class Display:
             return None
         if kind not in self._layouts:
             colours = colour_table(*kind)
-            self._layouts[kind] = Layout(FORMATS[kind[0]], stored_hw, self._orientation, colours)
+            self._layouts[kind] = PlaneLayout(
+                FORMATS[kind[0]], stored_hw, self._orientation, colours
+            )
         layout = self._layouts[kind]
         buffers = []
         for plane, (_, line) in zip(picture.planes, layout.shapes, strict=True):
@@ -109,7 +111,7 @@ def lines_of(plane: VideoPlane) -> Image:
 
 @cache
 def colour_table(pixel_format: str, colorspace: int, color_range: int) -> Floats:
-    """`Layout.colours` for what `to_rgb` does, fitted to a test picture.
+    """`PlaneLayout.colours` for what `to_rgb` does, fitted to a test picture.
 
     FFmpeg rounds each channel's term on its own, in a way that depends on the processor. A
     matrix would be off by a level over whole areas, and move the boxes.

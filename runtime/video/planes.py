@@ -14,7 +14,7 @@ from ..results import Floats, Image
 # TensorRT cannot index bytes, so planes are read as 32-bit words and every line is whole words.
 WORD = 4
 
-# The fields of `Layout.vector`. For each axis of the shown image and each channel, ADDRESSING has
+# The fields of `PlaneLayout.vector`. For each axis of the shown image and each channel, ADDRESSING has
 # a scale, an origin, a step, a first and a lane. Pixel p of that axis is sample
 # i = floor(p * scale + origin), and adds i * step + first to the address, in words. The fraction
 # of a word, in bytes, plus the lane is the place of the sample in its word. That is the last place
@@ -62,7 +62,7 @@ class Orientation(NamedTuple):
     mirrored_x: bool = False
 
 
-class Layout:
+class PlaneLayout:
     """What all the pictures of a video share. Its planes are laid end to end, in `shapes`.
 
     `colours` is [3, LEVELS, 3]: what each level of each channel adds to red, green and blue.
@@ -101,7 +101,7 @@ class Layout:
 @dataclass(slots=True)
 class Planes:
     buffers: list[Image]  # Of `layout.shapes`. They may be views with longer lines.
-    layout: Layout
+    layout: PlaneLayout
 
     @classmethod
     def of_image(cls, image: Image) -> Planes:
@@ -113,5 +113,5 @@ class Planes:
 
 
 @lru_cache(maxsize=64)
-def _rgb_layout(size_hw: tuple[int, int]) -> Layout:
-    return Layout(FORMATS["rgb24"], size_hw, Orientation(), RGB_COLOURS)
+def _rgb_layout(size_hw: tuple[int, int]) -> PlaneLayout:
+    return PlaneLayout(FORMATS["rgb24"], size_hw, Orientation(), RGB_COLOURS)

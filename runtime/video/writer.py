@@ -26,7 +26,7 @@ _BT709 = 1  # The same number in FFmpeg's lists of matrices, primaries and trans
 
 def write_video(path: str | os.PathLike[str], frames: Iterable[Image], fps: float) -> None:
     """Write RGB frames at a constant rate."""
-    with replacing(Path(path)) as scratch, Encoder(scratch, fps, crf=18) as encoder:
+    with replacing(Path(path)) as scratch, VideoEncoder(scratch, fps, crf=18) as encoder:
         index = None
         for index, image in enumerate(frames):
             encoder.write(image, index / fps)
@@ -37,7 +37,7 @@ def write_video(path: str | os.PathLike[str], frames: Iterable[Image], fps: floa
 def encode_video(frames: Iterable[Image], times_s: Sequence[float], fps: float) -> bytes:
     """A short video as bytes, so that its size is known before it takes room on a disk."""
     file = _MemoryFile(len(times_s))
-    with Encoder(file, fps) as encoder:
+    with VideoEncoder(file, fps) as encoder:
         for image, time_s in zip(frames, times_s, strict=True):
             encoder.write(image, time_s)
     return file.getvalue()
@@ -52,7 +52,7 @@ class _MemoryFile(io.BytesIO):
 
 
 def join_videos(parts: list[Path], path: Path) -> None:
-    """Copy the files that an `Encoder` made of successive stretches of one video into one."""
+    """Copy the files that an `VideoEncoder` made of successive stretches of one video into one."""
     with _open_mp4(path) as output:
         for part in parts:
             with av.open(f"file:{part.absolute()}") as container:
@@ -64,7 +64,7 @@ def join_videos(parts: list[Path], path: Path) -> None:
                         output.mux(packet)
 
 
-class Encoder:
+class VideoEncoder:
     """A context manager that takes RGB frames of one size with their times.
 
     An odd side gains one pixel. `fps` is only nominal. A lower `crf` is better and larger.
@@ -81,7 +81,7 @@ class Encoder:
         self._last_tick = -1
         self._period_ticks = round(_TICKS_PER_S / fps)
 
-    def __enter__(self) -> Encoder:
+    def __enter__(self) -> VideoEncoder:
         return self
 
     def __exit__(self, *_: object) -> None:

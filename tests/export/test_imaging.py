@@ -28,7 +28,7 @@ from actedge.runtime.preprocess.image_ops import (
 from actedge.runtime.preprocess.resampling import resize_filter
 from actedge.runtime.video import VideoFile
 from actedge.runtime.video.display import Display
-from actedge.runtime.video.planes import FORMATS, RGB_COLOURS, Layout, Orientation, Planes
+from actedge.runtime.video.planes import FORMATS, RGB_COLOURS, Orientation, PlaneLayout, Planes
 
 SIZE = (64, 90)
 CROP_SIZE = (32, 24)
@@ -128,7 +128,7 @@ def whole(planes):
 @pytest.mark.parametrize("turn", list(itertools.product([False, True], repeat=3)))
 def test_every_sample_is_found_in_every_format_and_orientation(pixel_format, turn):
     channels, orientation, (height, width) = FORMATS[pixel_format], Orientation(*turn), (19, 21)
-    layout = Layout(channels, (height, width), orientation, RGB_COLOURS)
+    layout = PlaneLayout(channels, (height, width), orientation, RGB_COLOURS)
     random = np.random.default_rng(0)
     buffers = [random.integers(0, 256, shape, np.uint8) for shape in layout.shapes]
     y, x = np.mgrid[:height, :width]
@@ -165,7 +165,7 @@ def test_a_frame_that_later_ones_have_overwritten_is_uploaded_again(pixels):
     regions = np.array([[0, 0, 96, 96]], "f")
     images = [np.full((2000, 3000, 3), grey, np.uint8) for grey in range(10, 100, 10)]
     assert sum(image.nbytes for image in images) > 2 * RING_BYTES
-    views = [device.view(image) for image in images]
+    views = [device.prepare(image) for image in images]
     for order in [range(9), [8, 7, 6, 5, 0, 4, 8, 1, 1, 6]]:
         for index in order:
             assert (views[index].crops(regions) == images[index][0, 0]).all()
@@ -175,8 +175,8 @@ def test_a_frame_too_large_for_the_ring_is_resized_on_the_host(pixels):
     manifest, device = pixels
     image = resize_frame(noise(9, 9), (4800, 4800), "bilinear")
     assert image.nbytes > RING_BYTES
-    expected = HostImageOps(manifest).view(image).resized()
-    np.testing.assert_array_equal(device.view(image).resized(), expected)
+    expected = HostImageOps(manifest).prepare(image).resized()
+    np.testing.assert_array_equal(device.prepare(image).resized(), expected)
 
 
 def test_real_videos_give_the_host_s_pixels_from_their_planes(pixels, test_data):
@@ -188,7 +188,7 @@ def test_real_videos_give_the_host_s_pixels_from_their_planes(pixels, test_data)
         if isinstance(picture, Planes):
             read_as_planes.add("upright" if frame.size_hw[0] > frame.size_hw[1] else "landscape")
         regions = np.array([[4, 4, *np.subtract(frame.size_hw[::-1], 8)]], "f")
-        ours, theirs = device.view(picture), host.view(frame.image)
+        ours, theirs = device.prepare(picture), host.prepare(frame.image)
         for made, expected in [
             (ours.resized(), theirs.resized()),
             (ours.crops(regions), theirs.crops(regions)),

@@ -14,7 +14,7 @@ from ....common.errors import ActedgeError
 from ....common.files import replacing, scratch_beside
 from ...results import FrameResult, Image, Segment
 from ...video import VideoFile
-from ...video.writer import Encoder, join_videos
+from ...video.writer import VideoEncoder, join_videos
 from ..names import stem_of, video_paths
 from ..sink import Sink, refuse_to_overwrite
 from .drawing import draw_people, picture_of
@@ -80,7 +80,7 @@ class AnnotatedVideo(Sink):
         whole = parts[0].with_suffix(".whole.mp4")
         join_videos(parts, whole)
         strip, length_s = TimelineStrip(self._segments[source]), self._lengths_s[source]
-        with Encoder(path) as encoder:
+        with VideoEncoder(path) as encoder:
             for frame in VideoFile(whole):
                 image = frame.image.copy()
                 strip.draw(image, frame.time_s, *window_around(frame.time_s, length_s))
@@ -112,7 +112,7 @@ class _Recorder(ExitStack):
         self._folder = folder
         self._count = 0
         # Least recently used first, with the count at that use.
-        self._open: dict[str, tuple[Encoder, int]] = {}
+        self._open: dict[str, tuple[VideoEncoder, int]] = {}
 
     def record(self, result: FrameResult) -> None:
         if result.source in self._open:
@@ -120,7 +120,7 @@ class _Recorder(ExitStack):
         else:
             part = self._folder / f"{self._count}.mp4"
             self.parts.setdefault(result.source, []).append(part)
-            encoder = self.enter_context(Encoder(part))
+            encoder = self.enter_context(VideoEncoder(part))
         self._count += 1
         self._open[result.source] = encoder, self._count
 

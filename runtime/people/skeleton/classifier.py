@@ -17,7 +17,7 @@ from ...results import Floats, Ints
 from ...timings import Timings
 from .features import skeleton_batch
 from .layouts import VISIBLE_SCORE
-from .windows import SkeletonWindows, Window, stacked
+from .windows import PoseWindow, SkeletonWindows, stacked
 
 
 @dataclass(slots=True)
@@ -34,7 +34,7 @@ class Skeletons:
 
 @dataclass(slots=True)
 class _Question:
-    windows: Sequence[Window]  # For each row of `features`, each person in it.
+    windows: Sequence[PoseWindow]  # For each row of `features`, each person in it.
     features: Floats
 
 
@@ -58,8 +58,8 @@ class SkeletonClassifier:
         start = perf_counter()
         alone: list[_Question] = []
         pairs: list[_Question] = []
-        present: list[list[Window]] = []
-        outdated: list[Window] = []
+        present: list[list[PoseWindow]] = []
+        outdated: list[PoseWindow] = []
         for each in sources:
             windows = each.windows.push(each.tracks, each.keypoints, each.ticks)
             present.append(windows)
@@ -95,7 +95,11 @@ class SkeletonClassifier:
         return scores
 
     def _ask(
-        self, each: Skeletons, windows: list[Window], alone: list[_Question], pairs: list[_Question]
+        self,
+        each: Skeletons,
+        windows: list[PoseWindow],
+        alone: list[_Question],
+        pairs: list[_Question],
     ) -> None:
         counts = [len(window.poses) for window in windows]
         poses, lengths = stacked(windows, counts), np.array(counts)

@@ -12,7 +12,7 @@ from ...results import Floats, Ints
 
 
 @dataclass(slots=True, eq=False)
-class Window:
+class PoseWindow:
     """One track's poses, a tick each and oldest first, and the latest scores made from them."""
 
     poses: deque[Floats]
@@ -29,10 +29,10 @@ class SkeletonWindows:
     def __init__(self, length: int, label_count: int, max_gap_ticks: float) -> None:
         self._length, self._label_count = length, label_count
         self._max_gap_ticks = max_gap_ticks
-        self._windows: dict[int, Window] = {}
+        self._windows: dict[int, PoseWindow] = {}
         self.tick = -1
 
-    def push(self, tracks: Ints, keypoints: Floats, ticks: int) -> list[Window]:
+    def push(self, tracks: Ints, keypoints: Floats, ticks: int) -> list[PoseWindow]:
         """Record `keypoints` for the next `ticks` ticks. Returns the window of each track."""
         self.tick += ticks
         absent, self._windows = self._windows, {}
@@ -41,7 +41,7 @@ class SkeletonWindows:
             window = absent.pop(track, None)
             if window is None or window.unseen_ticks > self._max_gap_ticks:
                 scores = np.full(self._label_count, np.nan, np.float32)
-                window = Window(deque(maxlen=self._length), scores)
+                window = PoseWindow(deque(maxlen=self._length), scores)
             window.poses += [pose] * ticks
             window.unseen_ticks = 0
             self._windows[track] = window
@@ -54,7 +54,7 @@ class SkeletonWindows:
         return present
 
 
-def stacked(windows: Sequence[Window], lengths: Sequence[int]) -> Floats:
+def stacked(windows: Sequence[PoseWindow], lengths: Sequence[int]) -> Floats:
     """The last `lengths` poses of each, as [N, the longest, joints, 3] with zeros after them."""
     longest, shape = max(lengths), windows[0].poses[0].shape
     poses: list[Floats] = []

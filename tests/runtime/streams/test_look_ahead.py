@@ -29,12 +29,12 @@ class Numbered:
 @pytest.fixture
 def ahead(request):
     def open_reader(source, ticks=3):
-        pixels = SimpleNamespace(
-            picture=lambda frame: frame.image, view=lambda image: f"frame {image[0, 0, 0]}"
+        image_ops = SimpleNamespace(
+            picture=lambda frame: frame.image, prepare=lambda image: f"frame {image[0, 0, 0]}"
         )
         tracking = TrackingSettings(reset_gap_s=5)
         manifest = SimpleNamespace(rate_hz=1, tracking=tracking, tracks_people=True, analyses={})
-        reader = LookAhead(Reader(source, Preprocessor(manifest, pixels)), ticks, "clip")
+        reader = LookAhead(Reader(source, Preprocessor(manifest, image_ops)), ticks, "clip")
         request.addfinalizer(reader.close)
         return reader
 
