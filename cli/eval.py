@@ -60,7 +60,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from ..evaluate.average_precision import MeanAP
     from ..runtime import ActedgeError, Bundle
-    from ..runtime.outputs.sink import refuse_to_overwrite
+    from ..runtime.outputs.files.sink import refuse_to_overwrite
 
     every_option = {name for _, names in _PROTOCOLS.values() for name in names}
     options = {name: value for name in every_option if (value := getattr(arguments, name))}

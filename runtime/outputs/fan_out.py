@@ -13,15 +13,15 @@ from secrets import token_hex
 from ...common.errors import ActedgeError
 from ..results import Event, FrameResult
 from ..video.find import FOOTAGE_SUFFIXES
-from .claims import claim_files
-from .live_files import LiveEvents, LiveFrames, LiveTubes, LiveVideo
+from .files.claims import claim_files
+from .files.live import LiveEvents, LiveFrames, LiveTubes, LiveVideo
+from .files.sink import Sink, refuse_to_overwrite
 from .names import digest
 from .pictures.annotated import AnnotatedVideo, videos_of
 from .pictures.clip_folder import ClipFolder, clips_in
 from .pictures.evidence import Evidence
 from .records import EventsWriter, FramesWriter, TracedEvent, TubesWriter, event_line
 from .settings import HttpSettings, OutputSettings
-from .sink import Sink, refuse_to_overwrite
 from .status import Status
 
 _SINKS: list[Callable[[str], Sink]] = [FramesWriter, TubesWriter, EventsWriter, AnnotatedVideo]

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike, NDArray
 from ...common.files import replacing
 from ...common.secrets import redact
 from ..results import Event, FrameResult, People, Segment, Tube
+from .files.sink import Sink
 from .names import as_utf8
-from .sink import Sink
 
 # `actions` leaves out lower scores: AVA and NTU together have 140 labels, nearly all near zero.
 ACTION_FLOOR = 0.01

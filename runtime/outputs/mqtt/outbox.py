@@ -17,7 +17,7 @@ from pathlib import Path
 import msgspec
 
 from ...results import Event
-from ..append_files import set_aside
+from ..files.append import set_aside
 from ..open_events import OpenEvents, missing_ends
 from ..records import event_line
 from ..worker import CLOSE_S, OutputStats

@@ -20,7 +20,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from ....common.errors import ActedgeError
 from ...results import Event, FrameResult
-from ..claims import claim
+from ..files.claims import claim
 from ..names import as_utf8, digest, topic_level
 from ..records import event_record
 from ..settings import MqttSettings

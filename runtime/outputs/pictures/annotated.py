@@ -15,8 +15,8 @@ from ....common.files import replacing, scratch_beside
 from ...results import FrameResult, Image, Segment
 from ...video import VideoFile
 from ...video.writer import VideoEncoder, join_videos
+from ..files.sink import Sink, refuse_to_overwrite
 from ..names import stem_of, video_paths
-from ..sink import Sink, refuse_to_overwrite
 from .drawing import draw_people, picture_of
 from .timeline import TimelineStrip, window_around
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ....common.errors import ActedgeError
 from ....common.files import DISK_FULL, create_private, keep_from_others, put_in_place
-from ..append_files import check_writable
+from ..files.append import check_writable
 from ..names import slug, utc_stamp
 from ..records import TracedEvent
 

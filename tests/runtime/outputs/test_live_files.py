@@ -8,7 +8,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from actedge.common.errors import ActedgeError
-from actedge.runtime.outputs import OutputSettings, live_files, open_outputs, worker
+from actedge.runtime.outputs import OutputSettings, open_outputs, worker
+from actedge.runtime.outputs.files import live as live_files
 from actedge.runtime.results import Event, Tube
 from actedge.runtime.video import Frame, VideoFile
 from support.mosquitto import wait_until

@@ -12,10 +12,10 @@ from io import FileIO
 from itertools import count
 from pathlib import Path
 
-from ...common.errors import ActedgeError
-from ...common.files import DISK_FULL, is_stream
-from .names import utc_stamp
-from .records import EMPTY_LIST, LIST_END
+from ....common.errors import ActedgeError
+from ....common.files import DISK_FULL, is_stream
+from ..names import utc_stamp
+from ..records import EMPTY_LIST, LIST_END
 
 
 def check_writable(path: Path, folder: Path | None = None) -> None:

@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from ..results import Event, FrameResult, Segment
-from ..video.writer import VideoEncoder
-from .append_files import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
-from .names import slug, video_paths
-from .open_events import last_lines, missing_ends
-from .pictures.annotated import annotate, check_video_path
-from .pictures.timeline import WINDOW_S, TimelineStrip
-from .records import FrameLines, event_line, tube_json
-from .worker import OutputStats, QueueQuota, Worker, picture_room
+from ...results import Event, FrameResult, Segment
+from ...video.writer import VideoEncoder
+from ..names import slug, video_paths
+from ..open_events import last_lines, missing_ends
+from ..pictures.annotated import annotate, check_video_path
+from ..pictures.timeline import WINDOW_S, TimelineStrip
+from ..records import FrameLines, event_line, tube_json
+from ..worker import OutputStats, QueueQuota, Worker, picture_room
+from .append import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
 
 _Item = TypeVar("_Item")
 

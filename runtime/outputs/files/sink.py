@@ -13,12 +13,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import TypeVar
 
-from ...common.errors import ActedgeError
-from ...common.files import is_stream
-from ..keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
-from ..results import FrameResult
-from ..video.find import FOOTAGE_SUFFIXES, expand_folder
-from ..video.images import IMAGE_SUFFIXES
+from ....common.errors import ActedgeError
+from ....common.files import is_stream
+from ...keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
+from ...results import FrameResult
+from ...video.find import FOOTAGE_SUFFIXES, expand_folder
+from ...video.images import IMAGE_SUFFIXES
 
 logger = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ...common.errors import ActedgeError
-from .append_files import is_piped
-from .pictures.annotated import videos_of
-from .settings import OutputSettings
+from ....common.errors import ActedgeError
+from ..pictures.annotated import videos_of
+from ..settings import OutputSettings
+from .append import is_piped
 from .sink import refuse_live_log
 
 _LIVE_CLIPS = "????????T??????Z_*.actedge.mp4"  # Only a camera's are named by the clock.
