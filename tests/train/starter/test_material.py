@@ -77,6 +77,11 @@ def test_the_test_subject_is_never_read(tmp_path):
 
 
 def test_boxes_and_joints_follow_a_real_person_through_every_augmentation():
+    """The outline is measured in whole pixels, after resampling has rounded its corners.
+
+    Other seeds can exceed 1.5 pixels for a block that was laid down at a slant, and reach 4 where
+    the frame cuts off a corner: a clipped box keeps the height of the whole person.
+    """
     studio = Studio(np.random.default_rng(0), Material([white_block([STAND])]), 10, real_share=1)
     studio.rooms.room = lambda: np.zeros((180, 320, 3), np.uint8)
     studio.rooms.thing = lambda: np.zeros((8, 8, 4), np.uint8)
@@ -86,9 +91,9 @@ def test_boxes_and_joints_follow_a_real_person_through_every_augmentation():
             grey = shot.frames[0].max(axis=2)
             x, y, width, height = cv2.boundingRect((grey > grey.max() / 2).astype("B"))
             box = shot.boxes_xyxy[0, 0]
-            assert box == pytest.approx([x, y, x + width, y + height], abs=2.5)
+            assert box == pytest.approx([x, y, x + width, y + height], abs=1.5)
             if 0 < box[0] < box[2] < 320:
-                assert shot.keypoints[0, 0, 0, 0] == pytest.approx(box[::2].mean(), abs=1.5)
+                assert shot.keypoints[0, 0, 0, 0] == pytest.approx(box[::2].mean(), abs=1)
             labels.append(shot.labels[0, 0])
     assert len(labels) > 30
     assert LYING in labels
