@@ -19,8 +19,7 @@ from actedge.engines import Backend, Engine, Graph, open_backend
 from actedge.evaluate.parity.stages import raw_error
 from actedge.export.precision.graphs import StageGraphs
 from actedge.export.recipe.schema import DetectorRecipe
-from actedge.export.stages.detector import detector_networks
-from actedge.export.stages.table import detector_ends
+from actedge.export.stages.detector import detector_ends, detector_networks
 from actedge.models.clip_backbones import CLIP_BACKBONES
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import ActedgeError
-from ..runtime.analyses import NAMES
+from ..runtime.analyses import analysers
 from .display import table
 from .options import add_settings
 
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--stage",
         action="append",
         default=[],
-        choices=("detector", "pose", "skeleton", *NAMES),
+        choices=("detector", "pose", "skeleton", *analysers()),
         help="by default, every stage that the data can teach",
     )
     parser.add_argument(

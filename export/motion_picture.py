@@ -19,10 +19,9 @@ from ..runtime.analyses.boundaries import ENCODER
 from ..runtime.analyses.contract import Analysis, ticks_of
 from ..runtime.results import Floats, Image
 from ..runtime.video import Frame, VideoFile
-from .recipe.schema import Recipe
+from .recipe.schema import IMAGENET, Recipe
 from .stages.boundaries import analysis_of, load_networks
 from .stages.heads import Normalise
-from .stages.table import IMAGENET
 
 MOST_MOMENTS = 32
 

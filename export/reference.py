@@ -7,11 +7,10 @@ import numpy as np
 
 from ..common.errors import ActedgeError
 from ..engines import TensorSpec, open_backend
-from ..runtime.analyses import NAMES
 from ..runtime.bundle.manifest import Manifest, Role, stage_of
 from ..runtime.bundle.model import INPUT, NEXT, FunctionEngine, Model, Outputs, samples_of
 from .exportable import ClipDetector, Exportable
-from .stages.table import Stages
+from .stages.table import ANALYSES, Stages
 
 _CLIP = "clip"
 
@@ -50,7 +49,7 @@ def _shift_clip(feeds: Outputs) -> Outputs:
 
 
 def _interface(manifest: Manifest, role: Role) -> object:
-    if stage_of(role) in NAMES:
+    if stage_of(role) in ANALYSES:
         # As it would be read back, with lists for tuples.
         return msgspec.json.decode(msgspec.json.encode(manifest.analyses.get(stage_of(role))))
     stage = getattr(manifest, stage_of(role))

@@ -1,8 +1,9 @@
 """Recognise a checkpoint's architecture from its keys, and load it whole or not at all."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +18,7 @@ from .checkpoint import read_tensors
 from .motion_squeeze import MsNet
 from .rtmpose import RtmPose, RtmPoseConfig
 from .segment_detector import SegmentDetector, SegmentDetectorConfig
+from .tensor_shapes import Tensors
 from .tsm import Tsm, TsmConfig
 from .yowo import Yowo, YowoConfig
 from .yowov2 import YowoV2, YowoV2Config
@@ -34,36 +36,32 @@ Network = (
     | Vclr
     | BoundaryNet
 )
-Tensors = Mapping[str, Tensor]
+_Kind = TypeVar("_Kind", bound=nn.Module)
 
-# Name, the key prefixes that only it has, and how to build it.
-_ARCHITECTURES: tuple[tuple[str, tuple[str, ...], Callable[[Tensors], Network]], ...] = (
-    ("YOWO", ("cfam.", "conv_final."), lambda t: Yowo(YowoConfig.from_tensors(t))),
-    (
-        "YOWOv2",
-        ("cls_channel_encoders.", "reg_channel_encoders."),
-        lambda t: YowoV2(YowoV2Config.from_tensors(t)),
+
+class _Architecture(NamedTuple):
+    name: str
+    prefixes: tuple[str, ...]  # Of the keys that only it has.
+    config: Any = None  # What reads its sizes from the tensors, unless the network itself does.
+
+
+ARCHITECTURES: dict[Any, _Architecture] = {
+    Yowo: _Architecture("YOWO", ("cfam.", "conv_final."), YowoConfig),
+    YowoV2: _Architecture(
+        "YOWOv2", ("cls_channel_encoders.", "reg_channel_encoders."), YowoV2Config
     ),
-    ("RTMPose", ("head.gau.", "head.cls_x."), lambda t: RtmPose(RtmPoseConfig.from_tensors(t))),
-    (
-        "2s-AGCN",
-        ("l1.gcn1.", "backbone.gcn.0.gcn.conv_a."),
-        lambda t: Agcn(AgcnConfig.from_tensors(t)),
-    ),
-    ("C3D", C3D_PREFIXES, lambda t: C3d(C3dConfig.from_tensors(t))),
+    RtmPose: _Architecture("RTMPose", ("head.gau.", "head.cls_x."), RtmPoseConfig),
+    Agcn: _Architecture("2s-AGCN", ("l1.gcn1.", "backbone.gcn.0.gcn.conv_a."), AgcnConfig),
+    C3d: _Architecture("C3D", C3D_PREFIXES, C3dConfig),
     # Before TSM, whose tensors it has too.
-    ("MSNet", ("base_model.chnl_reduction.",), MsNet.from_tensors),
-    ("TSM", ("new_fc.",), lambda t: Tsm(TsmConfig.from_tensors(t))),
-    ("ActionFormer", ("reg_head.",), lambda t: ActionFormer(ActionFormerConfig.from_tensors(t))),
-    (
-        "TSM + ActionFormer",
-        ("joint_head.",),
-        lambda t: SegmentDetector(SegmentDetectorConfig.from_tensors(t)),
-    ),
-    ("VCLR", ("fc_tsn.",), lambda t: Vclr(EncoderConfig.from_tensors(t))),
+    MsNet: _Architecture("MSNet", ("base_model.chnl_reduction.",)),
+    Tsm: _Architecture("TSM", ("new_fc.",), TsmConfig),
+    ActionFormer: _Architecture("ActionFormer", ("reg_head.",), ActionFormerConfig),
+    SegmentDetector: _Architecture("TSM + ActionFormer", ("joint_head.",), SegmentDetectorConfig),
+    Vclr: _Architecture("VCLR", ("fc_tsn.",), EncoderConfig),
     # Last, since any network may have a ResNet for a backbone.
-    ("PC", ("backbone.layer1.",), BoundaryNet.from_tensors),
-)
+    BoundaryNet: _Architecture("PC", ("backbone.layer1.",)),
+}
 
 # Networks that share most of 2s-AGCN's keys, by the key fragments that give them away.
 _LOOK_ALIKES = {
@@ -111,18 +109,32 @@ def load_network(path: str | os.PathLike[str]) -> Network:
     return network.eval()
 
 
+def load_checkpoint(path: Path, stage: str, *kinds: type[_Kind]) -> _Kind:
+    """As `load_network`, for a stage that takes only these kinds of network."""
+    network = load_network(path)
+    if not isinstance(network, kinds):
+        wanted = " or ".join(ARCHITECTURES[kind].name for kind in kinds)
+        found = ARCHITECTURES[type(network)].name
+        raise CheckpointError(
+            f"{path} is a {found} checkpoint, but the {stage} stage needs {wanted}."
+        )
+    return network
+
+
 def _build(tensors: Tensors) -> tuple[str, Network]:
-    supported = ", ".join(name for name, _, _ in _ARCHITECTURES)
+    supported = ", ".join(each.name for each in ARCHITECTURES.values())
     is_c3d = any(key.startswith(C3D_PREFIXES) for key in tensors)
     for name, fragments in _LOOK_ALIKES.items():
         if not is_c3d and any(fragment in key for fragment in fragments for key in tensors):
             raise CheckpointError(f"holds {name}; the supported networks are {supported}")
-    for name, prefixes, build in _ARCHITECTURES:
+    for kind, (name, prefixes, config) in ARCHITECTURES.items():
         if not any(key.startswith(prefixes) for key in tensors):
             continue
         try:
             with _SkipRandomInitialisation():
-                return name, build(tensors)
+                return name, kind(config.from_tensors(tensors)) if config else kind.from_tensors(
+                    tensors
+                )
         except KeyError as error:
             raise CheckpointError(f"lacks the {name} tensor {error.args[0]}") from error
         except (ArithmeticError, IndexError, RuntimeError, ValueError) as error:

@@ -16,7 +16,7 @@ from torch import nn
 
 from ..common.errors import ActedgeError
 from ..common.files import replacing
-from ..export.recipe.loading import is_built_in_list
+from ..export.recipe.labels import is_built_in_list
 from ..export.recipe.schema import Recipe
 from ..export.recipe.weights import is_url
 from .data.material import Material

@@ -27,7 +27,7 @@ from actedge.evaluate.analyses.boundaries import (
 )
 from actedge.evaluate.datasets.boundaries import read_boundaries
 from actedge.export import Recipe, export_bundle, load_recipe
-from actedge.export.stages.boundaries import Table, analysis_of, load_networks
+from actedge.export.stages.boundaries import BoundaryRecipe, analysis_of, load_networks
 from actedge.runtime import Pipeline
 from actedge.runtime.analyses.boundaries import BoundarySettings
 from actedge.train.analyses.boundaries.curves import Curves, window_ticks
@@ -74,7 +74,7 @@ class Part:
             curves[name] = Curve(times_s, np.log(np.abs(change).mean((1, 2, 3)) + 0.01))
         return curves
 
-    def found_by(self, table: Table) -> Found:
+    def found_by(self, table: BoundaryRecipe) -> Found:
         assert table.threshold
         curves = Curves(*load_networks(table), self.store, table)
         level = np.log(table.threshold / (1 - table.threshold))

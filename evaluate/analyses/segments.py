@@ -12,7 +12,7 @@ import numpy as np
 
 from ...common.errors import ActedgeError
 from ...runtime.analyses.contract import ticks_of
-from ...runtime.analyses.segments import HEAD, follow
+from ...runtime.analyses.segments import HEAD, SegmentAnalyser
 from ...runtime.analyses.segments.settings import settings_for_scoring
 from ...runtime.pipeline import Pipeline
 from ...runtime.video import Frame, VideoFile
@@ -73,7 +73,7 @@ def detect_all(pipeline: Pipeline, video: Iterable[Frame]) -> list[Action]:
     analysis = pipeline.chain.manifest.analyses[HEAD]
     settings = msgspec.to_builtins(settings_for_scoring(analysis.settings))
     analysis = msgspec.structs.replace(analysis, settings=settings)
-    analyser = follow(analysis, pipeline.chain.models, live=False)
+    analyser = SegmentAnalyser(analysis, pipeline.chain.models, live=False)
     times_s, spans = [], []
     for time_s, frame in ticks_of(analysis, video):
         times_s.append(time_s)

@@ -15,10 +15,10 @@ import msgspec
 from msgspec.structs import replace
 
 from ...common.errors import ActedgeError
-from ...models import CheckpointError, load_network, read_tensors
+from ...models import load_network, read_tensors
 from ...models.recorded import recorded_settings
 from ..stages.onnx_file import OnnxFile
-from .loading import label_list
+from .labels import label_list
 from .schema import KeyOrigins, Recipe
 from .weights import fetch_all, fetch_weights, is_url
 
@@ -42,12 +42,7 @@ def fitted_to_weights(recipe: Recipe, training: Collection[str] | None = None) -
     if not isinstance(origins := recipe.origins, dict):
         return recipe
     recipe = replace(recipe, origins=msgspec.UNSET)
-    present = {"detector": recipe.detector, "pose": recipe.pose, "skeleton": recipe.skeleton}
-    tables = {
-        stage: table
-        for stage, table in (present | recipe.analyses).items()
-        if stage in origins and table and _files(table)
-    }
+    tables = {s: table for s, table in recipe.tables.items() if s in origins and _files(table)}
     if training is not None:
         tables = {
             stage: table
@@ -55,12 +50,9 @@ def fitted_to_weights(recipe: Recipe, training: Collection[str] | None = None) -
             if (not recipe.train.from_scratch if stage in training else _is_local(table))
         }
     fetch_all((file, table.licence) for table in tables.values() for file in _files(table).values())
-    try:
-        tables = {stage: _fitted(stage, table, origins[stage]) for stage, table in tables.items()}
-    except CheckpointError as error:
-        raise ActedgeError(str(error)) from error
+    tables = {stage: _fitted(stage, table, origins[stage]) for stage, table in tables.items()}
     if recipe.skeleton and "skeleton" in origins:
-        tables["skeleton"] = _without_lost_labels(present | tables, origins)
+        tables["skeleton"] = _without_lost_labels(recipe.tables | tables, origins)
     analyses = {name: tables.pop(name, table) for name, table in recipe.analyses.items()}
     return replace(recipe, **tables, analyses=analyses)
 
@@ -189,7 +181,7 @@ def _without_lost_labels(tables: dict[str, Any], origins: dict[str, KeyOrigins])
             )
         if "allow" in inherited and not set(skeleton.allow or ()) <= set(known):
             skeleton = replace(skeleton, allow=None)
-    detector = tables["detector"] and origins.get("detector")
+    detector = "detector" in tables and origins.get("detector")
     if detector and "skeleton.label_map" in detector.inherited:
         known = label_list(tables["detector"].labels)
         # A detector with no actions of its own leaves the skeleton's names as they were mapped.

@@ -1,11 +1,10 @@
-"""Reading recipes and their label lists, with `extends` and `--set` applied."""
+"""Reading recipes, with `extends` and `--set` applied."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 from functools import reduce
-from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ from typing import Any
 import msgspec
 
 from ...common.errors import ActedgeError
-from ...common.toml_files import Table, explain, read_text, read_toml, under
-from ...runtime.analyses import NAMES
-from .schema import KeyOrigins, Labels, Recipe
+from ...common.toml_files import Table, explain, read_toml, under
+from ..stages.table import ANALYSES, STAGES
+from .labels import is_built_in_list
+from .schema import KeyOrigins, Recipe
 from .weights import is_url
 
 BUILT_IN = Path(str(files("actedge.recipes")))
-_STAGES = ("detector", "pose", "skeleton", *NAMES)
 _PATH_KEY = re.compile(r"(.+_)?weights|.+_(file|folder)")
 # Training from scratch needs no files.
 _UNTRAINED = {
@@ -39,7 +38,7 @@ def load_recipe(name: str | Path, settings: Sequence[str] = ()) -> Recipe:
     changes = [_with_full_paths(_parse_setting(setting), Path()) for setting in settings]
     layers = _read(path, ())
     table = reduce(_merged, [*layers, *changes])
-    table = {key: value for key, value in table.items() if key not in _STAGES or value is not False}
+    table = {key: value for key, value in table.items() if key not in STAGES or value is not False}
     if isinstance(table.get("train"), dict) and table["train"].get("from_scratch") is True:
         table = _merged(
             {key: _UNTRAINED[key] for key in _UNTRAINED if _lacks_weights(table, key)}, table
@@ -53,16 +52,13 @@ def load_recipe(name: str | Path, settings: Sequence[str] = ()) -> Recipe:
             raise ActedgeError(f"The recipe {name} is not valid: {fault}") from error
 
     analyses = {
-        key: convert(table.pop(key), import_module(f"..stages.{key}", __package__).Table, key)
-        for key in NAMES
-        if key in table
+        key: convert(table.pop(key), STAGES[key].schema, key) for key in ANALYSES if key in table
     }
     for key in table.keys() & {"analyses", "origins"}:
         raise ActedgeError(f"The recipe {name} is not valid: there is no key `{key}`.")
     recipe: Recipe = convert({"name": path.stem, **table, "analyses": analyses}, Recipe)
     layers.append(reduce(_merged, changes, {}))
-    stages = [stage for stage in _STAGES if stage in table or stage in analyses]
-    origins = {stage: _origins(layers, stage) for stage in stages if recipe.table(stage)}
+    origins = {stage: _origins(layers, stage) for stage in recipe.tables}
     return msgspec.structs.replace(recipe, origins=origins)
 
 
@@ -86,28 +82,6 @@ def _origins(layers: Sequence[Table], stage: str) -> KeyOrigins:
     inherited = [key for key in last if last[key] <= index]
     stated = [key for key in last if key not in inherited]
     return KeyOrigins(stated=stated, inherited=inherited, replaced=replaced)
-
-
-def label_list(labels: Labels | None) -> list[str]:
-    if not isinstance(labels, str):
-        return labels or []
-    path = BUILT_IN / "labels" / f"{labels}.txt" if is_built_in_list(labels) else Path(labels)
-    return [line.strip() for line in read_text(path, "labels").splitlines() if line.strip()]
-
-
-def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
-    """The names of a network's `count` classes."""
-    if labels is None:
-        return [f"{stage} class {index}" for index in range(count)]
-    labels = label_list(labels)
-    if len(labels) != count:
-        raise ActedgeError(
-            f"The {stage} checkpoint has {count} classes, but the recipe lists {len(labels)} "
-            f"labels. Use the matching checkpoint, or set {stage}.labels."
-        )
-    if repeated := [label for label in labels if labels.count(label) > 1]:
-        raise ActedgeError(f"{stage}.labels has {repeated[0]!r} more than once.")
-    return labels
 
 
 def _lacks_weights(table: Table, stage: str) -> bool:
@@ -166,7 +140,7 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
         is_path = isinstance(value, str) and value and not is_url(value)
         return str(under(folder, value)) if is_path else value
 
-    for stage in (table.get(name) for name in _STAGES):
+    for stage in (table.get(name) for name in STAGES):
         if isinstance(stage, dict):
             for part in (stage, stage.get("train")):
                 if isinstance(part, dict):
@@ -181,12 +155,8 @@ def _with_full_paths(table: Table, folder: Path) -> Table:
     return table
 
 
-def is_built_in_list(name: str) -> bool:
-    return name in {path.stem for path in (BUILT_IN / "labels").glob("*.txt")}
-
-
 def _explain(error: msgspec.ValidationError, schema: type, keys: Sequence[str]) -> str:
-    text = explain(error, schema, keys, more_keys=[] if keys else ["extends", *NAMES])
+    text = explain(error, schema, keys, more_keys=[] if keys else ["extends", *ANALYSES])
     text = text.replace(" analyses,", "").replace(" origins,", "")  # They are no keys of a file.
     if missing := re.fullmatch(r"`(.*)` is missing\.", text):
         example = f"{missing[1]}.joint" if missing[1] == "skeleton.weights" else missing[1]

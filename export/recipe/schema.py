@@ -8,7 +8,7 @@ import msgspec
 
 from ...calib.int8.ranges import Method
 from ...models.yowo_variants import Branches
-from ...runtime.analyses import NAMES
+from ...runtime.analyses import analysers
 from ...runtime.bundle.manifest import BankClips
 from ...runtime.bundle.settings import (
     Budget,
@@ -96,6 +96,9 @@ class Normalisation(Settings, frozen=True, kw_only=True):
     std: tuple[_Positive, _Positive, _Positive] = (1, 1, 1)
 
 
+IMAGENET = Normalisation(mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375))
+
+
 class DetectorRecipe(DetectorSettings, frozen=True, kw_only=True):
     weights: str
     licence: str | None = None
@@ -139,6 +142,17 @@ class SkeletonRecipe(SkeletonSettings, frozen=True, kw_only=True):
     labels: Labels | None = None
 
 
+class AnalysisRecipe(Settings, frozen=True, kw_only=True):
+    """`weights`, and keys that end in `_weights`, `_file` or `_folder`, are paths."""
+
+    # Empty only for training from scratch.
+    weights: str = ""
+    licence: str | None = None
+    precision: PrecisionChoice | None = None
+    labels: Labels | None = None
+    rate_hz: Rate = 30
+
+
 class KeyOrigins(Settings, frozen=True, kw_only=True):
     """Which keys of a stage's table were stated for its weights, and which for `replaced` ones."""
 
@@ -155,7 +169,7 @@ class Recipe(Settings, frozen=True, kw_only=True):
     detector: DetectorRecipe | None = None
     pose: PoseRecipe | None = None
     skeleton: SkeletonRecipe | None = None
-    # By name, each of its own module's `Table`. In a file they are tables like those above.
+    # By name, each an `AnalysisRecipe` of its own kind. In a file they are tables like those above.
     analyses: dict[str, Any] = msgspec.field(default_factory=dict)
     tracking: TrackingSettings = TrackingSettings()
     linking: LinkSettings = LinkSettings()
@@ -165,8 +179,8 @@ class Recipe(Settings, frozen=True, kw_only=True):
     origins: dict[str, KeyOrigins] | msgspec.UnsetType = msgspec.UNSET
 
     def __post_init__(self) -> None:
-        if not (self.detector or self.pose or self.skeleton or self.analyses):
-            tables = ", ".join(f"[{name}]" for name in NAMES)
+        if not self.tables:
+            tables = ", ".join(f"[{name}]" for name in analysers())
             raise ValueError(
                 f"It needs a [detector], [pose] or [skeleton] table, or one of {tables}"
             )
@@ -175,5 +189,16 @@ class Recipe(Settings, frozen=True, kw_only=True):
         if self.detector and self.skeleton and not self.pose:
             raise ValueError("It needs a [pose] table between [detector] and [skeleton]")
 
+    @property
+    def tables(self) -> dict[str, Any]:
+        """The stages that it has, by name, in the order in which they run."""
+        chain = {"detector": self.detector, "pose": self.pose, "skeleton": self.skeleton}
+        return {name: table for name, table in chain.items() if table} | self.analyses
+
     def table(self, stage: str) -> Any:
-        return self.analyses[stage] if stage in self.analyses else getattr(self, stage)
+        return self.tables.get(stage)
+
+
+def settings_of(recipe: msgspec.Struct, settings: type[msgspec.Struct]) -> dict[str, Any]:
+    """The keys of a recipe's table that the manifest carries unchanged."""
+    return {name: getattr(recipe, name) for name in settings.__struct_fields__}

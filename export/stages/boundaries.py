@@ -11,16 +11,15 @@ from torch import Tensor, nn
 
 from ...common.errors import ActedgeError
 from ...models.boundaries import BoundaryNet, Encoder, SideDistance, Vclr, arriving_motion
+from ...models.loading import load_checkpoint
 from ...runtime.analyses.boundaries import ENCODER, JUDGE, LABEL, PREVIOUS, BoundarySettings
 from ...runtime.analyses.contract import Analysis, Framing
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Rate, Settings
 from ..exportable import Exportable, SingleStep
-from ..recipe.schema import StageTraining
+from ..recipe.schema import IMAGENET, AnalysisRecipe, StageTraining
 from ..recipe.weights import fetch_weights
-from .contract import AnalysisRecipe
 from .heads import Head, Normalise, RawOutputs
-from .table import IMAGENET, load_checkpoint
 
 # Matching compares every place of a frame with every other.
 _Side = Annotated[int, msgspec.Meta(ge=32, le=512)]
@@ -41,7 +40,7 @@ class BoundaryTraining(Settings, frozen=True, kw_only=True):
     classifier: StageTraining = StageTraining()
 
 
-class Table(AnalysisRecipe, frozen=True, kw_only=True):
+class BoundaryRecipe(AnalysisRecipe, frozen=True, kw_only=True):
     rate_hz: Rate = 10
     size_hw: tuple[_Side, _Side] = (224, 224)
     resize: Literal["area", "bilinear", "nearest"] = "area"
@@ -82,7 +81,7 @@ class _Odds(Head):
         return shifted, shifted.softmax(1)
 
 
-def analysis_of(table: Table) -> Analysis:
+def analysis_of(table: BoundaryRecipe) -> Analysis:
     if table.labels:
         raise ActedgeError("Boundaries have no classes. Remove `labels` from [boundaries].")
     return Analysis(
@@ -94,7 +93,7 @@ def analysis_of(table: Table) -> Analysis:
     )
 
 
-def load_networks(table: Table) -> tuple[Encoder, nn.Module]:
+def load_networks(table: BoundaryRecipe) -> tuple[Encoder, nn.Module]:
     """The encoder, and what judges the two sides of a moment."""
     path = fetch_weights(table.weights, table.licence)
     network: BoundaryNet | Vclr = load_checkpoint(path, "boundaries", BoundaryNet, Vclr)  # type: ignore[assignment]
@@ -103,7 +102,7 @@ def load_networks(table: Table) -> tuple[Encoder, nn.Module]:
     return network, SideDistance()
 
 
-def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
+def load(table: BoundaryRecipe) -> tuple[Analysis, dict[str, Exportable]]:
     analysis = analysis_of(table)
     encoder, judge = load_networks(table)
     if isinstance(judge, SideDistance) and table.threshold is None:

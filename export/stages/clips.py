@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...common.errors import ActedgeError
 from ...models.c3d import C3d, Layout, Pool5, cells_of
+from ...models.loading import load_checkpoint
 from ...runtime.analyses.clips.descriptions import FEATURES, MEASURES
 from ...runtime.analyses.clips.settings import FRAMES, NAME, ClipSettings, Stride
 from ...runtime.analyses.contract import Analysis, Framing
@@ -20,13 +21,11 @@ from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
-from ..recipe.loading import read_labels
-from ..recipe.schema import Count, Normalisation, StageTraining
+from ..recipe.labels import read_labels
+from ..recipe.schema import AnalysisRecipe, Count, Normalisation, StageTraining
 from ..recipe.weights import fetch_weights
 from ..rewrites.c3d import rewrite_c3d
-from .contract import AnalysisRecipe
 from .heads import Head, Normalise
-from .table import load_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +55,7 @@ class ClipTraining(StageTraining, frozen=True, kw_only=True):
     hidden: Annotated[int, msgspec.Meta(ge=4, le=4096)] = 4096
 
 
-class Table(AnalysisRecipe, frozen=True, kw_only=True):
+class ClipRecipe(AnalysisRecipe, frozen=True, kw_only=True):
     rate_hz: Rate = 25
     pool5: Pool5 = "padded"
     size_hw: tuple[Side, Side] = _PUBLISHED_HW
@@ -92,7 +91,7 @@ class ClipHead(Head):
         return (*outputs, outputs[-1].softmax(1)) if "scores" in self.names else outputs
 
 
-def load(table: Table) -> tuple[Analysis, dict[Role, Exportable]]:
+def load(table: ClipRecipe) -> tuple[Analysis, dict[Role, Exportable]]:
     network, table = load_c3d(table)
     classes, svm, same = network.config.classes, network.svm, network.same
     if not classes:
@@ -120,7 +119,7 @@ def load(table: Table) -> tuple[Analysis, dict[Role, Exportable]]:
     return analysis, {NAME: exportable}
 
 
-def load_c3d(table: Table) -> tuple[C3d, Table]:
+def load_c3d(table: ClipRecipe) -> tuple[C3d, ClipRecipe]:
     """The table's network, and the table with its checkpoint's conventions filled in."""
     path = fetch_weights(table.weights, table.licence)
     network = load_checkpoint(path, NAME, C3d)
@@ -135,7 +134,9 @@ def load_c3d(table: Table) -> tuple[C3d, Table]:
     return network, completed(table, *_PREPARATIONS[config.layout])
 
 
-def completed(table: Table, pixels: Normalisation, scale_to: tuple[int, int] | int) -> Table:
+def completed(
+    table: ClipRecipe, pixels: Normalisation, scale_to: tuple[int, int] | int
+) -> ClipRecipe:
     """`scale_to` is for the published size. Another size keeps the same margin."""
     if table.size_hw != _PUBLISHED_HW:
         scale_to = round(min(table.size_hw) * 128 / 112)
@@ -144,18 +145,18 @@ def completed(table: Table, pixels: Normalisation, scale_to: tuple[int, int] | i
     )
 
 
-def sampling(table: Table) -> Analysis:
+def sampling(table: ClipRecipe) -> Analysis:
     """Which frames the network sees, and how."""
     framing = Framing(size_hw=table.size_hw, scale_to=table.scale_to, filter=table.filter)
     return Analysis(rate_hz=table.rate_hz, framing=framing, context_s=FRAMES / table.rate_hz)
 
 
-def normaliser(table: Table) -> NormaliseClips:
+def normaliser(table: ClipRecipe) -> NormaliseClips:
     assert table.input
     return NormaliseClips(table.input)
 
 
-def _fingerprint(network: C3d, table: Table) -> str:
+def _fingerprint(network: C3d, table: ClipRecipe) -> str:
     assert table.input
     frames = float(table.rate_hz), table.size_hw, table.scale_to, table.filter, table.pool5
     pixels = table.input.channels, [float(x) for x in (*table.input.mean, *table.input.std)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias
 
 import onnx
 import torch
@@ -17,11 +17,22 @@ from ...common.errors import ActedgeError
 from ...runtime.bundle.model import INPUT, Outputs
 from ..exportable import Exportable, run_one_by_one
 from ..precision.graphs import StageGraphs
-from ..recipe.schema import Normalisation, PoseRecipe
+from ..recipe.schema import Normalisation
 from ..rewrites import Target
 from ..tracing import OPSET, batch_axes, simplify, trace_raw
-from .heads import Head, Normalise, YoloxHead
-from .pose_heads import CoordinateHead, QuarterPixelHead, SimccHead, UnbiasedHead
+from .heads import Head, Normalise
+
+# Which of a file's outputs are decoded, and by what.
+HeadChoice: TypeAlias = tuple[Sequence[int], Head]
+
+
+def is_onnx_stage(path: Path, convention: str | None, stage: str, choices: str) -> bool:
+    is_onnx = path.suffix.lower() == ".onnx"
+    if is_onnx and convention is None:
+        raise ActedgeError(f"{path} is an ONNX file, so set {stage}.convention to {choices}.")
+    if convention is not None and not is_onnx:
+        raise ActedgeError(f"{stage}.convention is for .onnx files, and {path} is not one.")
+    return is_onnx
 
 
 class OnnxFile:
@@ -60,15 +71,21 @@ class OnnxFile:
         outputs = self.runner({self.input.name: images.numpy()})
         return [torch.from_numpy(array) for array in outputs.values()]
 
+    def refuse(self, outputs: Sequence[Tensor], convention: str, wanted: str) -> NoReturn:
+        found = ", ".join(str(list(output.shape)) for output in outputs)
+        raise ActedgeError(
+            f'{self.path} gives {found}, but the "{convention}" convention needs {wanted}.'
+        )
+
 
 class OnnxExportable(Exportable):
-    """`choose_head` sees the file's outputs, and returns those that it decodes and their head."""
+    """`choose_head` sees the file's outputs, and knows their convention."""
 
     def __init__(
         self,
         file: OnnxFile,
         normalisation: Normalisation,
-        choose_head: Callable[[Sequence[Tensor]], tuple[Sequence[int], Head]],
+        choose_head: Callable[[Sequence[Tensor]], HeadChoice],
     ) -> None:
         self.architecture = "ONNX"
         self._file = file
@@ -157,37 +174,3 @@ def _at_opset(model: ModelProto, path: Path) -> ModelProto:
             f"{path} cannot be converted to opset {OPSET}, the highest that TensorRT 8.6 reads "
             f"({error}). Export it with opset {OPSET}."
         ) from error
-
-
-Choice = tuple[Sequence[int], Head]
-
-
-def yolox_head(file: OnnxFile, outputs: Sequence[Tensor]) -> Choice:
-    head = YoloxHead(file.size_hw)
-    shape = outputs[0].shape
-    if len(shape) != 3 or shape[1] != len(head.origins) or shape[2] < 6:
-        _refuse(file, outputs, "yolox", f"[1, {len(head.origins)}, 5 + classes]")
-    return [0], head
-
-
-def pose_head(file: OnnxFile, recipe: PoseRecipe, outputs: Sequence[Tensor]) -> Choice:
-    convention, first = recipe.convention, outputs[0]
-    if convention == "simcc":
-        if [output.ndim for output in outputs[:2]] != [3, 3]:
-            _refuse(file, outputs, convention, "[1, joints, x bins] and [1, joints, y bins]")
-        return ([1, 0] if file.model.graph.output[0].name == "simcc_y" else [0, 1]), SimccHead()
-    if convention in ("heatmap", "heatmap_udp"):
-        if first.ndim != 4 or min(first.shape[2:]) < 4:
-            _refuse(file, outputs, convention, "[1, joints, rows, columns]")
-        return [0], QuarterPixelHead() if convention == "heatmap" else UnbiasedHead()
-    if first.ndim < 3 or first.shape[-1] != 3 or first.numel() != 3 * first.shape[-2]:
-        _refuse(file, outputs, str(convention), "[1, joints, 3]")
-    extent_hw = file.size_hw if recipe.units == "pixel" else (1, 1)
-    return [0], CoordinateHead(convention == "yx", first.shape[-2], extent_hw)
-
-
-def _refuse(file: OnnxFile, outputs: Sequence[Tensor], convention: str, wanted: str) -> NoReturn:
-    found = ", ".join(str(list(output.shape)) for output in outputs)
-    raise ActedgeError(
-        f'{file.path} gives {found}, but the "{convention}" convention needs {wanted}.'
-    )

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ...common.errors import ActedgeError
+from ...models.loading import load_checkpoint
 from ...models.segment_detector import Fusion, SegmentDetector
 from ...models.tsm import SNIPPET_FRAMES
 from ...runtime.analyses.contract import Analysis, Framing
@@ -25,13 +26,11 @@ from ...runtime.analyses.segments.settings import (
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
-from ..recipe.loading import read_labels
-from ..recipe.schema import StageTraining
+from ..recipe.labels import read_labels
+from ..recipe.schema import IMAGENET, AnalysisRecipe, StageTraining
 from ..recipe.weights import fetch_weights
 from ..rewrites.tsm import rewrite_tsm
-from .contract import AnalysisRecipe
 from .heads import Normalise, RawOutputs
-from .table import IMAGENET, load_checkpoint
 
 _Width = Annotated[int, msgspec.Meta(ge=8, le=1024, multiple_of=8)]
 _Depth = Annotated[int, msgspec.Meta(ge=1, le=36)]
@@ -67,7 +66,7 @@ class SegmentTraining(StageTraining, frozen=True, kw_only=True):
     frames_folder: str | None = None
 
 
-class Table(AnalysisRecipe, frozen=True, kw_only=True):
+class SegmentRecipe(AnalysisRecipe, frozen=True, kw_only=True):
     rate_hz: Rate = 15
     size_hw: tuple[Side, Side] = (112, 112)
     # A size, or the length of the shorter side, before the middle is cut to `size_hw`.
@@ -96,7 +95,7 @@ class NormaliseSnippets(Normalise):
         return super().forward(images.float().flatten(0, 1))
 
 
-def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
+def load(table: SegmentRecipe) -> tuple[Analysis, dict[str, Exportable]]:
     network = load_detector(table.weights, table)
     config = network.config
     if config.modality != "rgb":
@@ -123,7 +122,7 @@ def load(table: Table) -> tuple[Analysis, dict[str, Exportable]]:
     return analysis, {BACKBONE: backbone, HEAD: head}
 
 
-def load_detector(location: str, table: Table) -> SegmentDetector:
+def load_detector(location: str, table: SegmentRecipe) -> SegmentDetector:
     """A student or a teacher, for snippets of the table's length."""
     stored = load_checkpoint(fetch_weights(location, table.licence), "segments", SegmentDetector)
     if stored.config.backbone.shift_frames == table.snippet_frames:
@@ -134,7 +133,7 @@ def load_detector(location: str, table: Table) -> SegmentDetector:
     return network.eval()
 
 
-def analysis_of(table: Table, labels: list[str], levels: int) -> Analysis:
+def analysis_of(table: SegmentRecipe, labels: list[str], levels: int) -> Analysis:
     if table.window_steps % (top_stride := 1 << (levels - 1)):
         raise ActedgeError(
             f"segments.window_steps is {table.window_steps}, but a head with {levels} levels "

@@ -107,7 +107,7 @@ def pick(margins: Iterable[float], settings: BoundarySettings, rate_hz: float) -
 class BoundaryAnalyser:
     """Windows that reach past an end of the stretch repeat the features at that end."""
 
-    def __init__(self, analysis: Analysis, models: Mapping[str, Model]) -> None:
+    def __init__(self, analysis: Analysis, models: Mapping[str, Model], live: bool) -> None:
         settings = msgspec.convert(analysis.settings, BoundarySettings)
         self._encoder, self._judge, self._side = models[ENCODER], models[JUDGE], settings.side
         self._picker = _picker(settings, analysis.rate_hz)
@@ -152,7 +152,3 @@ class BoundaryAnalyser:
 
 def _spans(found: Iterable[Boundary]) -> list[Span]:
     return [Span(LABEL, 1 / (1 + math.exp(-margin)), tick, tick) for tick, margin in found]
-
-
-def follow(analysis: Analysis, models: Mapping[str, Model], live: bool) -> BoundaryAnalyser:
-    return BoundaryAnalyser(analysis, models)

@@ -1,8 +1,4 @@
-"""What a manifest says of an analysis, and what the runtime asks of its module.
-
-The module has a function `follow(analysis, models, live) -> Follower`. `models` holds its networks
-by role: its own name, and `NAME.PART` for any others.
-"""
+"""What a manifest says of an analysis, and what the runtime asks of its analyser."""
 
 from __future__ import annotations
 
@@ -56,7 +52,7 @@ class Analysis(Settings, frozen=True, kw_only=True):
     labels: list[str] = []
     # The least footage that gives each of its networks a typical input.
     context_s: Seconds
-    # The rest, which its module reads into a struct of its own.
+    # The rest, which its analyser reads into a struct of its own.
     settings: dict[str, Any] = {}
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from importlib import import_module
 
 from ..bundle.manifest import Role, stage_of
 from ..bundle.model import Model
 from ..results import Event, Segment
 from ..streams.ticks import FrameMap
 from ..timings import Timings
+from . import analysers
 from .contract import Analyser, Analysis, Sample, Span
 
 
@@ -56,7 +56,7 @@ class AnalysisRunner:
     def _start(self, name: str, origin_s: float) -> _Stretch:
         analysis = self._analyses[name]
         models = {role: model for role, model in self._models.items() if stage_of(role) == name}
-        analyser = import_module(f".{name}", __package__).follow(analysis, models, self._live)
+        analyser = analysers()[name](analysis, models, self._live)
         return _Stretch(analyser, origin_s, analysis.rate_hz)
 
     def _finish(self, name: str) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...common.errors import ActedgeError
 from ...engines import Dialect, Graph
-from ..analyses import NAMES
+from ..analyses import analysers
 from .manifest import FORMAT_VERSION, Manifest, StoredFile, StoredGraph, stage_of
 
 MANIFEST_NAME = "manifest.json"
@@ -90,7 +90,7 @@ class Bundle:
             if (getattr(manifest, role) is None) == (role in manifest.models):
                 raise self._damaged(f"{MANIFEST_NAME} describes only half of the {role} stage")
         for name in manifest.analyses:
-            if name not in NAMES:
+            if name not in analysers():
                 raise ActedgeError(f"The bundle {self.folder} has a {name} stage. Upgrade actedge.")
             if name not in map(stage_of, manifest.models):
                 raise self._damaged(f"{MANIFEST_NAME} describes only half of the {name} stage")

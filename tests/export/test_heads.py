@@ -5,8 +5,9 @@ import pytest
 import torch
 
 from actedge.calib import run
-from actedge.export.stages.heads import StreamFusionHead, YowoHead, YowoV2Head
+from actedge.export.stages.detector_heads import YowoHead, YowoV2Head
 from actedge.export.stages.pose_heads import QuarterPixelHead, SimccHead, UnbiasedHead
+from actedge.export.stages.skeleton import StreamFusionHead
 from actedge.export.tracing import trace
 from actedge.runtime.people.detection import suppress_overlaps
 from support.yowo import golden_case

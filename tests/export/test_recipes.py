@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from actedge.export import load_recipe
-from actedge.export.recipe.loading import built_in_recipes, read_labels
+from actedge.export.recipe.labels import read_labels
+from actedge.export.recipe.loading import built_in_recipes
 from actedge.runtime import ActedgeError
 from support.recipes import write_recipe
 

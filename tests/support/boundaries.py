@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.torch import save_file
 
-from actedge.export.stages.boundaries import Table
+from actedge.export.stages.boundaries import BoundaryRecipe
 from actedge.models.boundaries import BoundaryNet, EncoderConfig, Vclr
 from actedge.models.resnet2d import ResNet2dConfig
 from actedge.runtime.video import write_video
@@ -23,7 +23,7 @@ def narrow_network(kind="motion", width=8):
 def narrow_table(folder, network, **keys):
     save_file(network.state_dict(), folder / "boundaries.safetensors")
     keys = {"size_hw": SIZE_HW, "threshold": 0.01 if isinstance(network, Vclr) else None} | keys
-    return Table(weights=str(folder / "boundaries.safetensors"), **keys)
+    return BoundaryRecipe(weights=str(folder / "boundaries.safetensors"), **keys)
 
 
 def shots(seed, lengths):

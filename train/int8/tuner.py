@@ -14,18 +14,15 @@ from torch import nn
 from ...common.errors import ActedgeError
 from ...export import Recipe, load_recipe
 from ...export.recipe.defaults import fitted_to_weights
-from ...export.recipe.loading import read_labels
+from ...export.recipe.labels import read_labels
+from ...export.recipe.schema import IMAGENET
 from ...export.recipe.weights import fetch_weights
 from ...export.stages.ablation import detector_to_export
+from ...export.stages.detector import detector_ends, load_detector
 from ...export.stages.heads import Normalise
-from ...export.stages.table import (
-    IMAGENET,
-    detector_ends,
-    load_checkpoint,
-    load_detector,
-    load_stages,
-)
+from ...export.stages.table import load_stages
 from ...models.agcn import Agcn
+from ...models.loading import load_checkpoint
 from ...models.rtmpose import RtmPose
 from ...runtime.bundle.manifest import Role
 from ...runtime.streams.reader import AnySource

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from ...common.errors import ActedgeError
 from ...evaluate.keypoints import COCO_SIGMAS, oks
-from ...export.recipe.schema import Recipe
+from ...export.recipe.schema import IMAGENET, Recipe
 from ...export.recipe.weights import fetch_weights
 from ...export.stages.heads import Normalise
 from ...export.stages.pose_heads import SimccHead
-from ...export.stages.table import IMAGENET, load_checkpoint
+from ...models.loading import load_checkpoint
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.results import Floats
 from ..classes import Count, class_scores

@@ -16,11 +16,11 @@ from torch import Tensor, nn
 
 from ...common.errors import ActedgeError
 from ...common.toml_files import suggestion
-from ...export.recipe.loading import read_labels
+from ...export.recipe.labels import read_labels
 from ...export.recipe.schema import Recipe, SkeletonRecipe, Training
 from ...export.recipe.weights import fetch_weights
-from ...export.stages.table import load_checkpoint
 from ...models.agcn import Agcn, AgcnConfig
+from ...models.loading import load_checkpoint
 from ...runtime.people.skeleton.classifier import worth_classifying
 from ...runtime.people.skeleton.features import Stream
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS

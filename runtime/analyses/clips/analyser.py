@@ -9,10 +9,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ...bundle.manifest import Role
 from ...bundle.model import INPUT, Model
 from ...results import Image
-from ..contract import Analyser, Analysis, Span
+from ..contract import Analysis, Span
 from .settings import FRAMES, NAME, ClipSettings
 
 _Tick = TypeVar("_Tick")
@@ -45,10 +44,6 @@ def cut_clips(ticks: Iterable[_Tick], stride: int) -> Iterator[list[_Tick]]:
     yield from cutter.finish()
 
 
-def follow(analysis: Analysis, models: Mapping[Role, Model], live: bool) -> Analyser:
-    return _ClipAnalyser(analysis, models[NAME], live)
-
-
 @dataclass
 class _Run:
     label: str
@@ -60,18 +55,15 @@ class _Run:
         return Span(self.label, self.total_score / self.clips, self.start_tick, end_tick)
 
 
-class _ClipAnalyser:
+class ClipAnalyser:
     """A clip speaks for its middle `stride` ticks; the first and the last reach to the ends."""
 
-    def __init__(self, analysis: Analysis, model: Model, live: bool) -> None:
-        self._labels, self._settings, self._model = (
-            analysis.labels,
-            ClipSettings.of(analysis),
-            model,
-        )
+    def __init__(self, analysis: Analysis, models: Mapping[str, Model], live: bool) -> None:
+        self._labels, self._settings = analysis.labels, ClipSettings.of(analysis)
+        self._model = models[NAME]
         self._cutter: Cutter[Image] = Cutter(self._settings.stride)
         # A camera's clips do not wait for each other.
-        self._batch = 1 if live else model.max_batch
+        self._batch = 1 if live else self._model.max_batch
         self._waiting: list[list[Image]] = []
         self._classified = 0
         self._run: _Run | None = None

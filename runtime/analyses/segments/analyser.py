@@ -20,14 +20,11 @@ from .settings import LEAST_SCORE, SegmentSettings
 HEAD, BACKBONE = "segments", "segments.backbone"
 
 
-def follow(analysis: Analysis, models: Mapping[str, Model], live: bool) -> SegmentAnalyser:
-    return SegmentAnalyser(analysis, models[BACKBONE], models[HEAD], live)
-
-
 class SegmentAnalyser:
     """Each frame goes through the backbone once, however many windows hold it."""
 
-    def __init__(self, analysis: Analysis, backbone: Model, head: Model, live: bool) -> None:
+    def __init__(self, analysis: Analysis, models: Mapping[str, Model], live: bool) -> None:
+        backbone, head = models[BACKBONE], models[HEAD]
         self._settings = msgspec.convert(analysis.settings, SegmentSettings)
         self._labels, self._backbone, self._head = analysis.labels, backbone, head
         # A live source's work is spread evenly, so that it holds up no other.

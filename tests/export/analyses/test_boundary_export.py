@@ -8,11 +8,11 @@ from actedge.engines import Graph
 from actedge.evaluate.parity.recording import RecordingModel
 from actedge.export import Recipe
 from actedge.export.motion_picture import learned_motion, write_motion_picture
+from actedge.export.recipe.schema import IMAGENET
 from actedge.export.stages.boundaries import load
 from actedge.export.stages.heads import Normalise
-from actedge.export.stages.table import IMAGENET
 from actedge.runtime import ActedgeError
-from actedge.runtime.analyses.boundaries import follow
+from actedge.runtime.analyses.boundaries import BoundaryAnalyser
 from actedge.runtime.bundle.model import feeds_of
 from actedge.runtime.bundle.selfcheck import output_error
 from actedge.runtime.video import write_video
@@ -27,7 +27,7 @@ def followed(table):
     analysis, networks = load(table)
     graphs = {role: network.graphs(None) for role, network in networks.items()}
     models = {role: RecordingModel(each.model(), 100) for role, each in graphs.items()}
-    analyser = follow(analysis, models, live=False)
+    analyser = BoundaryAnalyser(analysis, models, live=False)
     for frame in FRAMES:
         analyser.add(frame)
     analyser.finish()

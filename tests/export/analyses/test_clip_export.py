@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from actedge.calib import collect_statistics, lint, plan_fp16, plan_int8, realise, run
 from actedge.engines import Graph
 from actedge.export import load_recipe
-from actedge.export.recipe.loading import read_labels
+from actedge.export.recipe.labels import read_labels
 from actedge.export.rewrites.c3d import rewrite_c3d
 from actedge.export.stages.clips import load, load_c3d, normaliser
 from actedge.runtime import ActedgeError

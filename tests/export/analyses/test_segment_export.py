@@ -6,7 +6,7 @@ from actedge.evaluate.parity.stages import raw_error
 from actedge.export import load_recipe
 from actedge.export.stages.segments import load
 from actedge.runtime import ActedgeError
-from actedge.runtime.analyses.segments import BACKBONE, HEAD, follow
+from actedge.runtime.analyses.segments import BACKBONE, HEAD, SegmentAnalyser
 from actedge.runtime.analyses.segments.candidates import decode, pyramid, soft_nms
 from actedge.runtime.analyses.segments.settings import Suppression
 from actedge.runtime.bundle.model import samples_of
@@ -48,7 +48,7 @@ def test_the_heads_graph_equals_pytorch_with_and_without_padding(exported):
 @pytest.mark.parametrize("ticks", [1, 22, 32])
 def test_the_follower_equals_the_method_on_the_whole_video(exported, ticks):
     frames, steps = noise(ticks), -(-ticks // 4)
-    analyser = follow(exported[0], exported[2], live=False)
+    analyser = SegmentAnalyser(exported[0], exported[2], live=False)
     spans = [span for frame in frames for span in analyser.add(frame)] + analyser.finish()
 
     network, mask = tiny_detector(), (torch.arange(8) < steps).float()[None, None]

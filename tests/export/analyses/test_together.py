@@ -5,8 +5,8 @@ import pytest
 from safetensors.torch import save_file
 
 from actedge.export import export_bundle, load_recipe
+from actedge.export.stages.table import ANALYSES, STAGES
 from actedge.runtime import Pipeline
-from actedge.runtime.analyses import NAMES
 from actedge.runtime.video import ArraySource, VideoFile
 from support.boundaries import narrow_network
 from support.c3d import tiny_c3d
@@ -56,7 +56,7 @@ def of_people(results):
 @pytest.mark.slow
 def test_each_stage_gives_what_it_gives_alone(tmp_path, starter_bundle, scene_clip):
     networks = tiny_c3d(), tiny_detector(), narrow_network("distance")
-    for name, network in zip(NAMES, networks, strict=True):
+    for name, network in zip(ANALYSES, networks, strict=True):
         save_file(network.state_dict(), tmp_path / f"{name}.safetensors")
     recipe = write_recipe(tmp_path, RECIPE)
     together = run(export_bundle(recipe, tmp_path / "together").bundle, scene_clip)
@@ -65,8 +65,8 @@ def test_each_stage_gives_what_it_gives_alone(tmp_path, starter_bundle, scene_cl
     assert any(result.tubes for result in alone)
     np.testing.assert_equal(of_people(together), of_people(alone))
     assert of_stage(together, None) == of_stage(alone, None)
-    for name in NAMES:
-        others = [f"{s}=false" for s in ("detector", "pose", "skeleton", *NAMES) if s != name]
+    for name in ANALYSES:
+        others = [f"{s}=false" for s in STAGES if s != name]
         bundle = export_bundle(load_recipe(recipe, others), tmp_path / name).bundle
         alone = run(bundle, scene_clip)
         assert any(result.segments for result in alone), name

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actedge.engines import TensorSpec
-from actedge.runtime.analyses.boundaries import BoundarySettings, follow, pick
+from actedge.runtime.analyses.boundaries import BoundaryAnalyser, BoundarySettings, pick
 from actedge.runtime.analyses.contract import Analysis, Framing
 
 MARGINS = st.lists(st.integers(-3, 3).map(float), max_size=40)
@@ -60,7 +60,7 @@ class Rise:
 def follower_of(encoder, judge=None, **settings):
     framing = Framing(size_hw=(16, 16))
     analysis = Analysis(rate_hz=10, framing=framing, context_s=1, settings=settings)
-    return follow(
+    return BoundaryAnalyser(
         analysis, {"boundaries": encoder, "boundaries.judge": judge or Rise()}, live=False
     )
 

@@ -1,6 +1,4 @@
-import sys
 import tracemalloc
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -32,8 +30,8 @@ class Scripted:
 @pytest.fixture
 def follow(monkeypatch):
     def run(script, times_s):
-        module = SimpleNamespace(follow=lambda *_: Scripted(script))
-        monkeypatch.setitem(sys.modules, "actedge.runtime.analyses.scripted", module)
+        rows = {"scripted": lambda *_: Scripted(script)}
+        monkeypatch.setattr("actedge.runtime.analyses.runner.analysers", lambda: rows)
         following = AnalysisRunner("clip", {"scripted": ANALYSIS}, {}, live=False)
         clock, timings = TickClock(ANALYSIS.rate_hz, 2), Timings()
         for index, time_s in enumerate(times_s):

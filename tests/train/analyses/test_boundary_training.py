@@ -8,7 +8,7 @@ import torch
 from actedge.cli import main
 from actedge.evaluate.datasets.boundaries import Marked
 from actedge.export import load_recipe
-from actedge.export.stages.boundaries import Table, analysis_of, load_networks
+from actedge.export.stages.boundaries import BoundaryRecipe, analysis_of, load_networks
 from actedge.models.boundaries import Encoder, EncoderConfig
 from actedge.models.motion_squeeze import MsNet
 from actedge.runtime import ActedgeError
@@ -27,7 +27,7 @@ from actedge.train.analyses.tick_store import TickStore
 from actedge.train.batches import collate
 from support.boundaries import SIZE_HW, narrow_network, write_shots
 
-TABLE = Table(size_hw=SIZE_HW)
+TABLE = BoundaryRecipe(size_hw=SIZE_HW)
 
 
 @pytest.fixture(scope="module")

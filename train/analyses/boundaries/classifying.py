@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from ....evaluate.datasets.boundaries import Marked
-from ....export.stages.boundaries import Table
+from ....export.recipe.schema import IMAGENET
+from ....export.stages.boundaries import BoundaryRecipe
 from ....export.stages.heads import Normalise
-from ....export.stages.table import IMAGENET
 from ....models.boundaries import BoundaryNet
 from ...processes import divisor
 from ...task import Batch, Example, Scores
@@ -27,7 +27,7 @@ _IGNORED = -1
 
 class Stretches:
     def __init__(
-        self, store: TickStore, truth: Mapping[int, Marked], table: Table, has_motion: bool
+        self, store: TickStore, truth: Mapping[int, Marked], table: BoundaryRecipe, has_motion: bool
     ) -> None:
         self._store, self._truth, self._has_motion = store, truth, has_motion
         self._side, self._within_s = table.window.side, max(_POSITIVE_WITHIN_S, 0.5 / table.rate_hz)
@@ -65,7 +65,7 @@ class Classifying:
         self,
         network: BoundaryNet,
         store: TickStore,
-        table: Table,
+        table: BoundaryRecipe,
         training: Mapping[int, Marked],
         validation: Mapping[int, Marked],
     ) -> None:

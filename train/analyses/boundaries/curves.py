@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from ....evaluate.analyses.boundaries import Curve, best_level
 from ....evaluate.datasets.boundaries import Marked
-from ....export.stages.boundaries import Table
+from ....export.recipe.schema import IMAGENET
+from ....export.stages.boundaries import BoundaryRecipe
 from ....export.stages.heads import Normalise
-from ....export.stages.table import IMAGENET
 from ....models.boundaries import Encoder
 from ....runtime.results import Ints
 from ...task import Scores
@@ -37,7 +37,7 @@ class Curves:
     encoder: Encoder
     judge: nn.Module
     store: TickStore
-    table: Table
+    table: BoundaryRecipe
 
     @torch.no_grad()
     def of(self, video: int) -> Curve:

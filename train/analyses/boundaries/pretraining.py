@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional
 
+from ....export.recipe.schema import IMAGENET
 from ....export.stages.heads import Normalise
-from ....export.stages.table import IMAGENET
 from ....models.boundaries import EMBEDDING, SEGMENTS, Vclr
 from ...task import Batch, Example, Scores
 from ..tick_store import TickStore

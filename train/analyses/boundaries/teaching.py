@@ -10,7 +10,7 @@ import torch
 
 from ....common.errors import ActedgeError
 from ....export.recipe.weights import fetch_weights
-from ....export.stages.boundaries import Table, analysis_of
+from ....export.stages.boundaries import BoundaryRecipe, analysis_of
 from ....models.boundaries import SideDistance, Vclr
 from ...classes import Count
 from ...processes import on_first, start_accelerator
@@ -34,7 +34,7 @@ _MOST_VIDEOS_FOR_RATE = 500
 
 
 def teach(course: Course) -> dict[str, Any]:
-    table: Table = course.table
+    table: BoundaryRecipe = course.table
     analysis, settings = analysis_of(table), course.settings
     videos = read_videos(course.data, course.validation, settings.validation_share, settings.seed)
     count = Count(*(count_boundaries(p.values()) for p in (videos.labelled, videos.validation)))
@@ -99,7 +99,9 @@ def _schedule(course: Course, examples: int, epochs: int, batch: int) -> Schedul
     return Schedule(max(epochs * examples // batch, _FEWEST_STEPS), batch, rate, validations=4)
 
 
-def _distance_scores(encoder: Vclr, store: TickStore, table: Table, videos: Videos) -> Scores:
+def _distance_scores(
+    encoder: Vclr, store: TickStore, table: BoundaryRecipe, videos: Videos
+) -> Scores:
     accelerator = start_accelerator()
 
     def measure() -> Scores:

@@ -13,7 +13,7 @@ from torch import nn
 from tqdm import tqdm
 
 from ....evaluate.analyses.clips import draw_pairs, to_pair
-from ....export.stages.clips import Table
+from ....export.stages.clips import ClipRecipe
 from ....models.c3d import C3d
 from ....runtime.analyses.clips.descriptions import mean_features, similarity_vector, unit
 from ....runtime.bundle.model import Outputs
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 _MOST_ROWS, _MOST_SINGLE_CLIPS = 8192, 8
 
 
-def add_svm(network: C3d, table: Table, footage: Footage, seed: int) -> dict[str, float]:
+def add_svm(network: C3d, table: ClipRecipe, footage: Footage, seed: int) -> dict[str, float]:
     """Give a backbone an SVM and a same-action classifier, in one pass over the footage."""
     training, settings = footage.training, table.train
     singles = int(np.clip(_MOST_ROWS // len(training) - 1, 0, _MOST_SINGLE_CLIPS))
@@ -61,7 +61,7 @@ def add_svm(network: C3d, table: Table, footage: Footage, seed: int) -> dict[str
     return figures
 
 
-def add_same(network: C3d, table: Table, footage: Footage, seed: int) -> None:
+def add_same(network: C3d, table: ClipRecipe, footage: Footage, seed: int) -> None:
     chosen = [footage.training[place] for place in sorted(to_pair(len(footage.training), seed))]
     stretches = tqdm(chosen, "Describing", disable=None)
     features = [_describe(network, table, footage, stretch)[0] for stretch in stretches]
@@ -79,7 +79,7 @@ def _add_same(network: C3d, features: Sequence[Outputs], labels: Ints, seed: int
 
 
 def _describe(
-    network: C3d, table: Table, footage: Footage, stretch: Stretch, singles: int = 0
+    network: C3d, table: ClipRecipe, footage: Footage, stretch: Stretch, singles: int = 0
 ) -> tuple[Outputs, list[Floats]]:
     """A stretch's mean features, and the fc6 of up to `singles` of its clips."""
     clips = stretch.clips(table.stride)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ....export.exportable import Wrapped
-from ....export.stages.clips import ClipHead, Table, normaliser
+from ....export.stages.clips import ClipHead, ClipRecipe, normaliser
 from ....models.c3d import C3d
 from ....runtime.analyses.clips.descriptions import mean_features
 from ....runtime.analyses.clips.settings import FRAMES
@@ -49,7 +49,7 @@ class ClipExamples:
 
 
 class ClipTask:
-    def __init__(self, network: C3d, table: Table, footage: Footage) -> None:
+    def __init__(self, network: C3d, table: ClipRecipe, footage: Footage) -> None:
         self.network, self._table, self._footage = network, table, footage
         mirror = may_mirror(footage.labels, table.train.mirror)
         self.examples = ClipExamples(footage.store, footage.training, table.size_hw, mirror)
@@ -77,7 +77,11 @@ def spread(count: int, most: int) -> list[int]:
 
 
 def run_clips(
-    network: C3d, table: Table, store: TickStore, stretch: Stretch, clips: Sequence[Sequence[int]]
+    network: C3d,
+    table: ClipRecipe,
+    store: TickStore,
+    stretch: Stretch,
+    clips: Sequence[Sequence[int]],
 ) -> Iterator[Outputs]:
     """What the exported network would give, a batch at a time."""
     head, device = ClipHead(network.config.classes), network.fc6.weight.device

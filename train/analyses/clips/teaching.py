@@ -12,9 +12,9 @@ import torch
 from torch import nn
 
 from ....common.errors import ActedgeError
-from ....export.recipe.loading import read_labels
+from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import Normalisation, StageTraining
-from ....export.stages.clips import Table, completed, load_c3d, sampling
+from ....export.stages.clips import ClipRecipe, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.settings import FRAMES, NAME
 from ...classes import parted
@@ -74,7 +74,7 @@ def teach(course: Course) -> dict[str, Any]:
     }
 
 
-def _is_by_svm(table: Table, from_scratch: bool) -> bool:
+def _is_by_svm(table: ClipRecipe, from_scratch: bool) -> bool:
     settings = table.train
     by_svm = settings.method == "svm" or not (settings.method or from_scratch)
     if by_svm and from_scratch:
@@ -92,7 +92,7 @@ def _is_by_svm(table: Table, from_scratch: bool) -> bool:
     return by_svm
 
 
-def _untrained(table: Table) -> tuple[C3d, Table]:
+def _untrained(table: ClipRecipe) -> tuple[C3d, ClipRecipe]:
     config = C3dConfig(0, table.train.widths, table.train.hidden, cells_of(table.size_hw))
     network = C3d(config, table.pool5)
     initialise(network)

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import torch
 
 from ....common.errors import ActedgeError
-from ....export.recipe.loading import read_labels
+from ....export.recipe.labels import read_labels
 from ....export.recipe.weights import fetch_weights
-from ....export.stages.segments import Table, load_detector
-from ....export.stages.table import load_checkpoint
+from ....export.stages.segments import SegmentRecipe, load_detector
 from ....models.actionformer import THUMOS14, ActionFormer, ActionFormerConfig
+from ....models.loading import load_checkpoint
 from ....models.resnet2d import ResNet2d, ResNet2dConfig
 from ....models.segment_detector import (
     CHANNELS,
@@ -39,7 +39,7 @@ class Origin:
     earlier: tuple[SegmentDetector, list[int], list[int]] | None
 
     @classmethod
-    def of(cls, table: Table, labels: list[str], from_scratch: bool) -> Origin:
+    def of(cls, table: SegmentRecipe, labels: list[str], from_scratch: bool) -> Origin:
         options = table.train
         backbone = TSM50 if options.backbone == "tsm50" else TSM18
         backbone = replace(backbone, width=options.width, depths=options.depths or backbone.depths)
@@ -86,7 +86,7 @@ class Origin:
         detector.base_model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         return Learner(detector, ActionFormer(self.config(modality).head) if fusion else None)
 
-    def stored_teacher(self, location: str, table: Table) -> SegmentDetector:
+    def stored_teacher(self, location: str, table: SegmentRecipe) -> SegmentDetector:
         teacher = load_detector(location, table)
         found, needed = _interface(teacher.config), _interface(self.config(table.train.motion))
         if found != needed:

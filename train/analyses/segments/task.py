@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ....evaluate.analyses.segment_map import THUMOS14_TIOUS, Action, average_map, segment_map
+from ....export.recipe.schema import IMAGENET
 from ....export.stages.segments import SegmentTraining
-from ....export.stages.table import IMAGENET
 from ....models.actionformer import ActionFormer, Predictions, level_masks
 from ....models.segment_detector import Modality, SegmentDetector
 from ....models.tsm import snippet_features

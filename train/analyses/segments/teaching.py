@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import torch
 
-from ....export.stages.segments import Table, analysis_of
+from ....export.stages.segments import SegmentRecipe, analysis_of
 from ....models.segment_detector import Fusion, Modality, SegmentDetector
 from ....runtime.analyses.segments.settings import SegmentSettings
 from ...classes import count_examples, require_examples
@@ -31,7 +31,7 @@ _BACKBONE_FACTOR = 0.1
 
 
 def teach(course: Course) -> dict[str, Any]:
-    table: Table = course.table
+    table: SegmentRecipe = course.table
     options, common = table.train, course.settings
     videos = read_videos(
         course.data, course.validation, options.videos_folder, common.validation_share, common.seed

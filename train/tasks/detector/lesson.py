@@ -13,8 +13,8 @@ import numpy as np
 from ....common.errors import ActedgeError
 from ....common.toml_files import suggestion
 from ....export.recipe.schema import DetectorRecipe, DetectorTraining, Recipe
-from ....export.stages.heads import YowoHead
-from ....export.stages.table import detector_size
+from ....export.stages.detector import detector_size
+from ....export.stages.detector_heads import YowoHead
 from ....models.yowo import ANCHORS, Yowo
 from ...classes import count_examples
 from ...data.material import Material

@@ -10,11 +10,11 @@ import torch
 from torch import nn
 
 from ....common.errors import ActedgeError
-from ....export.recipe.loading import read_labels
+from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import DetectorRecipe, Training
 from ....export.recipe.weights import fetch_weights
 from ....export.stages.ablation import detector_to_train
-from ....export.stages.table import load_detector
+from ....export.stages.detector import load_detector
 from ....models import CheckpointError, read_tensors
 from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....evaluate.frames import ScoredBoxes, TrueBoxes, frame_map
 from ....export.recipe.schema import DetectorRecipe
-from ....export.stages.table import detector_ends
+from ....export.stages.detector import detector_ends
 from ....models.yowo import Yowo
 from ....models.yowov2 import YowoV2
 from ....runtime.bundle.manifest import DetectorStage

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ....export.stages.heads import YowoHead
+from ....export.stages.detector_heads import YowoHead
 from ...losses import NO_LABEL, box_overlaps, is_present
 
 _DETECTION_WEIGHT = 0.5

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actedge.engines import TensorSpec
-from actedge.runtime.analyses.clips import follow
+from actedge.runtime.analyses.clips import ClipAnalyser
 from actedge.runtime.analyses.contract import Analysis, Framing
 from actedge.runtime.bundle.model import FunctionEngine, Model
 
@@ -25,7 +25,7 @@ def analyser(stride=8, threshold=0.0, batch=1, live=False):
     analysis = Analysis(rate_hz=25, framing=framing, labels=LABELS, context_s=1, settings=settings)
     inputs = {"input": TensorSpec((-1, 16, 1, 1, 3), np.dtype(np.uint8))}
     engine = FunctionEngine(lambda feeds: {"scores": votes(feeds["input"])}, inputs)
-    return follow(analysis, {"clips": Model(None, engine, max_batch=batch)}, live)
+    return ClipAnalyser(analysis, {"clips": Model(None, engine, max_batch=batch)}, live)
 
 
 def frames_of(colours):

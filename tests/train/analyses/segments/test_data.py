@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from actedge.evaluate.analyses.segment_map import Action
-from actedge.export.stages.segments import Table, analysis_of
+from actedge.export.stages.segments import SegmentRecipe, analysis_of
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
@@ -15,7 +15,7 @@ from actedge.train.analyses.segments.reels import store_reels
 from actedge.train.analyses.segments.videos import read_videos
 
 ANALYSIS = analysis_of(
-    Table(rate_hz=25, size_hw=(32, 32), snippet_frames=2, window_steps=8), ["a"], 2
+    SegmentRecipe(rate_hz=25, size_hw=(32, 32), snippet_frames=2, window_steps=8), ["a"], 2
 )
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from actedge.cli.main import main
 from actedge.evaluate.analyses.segments import detect_all, evaluate_activitynet, evaluate_thumos14
 from actedge.export import load_recipe
-from actedge.export.stages.segments import SegmentTraining, Table, analysis_of
+from actedge.export.stages.segments import SegmentRecipe, SegmentTraining, analysis_of
 from actedge.models.tsm import TSM18, Tsm, TsmConfig
 from actedge.runtime import ActedgeError, Bundle, Pipeline
 from actedge.runtime.video import VideoFile
@@ -21,7 +21,7 @@ from support.segments import tiny_detector, write_recipe
 from support.synthetic import fill_weights, uniform
 
 NARROW = SegmentTraining(width=8, depths=(1, 1, 1, 1), head_width=16, levels=2)
-TABLE = Table(size_hw=(16, 16), snippet_frames=2, window_steps=8, train=NARROW)
+TABLE = SegmentRecipe(size_hw=(16, 16), snippet_frames=2, window_steps=8, train=NARROW)
 
 
 def reached_by_each_term(fusion, taught):

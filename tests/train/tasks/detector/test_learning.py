@@ -8,7 +8,7 @@ import torch
 
 from actedge.evaluate.frames import ScoredBoxes, TrueBoxes, frame_map
 from actedge.export import export_bundle, load_recipe
-from actedge.export.stages.table import load_detector
+from actedge.export.stages.detector import load_detector
 from actedge.models.elan import ElanConfig
 from actedge.models.shufflenet import ShuffleNetConfig
 from actedge.models.yowo import Yowo, YowoConfig

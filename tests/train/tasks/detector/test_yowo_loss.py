@@ -3,7 +3,7 @@ from math import exp, log
 import pytest
 import torch
 
-from actedge.export.stages.heads import YowoHead
+from actedge.export.stages.detector_heads import YowoHead
 from actedge.train.losses import NO_LABEL
 from actedge.train.tasks.detector.yowo_loss import YowoLoss
 
