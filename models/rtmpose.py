@@ -67,14 +67,11 @@ class RtmPoseConfig:
             key_width=tensors["head.gau.gamma"].shape[-1],
         )
 
-    def size_after(self, halvings: int) -> tuple[int, int]:
-        """Height and width of a feature map. The stem and each stage halve them once."""
-        height, width = self.size_hw
-        return math.ceil(height / 2**halvings), math.ceil(width / 2**halvings)
-
     @property
     def feature_hw(self) -> tuple[int, int]:
-        return self.size_after(halvings=len(self.widths))
+        """The size of the last map. The stem and each stage halve it once."""
+        (height, width), stride = self.size_hw, 2 ** len(self.widths)
+        return math.ceil(height / stride), math.ceil(width / stride)
 
 
 class Unit(nn.Module):
@@ -221,7 +218,7 @@ class SimccHead(nn.Module):
     def __init__(self, config: RtmPoseConfig) -> None:
         super().__init__()
         height, width = config.size_hw
-        self.final_layer: nn.Module = nn.Conv2d(config.widths[-1], config.joints, 7, padding=3)
+        self.final_layer = nn.Conv2d(config.widths[-1], config.joints, 7, padding=3)
         self.mlp = nn.Sequential(
             ScaleNorm(), nn.Linear(math.prod(config.feature_hw), config.hidden, bias=False)
         )

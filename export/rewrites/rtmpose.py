@@ -1,42 +1,56 @@
-"""RTMPose, rewritten for a target."""
+"""RTMPose for a GPU: chained pooling, and one kernel for two that read the same input."""
 
 import copy
-from typing import TypeVar, cast
+from typing import cast
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from ...models.rtmpose import CspBlock, CspLayer, PyramidPooling, RtmPose
+from ...models.rtmpose import CspLayer, PyramidPooling, RtmPose
 from . import Target
-from .pose_head import ColumnConv
-from .pose_pooling import ChainedPooling
-from .pose_rows import NARROWEST, TiledRowsUnit
-from .pose_siblings import MergedCspLayer
-
-_Module = TypeVar("_Module", bound=nn.Module)
 
 
 def rewrite_pose(network: RtmPose, target: Target | None) -> nn.Module:
-    """A copy of `network` with the same inputs and outputs; with no target, an unchanged one.
-
-    The "cpu" form is for FP32: its transforms would amplify FP16's or INT8's rounding.
-    """
+    """A copy of `network` with the same inputs and outputs. A CPU takes it as published."""
     network = copy.deepcopy(network).eval()
-    if target is not None:
-        for name, pooling in _find(network, PyramidPooling):
-            network.set_submodule(name, ChainedPooling(pooling))
     if target == "gpu":
-        for name, layer in _find(network, CspLayer):
-            network.set_submodule(name, MergedCspLayer(layer))
-    if target == "cpu":
-        config, head = network.config, network.head
-        for halvings, stage in enumerate(network.backbone, start=1):
-            for _, block in _find(stage, CspBlock):
-                if block.conv1.conv.out_channels >= NARROWEST:
-                    tiled = TiledRowsUnit(block.conv1, config.size_after(halvings))
-                    block.set_submodule("conv1", tiled)
-        head.final_layer = ColumnConv(cast(nn.Conv2d, head.final_layer), config.feature_hw)
+        for name, module in list(network.named_modules()):
+            if isinstance(module, PyramidPooling):
+                network.set_submodule(name, ChainedPooling(module))
+            elif isinstance(module, CspLayer):
+                network.set_submodule(name, MergedCspLayer(module))
     return network.eval()
 
 
-def _find(root: nn.Module, kind: type[_Module]) -> list[tuple[str, _Module]]:
-    return [(name, module) for name, module in root.named_modules() if isinstance(module, kind)]
+class ChainedPooling(nn.Module):
+    """Pyramid pooling as a chain: a 5x5 maximum of a 5x5 maximum is a 9x9 one, and again 13x13."""
+
+    def __init__(self, pooling: PyramidPooling) -> None:
+        super().__init__()
+        self.conv1, self.conv2 = pooling.conv1, pooling.conv2
+
+    def forward(self, x: Tensor) -> Tensor:
+        levels, size = [self.conv1(x)], PyramidPooling.KERNELS[0]
+        for _ in PyramidPooling.KERNELS:
+            levels.append(nn.functional.max_pool2d(levels[-1], size, 1, size // 2))
+        return cast(Tensor, self.conv2(torch.cat(levels, dim=1)))
+
+
+class MergedCspLayer(nn.Module):
+    """A CSP layer's two 1x1 units read the same input, so they can be one kernel."""
+
+    def __init__(self, layer: CspLayer) -> None:
+        super().__init__()
+        convs = [fuse_conv_bn_eval(u.conv, u.bn) for u in (layer.main_conv, layer.short_conv)]
+        self.widths = [conv.out_channels for conv in convs]
+        self.weight = nn.Parameter(torch.cat([conv.weight for conv in convs]))
+        self.bias = nn.Parameter(torch.cat([cast(Tensor, conv.bias) for conv in convs]))
+        self.blocks, self.attention = layer.blocks, layer.attention
+        self.final_conv = layer.final_conv
+
+    def forward(self, x: Tensor) -> Tensor:
+        both = nn.functional.silu(nn.functional.conv2d(x, self.weight, self.bias))
+        main, short = torch.split(both, self.widths, dim=1)
+        both = torch.cat([self.blocks(main), short], dim=1)
+        return cast(Tensor, self.final_conv(self.attention(both)))

@@ -5,28 +5,18 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actedge.export.rewrites.pose_head import ColumnConv
-from actedge.export.rewrites.pose_pooling import ChainedPooling
-from actedge.export.rewrites.pose_rows import TiledRowsUnit
-from actedge.export.rewrites.pose_siblings import MergedCspLayer
-from actedge.export.rewrites.rtmpose import rewrite_pose
-from actedge.models.rtmpose import CspLayer, PyramidPooling, Unit
+from actedge.export.rewrites.rtmpose import ChainedPooling, MergedCspLayer, rewrite_pose
+from actedge.models.rtmpose import CspLayer, PyramidPooling
 from support.networks import golden_rtmpose, tiny_rtmpose
 from support.synthetic import fill_weights, relative_error, uniform
 from support.traced import onnx_graph, rtx_plan, run_onnx
 
 TARGETS = pytest.mark.parametrize("target", [None, "cpu", "gpu"])
 TOLERANCE = 1e-5
-# Two stages are wide enough for the tiled convolution.
 WIDTHS = (8, 12, 96, 16, 100)
 
-# For each rewrite: the original on 6 channels, and how to rewrite it for a map's size.
-PARTS = {
-    "pooling": (PyramidPooling(6), lambda part, size_hw: ChainedPooling(part)),
-    "siblings": (CspLayer(6, 2, shortcuts=True), lambda part, size_hw: MergedCspLayer(part)),
-    "rows": (Unit(6, 6, 3), TiledRowsUnit),
-    "head": (torch.nn.Conv2d(6, 5, 7, padding=3), ColumnConv),
-}
+# For each rewrite, the original on 6 channels.
+PARTS = {ChainedPooling: PyramidPooling(6), MergedCspLayer: CspLayer(6, 2, shortcuts=True)}
 
 
 @torch.no_grad()
@@ -35,14 +25,14 @@ def assert_same_outputs(actual, network, crops):
         assert relative_error(output, expected) < TOLERANCE
 
 
-@pytest.mark.parametrize("name", PARTS)
+@pytest.mark.parametrize("rewrite", PARTS)
 @settings(max_examples=20)
 @given(height=st.integers(1, 19), width=st.integers(1, 19), batch=st.integers(1, 3))
-def test_each_rewrite_equals_its_original(name, height, width, batch):
-    part, rewrite = PARTS[name]
+def test_each_rewrite_equals_its_original(rewrite, height, width, batch):
+    part = PARTS[rewrite]
     x = uniform((batch, 6, height, width)) - 0.5
     expected = fill_weights(part)(x).detach()
-    assert relative_error(rewrite(part, (height, width))(x).detach(), expected) < TOLERANCE
+    assert relative_error(rewrite(part)(x).detach(), expected) < TOLERANCE
 
 
 @pytest.mark.parametrize("target", ["cpu", "gpu"])
