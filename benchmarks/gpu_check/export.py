@@ -8,7 +8,7 @@ import sys
 from argparse import ArgumentParser
 from pathlib import Path
 
-from ..runner import Runner
+from ..speed.runner import Runner
 from ..worker import ROOT, TaskError
 from .steps import FOLDER, STEPS, TEST_LIST, Plan
 

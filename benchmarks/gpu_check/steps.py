@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..suite import CHAIN_ROLES, OURS, OURS_INT8, Measurement, Suite
+from ..speed.suite import CHAIN_ROLES, OURS, OURS_INT8, Measurement, Suite
 from ..worker import ROOT, Figures, Task, TaskError
 
 FOLDER = ROOT / "build/gpu-check"

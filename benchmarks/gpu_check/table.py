@@ -10,9 +10,9 @@ from pathlib import Path
 from actedge.common.files import replacing
 from actedge.runtime.bundle.forms import RESIZING
 
-from ..runner import Result
-from ..suite import OURS, OURS_INT8, PLAIN, Measurement
-from ..tables import INT8_NOTE, TINY_NOTE, Row, heading, markdown, number, ratio
+from ..speed.runner import Result
+from ..speed.suite import OURS, OURS_INT8, PLAIN, Measurement
+from ..speed.tables import INT8_NOTE, TINY_NOTE, Row, heading, markdown, number, ratio
 from ..worker import Figures
 
 PASSED, SKIPPED = "passed", "skipped"

@@ -5,7 +5,7 @@ import pytest
 
 from actedge.runtime import Config, Pipeline
 from actedge.runtime.rules.events import EventRules
-from benchmarks.events import film, map_row, relink, start_delays
+from benchmarks.accuracy.events import film, map_row, relink, start_delays
 
 
 @pytest.mark.slow

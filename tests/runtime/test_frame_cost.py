@@ -6,7 +6,7 @@ pytestmark = pytest.mark.standin
 
 
 def test_a_frame_of_1080p_is_cheap(starter_bundle):
-    from benchmarks.frame_cost import measure, resizing_cost
+    from benchmarks.components.frame_cost import measure, resizing_cost
 
     cost = measure(starter_bundle, ticks=10, passes=1, calls=12)
     assert cost.people > 2

@@ -12,7 +12,7 @@ import numpy as np
 from actedge.engines import BackendName, open_backend
 from actedge.evaluate.speed.board import board_name, power_mode
 
-from .worker import Rounds
+from ..worker import Rounds
 
 
 def describe(backend: BackendName) -> Rounds:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+from ..worker import Figures
 from .runner import Result
 from .suite import EAGER, OURS, OURS_INT8, PLAIN, Measurement, Table
-from .worker import Figures
 
 Row: TypeAlias = dict[str, str]
 

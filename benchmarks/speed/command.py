@@ -12,10 +12,10 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from pathlib import Path
 
+from ..worker import ROOT, Task, TaskError
 from .runner import Runner, faults_of
 from .suite import NAMES, Suite
 from .tables import TINY_NOTE, report
-from .worker import ROOT, Task, TaskError
 
 log = logging.getLogger(__name__)
 

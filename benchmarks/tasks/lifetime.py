@@ -12,8 +12,8 @@ from time import perf_counter
 from actedge.engines import BackendName
 from actedge.runtime import Pipeline
 
+from ..worker import Rounds, TaskError
 from .clips import Looped
-from .worker import Rounds, TaskError
 
 _FIRST_RESULT = """
 import sys

@@ -17,11 +17,11 @@ from actedge.runtime.bundle.model import Model, Outputs
 from actedge.runtime.bundle.settings import MAX_PEOPLE
 from actedge.runtime.preprocess.image_ops import HostImageOps
 
+from ..recipes import stages_for
+from ..worker import Rounds
 from .chains import pipelined, time_frames
 from .networks import stored_sample, ticker, time_ticks
-from .recipes import stages_for
 from .scene_chain import SceneChain
-from .worker import Rounds
 
 
 def has_cuda() -> Rounds:

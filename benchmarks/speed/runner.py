@@ -17,8 +17,8 @@ from typing import TypeAlias
 from actedge.common.files import replacing
 from actedge.runtime.bundle.folder import MANIFEST_NAME, sha256_of
 
+from ..worker import ROOT, Figures, Task, TaskError
 from .suite import Measurement
-from .worker import ROOT, Figures, Task, TaskError
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +29,13 @@ _SOURCES = {
     "bundles.export": (
         "export/**/*.py calib/*.py models/*.py scenes/*.py recipes/*.toml recipes/*/*.txt "
         "recipes/*/*.safetensors runtime/bundle/manifest.py runtime/**/settings.py "
-        "benchmarks/bundles.py benchmarks/recipes.py benchmarks/weights.py"
+        "benchmarks/tasks/bundles.py benchmarks/recipes.py benchmarks/weights.py"
     ),
-    "clips.write_clip": "scenes/*.py runtime/video/writer.py benchmarks/clips.py",
+    "clips.write_clip": "scenes/*.py runtime/video/writer.py benchmarks/tasks/clips.py",
     "result": (
-        "runtime/**/*.py engines/*.py models/*.py benchmarks/*chain*.py benchmarks/clips.py "
-        "benchmarks/eager.py benchmarks/lifetime.py benchmarks/networks.py benchmarks/timing.py "
-        "benchmarks/gpu_check/checks.py evaluate/*.py"
+        "runtime/**/*.py engines/*.py models/*.py benchmarks/*chain*.py benchmarks/tasks/clips.py "
+        "benchmarks/tasks/eager.py benchmarks/tasks/lifetime.py benchmarks/tasks/networks.py benchmarks/tasks/timing.py "
+        "benchmarks/tasks/checks.py evaluate/*.py"
     ),
 }
 

@@ -25,8 +25,8 @@ from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
 from actedge.runtime.bundle.model import samples_of
 
+from ..recipes import stages_for
 from .detectors import cpu_ms, load_graphs
-from .recipes import stages_for
 
 _ROUNDS = 5
 _HOURS = (0.1, 1)

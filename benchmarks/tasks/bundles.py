@@ -22,8 +22,8 @@ from actedge.export.precision.lowering import Lowered
 from actedge.export.rewrites import Target
 from actedge.runtime.bundle.manifest import StoredModel
 
-from .recipes import stages_for
-from .worker import Rounds
+from ..recipes import stages_for
+from ..worker import Rounds
 
 _CALIBRATION_SAMPLES = 8
 

@@ -27,7 +27,7 @@ from actedge.runtime.bundle.model import Model
 from actedge.runtime.people.feature_bank import BankMemory, FeatureBank, KeyFrame
 from actedge.runtime.timings import Timings
 
-from .weights import fill_weights
+from ..weights import fill_weights
 
 NAMES = (*CLIP_BACKBONES, "nano")
 _WITH_BANK = ("resnext101", "shufflenetv2_2x", "nano")

@@ -19,9 +19,9 @@ import psutil
 
 from actedge.common.cores import allowed_cores
 
-from ..runner import Result, Runner, faults_of
-from ..suite import Measurement
-from ..tables import Row
+from ..speed.runner import Result, Runner, faults_of
+from ..speed.suite import Measurement
+from ..speed.tables import Row
 from ..worker import Figures, OutOfTimeError, Task, TaskError
 from .steps import FOLDER, LONGEST_STEP_S, STEPS, Plan
 from .table import FAILED, NOT_RUN, OUT_OF_TIME, PASSED, SKIPPED, Table, cells, row, title_of

@@ -11,7 +11,7 @@ import numpy as np
 from actedge.runtime.video import Frame, VideoFile, write_video
 from actedge.scenes import Scene
 
-from .worker import Rounds
+from ..worker import Rounds
 
 _SEED = 300_000  # Apart from the scenes that train and calibrate.
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from .worker import Figures, Task
+from ..worker import Figures, Task
 
 Table: TypeAlias = Literal[
     "networks", "chain", "scaling", "start-up", "long video", "agreement", "tests"

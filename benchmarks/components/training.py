@@ -25,7 +25,7 @@ from actedge.train.data.material import Keyframe, LabelledVideo, Material, Skele
 from actedge.train.loop import train
 from actedge.train.stages import Stage, lessons_for
 
-from .weights import fill_weights
+from ..weights import fill_weights
 
 FPS = 25
 # A recipe, its stage, the steps to time, and whether frames are stored as a large set's are.

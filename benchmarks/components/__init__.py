@@ -1,0 +1,1 @@
+"""What single parts cost: a network, an output, a training step, a frame on the GPU path."""

@@ -1,0 +1,1 @@
+"""PyTorch eager, the plain export and actedge, timed side by side."""
