@@ -198,7 +198,9 @@ def commands_in(words):
     elif program in ("python", "torchrun") and "-m" in words and "pip" not in words:
         if words[(start := words.index("-m") + 1)] != "venv":
             # One line is a synopsis: `[NAME...] [--backbone-only]`.
-            yield [word.strip("[]") for word in words[start:] if word != "[NAME...]"]
+            module, *rest = (word.strip("[]") for word in words[start:] if word != "[NAME...]")
+            # The changelog's upgrade step: `-m benchmarks.NAME` is now `-m benchmarks NAME`.
+            yield [*(module.split(".") if module.startswith("benchmarks.") else [module]), *rest]
     elif program == "make":
         recipe = subprocess.check_output([*words, "--dry-run", "-s"], cwd=ROOT, text=True)
         for line in recipe.replace("\\\n", "").splitlines():
