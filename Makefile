@@ -76,11 +76,11 @@ build/test-bundles/.exported: $(VENV)/.export $(shell find $(SOURCES) -type f ! 
 
 # All of gpu-check that needs PyTorch, and none that needs a GPU.
 gpu-bundles: $(TESTING) test-bundles
-	$(BIN)/python -m benchmarks.gpu_check.export
+	$(BIN)/python -m benchmarks gpu-bundles
 
 # Given a DEVICE_PYTHON, it installs and exports nothing, so that it runs offline.
 gpu-check: $(if $(filter $(BIN)/%,$(DEVICE_PYTHON)),gpu-bundles $(VENV)/.rtx)
-	$(DEVICE_PYTHON) -m benchmarks.gpu_check $(STEPS)
+	$(DEVICE_PYTHON) -m benchmarks gpu-check $(STEPS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

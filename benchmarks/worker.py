@@ -37,7 +37,7 @@ class OutOfTimeError(TaskError):
 @dataclass(frozen=True)
 class Task:
     python: str
-    function: str  # As "module.name" within this package.
+    function: str  # As "module.name" within `benchmarks.tasks`.
     arguments: dict[str, Any] = field(default_factory=dict)
 
     @contextmanager
@@ -109,7 +109,7 @@ def _serve(function: str, arguments: str) -> None:
     os.dup2(2, 1)
     module, name = function.rsplit(".", 1)
     try:
-        task = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        task = getattr(importlib.import_module(f"{__package__}.tasks.{module}"), name)
         for figures in task(**json.loads(arguments)):
             print(json.dumps(figures), file=answers, flush=True)
             if not sys.stdin.readline():

@@ -34,9 +34,9 @@ from actedge.train.analyses.boundaries.curves import Curves, window_ticks
 from actedge.train.analyses.tick_store import TickStore
 from actedge.train.trainer import train_recipe
 
+from ..console import Row
 from . import boundary_videos
 from .boundary_videos import PARTS, RATE_HZ
-from .contenders import Row
 
 Found: TypeAlias = Mapping[str, Sequence[float]]
 

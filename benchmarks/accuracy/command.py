@@ -1,13 +1,11 @@
-"""python -m benchmarks.accuracy DATA [CASE...]: the accuracy tables of docs/."""
+"""Accuracy on held-out data, with a table for each case."""
 
 from __future__ import annotations
 
-import argparse
-import logging
+from argparse import ArgumentParser
 from pathlib import Path
 
-from actedge.cli.display import table
-
+from ..console import add_selection, markdown
 from . import (
     boundaries,
     clips,
@@ -37,17 +35,14 @@ CASES = {
     "yolox": trained_models.yolox,
 }
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="the folder that ACTEDGE_TEST_DATA names")
-parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
-parser.add_argument("--folder", type=Path, default=Path("build/accuracy"))
-arguments = parser.parse_args()
-if unknown := set(arguments.cases) - set(CASES):
-    parser.error(f"there is no case {min(unknown)}")
-logging.basicConfig(format="%(message)s")
-logging.getLogger("actedge.calib").setLevel(logging.INFO)
-for name in arguments.cases or CASES:
-    folder = arguments.folder.resolve() / name
-    folder.mkdir(parents=True, exist_ok=True)
-    rows = CASES[name](arguments.data.resolve() / "data", folder)
-    print(f"\n{name}\n\n{table(list(rows[0]), [list(row.values()) for row in rows])}", flush=True)
+
+def main(parser: ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, help="the folder that ACTEDGE_TEST_DATA names")
+    add_selection(parser, "cases", CASES)
+    parser.add_argument("--folder", type=Path, default=Path("build/accuracy"))
+    arguments = parser.parse_args()
+    for name in arguments.cases:
+        folder = arguments.folder.resolve() / name
+        folder.mkdir(parents=True, exist_ok=True)
+        rows = CASES[name](arguments.data.resolve() / "data", folder)
+        print(f"\n{name}\n\n{markdown(rows)}", flush=True)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 import onnx
 from onnxruntime import quantization
@@ -27,7 +26,7 @@ from actedge.runtime.streams.reader import AnySource
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.streams.sources import open_footage
 
-Row: TypeAlias = dict[str, object]
+from ..console import Row
 
 
 @dataclass(frozen=True)

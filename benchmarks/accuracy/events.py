@@ -1,18 +1,17 @@
-"""python -m benchmarks.events BUNDLE: the tables of docs/linking.md, for a starter's bundle.
+"""How soon events are delivered, and what linking online costs, for a starter's bundle.
 
 The networks run once on each generated scene, and their people are linked in several ways.
 """
 
 from __future__ import annotations
 
-import argparse
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import msgspec
 import numpy as np
 
-from actedge.cli.display import table
 from actedge.evaluate.scoring import record, scene_truth
 from actedge.evaluate.tubes import ActionTube, video_map
 from actedge.runtime import Pipeline
@@ -24,6 +23,8 @@ from actedge.runtime.results import Event, Floats, FrameResult
 from actedge.runtime.rules.events import EventRules
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
+
+from ..console import Row, markdown
 
 FIRST_TEST_SEED = 2000
 RULES = {
@@ -129,7 +130,7 @@ def _person_meant(take: Take, event: Event) -> int | None:
     return int(overlaps.argmax()) if overlaps.max() >= _LEAST_IOU else None
 
 
-def delay_rows(takes: Sequence[Take], config: Config, manifest: Manifest) -> list[dict[str, str]]:
+def delay_rows(takes: Sequence[Take], config: Config, manifest: Manifest) -> list[Row]:
     labels = takes[0].results[0].people.labels
     measured = [start_delays(take, EventRules(config, labels, manifest)) for take in takes]
     rows = []
@@ -155,13 +156,12 @@ def delay_rows(takes: Sequence[Take], config: Config, manifest: Manifest) -> lis
     return rows
 
 
-def map_row(takes: Sequence[Take]) -> dict[str, str]:
+def map_row(takes: Sequence[Take]) -> Row:
     pairs = [(take.tubes, record(take.results).tubes) for take in takes]
     return {f"video-mAP@{t}": f"{100 * video_map(pairs, t).mean:.1f}" for t in _IOU_THRESHOLDS}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("bundle")
     parser.add_argument("--scenes", type=int, default=100)
     parser.add_argument("--first-seed", type=int, default=FIRST_TEST_SEED, help="tune from 500000")
@@ -178,8 +178,4 @@ def main() -> None:
     ]
     maps = [{"Tubes": "online"} | map_row(takes), {"Tubes": "offline"} | map_row(offline)]
     for rows in (delays, maps):
-        print(table(list(rows[0]), [list(row.values()) for row in rows]), end="\n\n")
-
-
-if __name__ == "__main__":
-    main()
+        print(markdown(rows), end="\n\n")

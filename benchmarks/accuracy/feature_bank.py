@@ -15,7 +15,7 @@ from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 
-from .contenders import Row
+from ..console import Row
 
 _FPS = 10
 _SEEDS = range(2000, 2010)

@@ -29,7 +29,7 @@ from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 
-from .contenders import Row
+from ..console import Row
 
 _FPS, _MOST_S = 10, 10
 _NOISE = 4  # Grey levels.

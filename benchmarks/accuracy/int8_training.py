@@ -19,7 +19,8 @@ from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 from actedge.train.int8.tuner import train_for_int8
 
-from .contenders import Contender, Row
+from ..console import Row
+from .contenders import Contender
 
 # The starter of release 0.1.0, whose detector keeps a third of its arithmetic in INT8.
 _RELEASE = "ee01ee3"

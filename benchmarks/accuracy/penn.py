@@ -7,7 +7,8 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from .contenders import Row, contenders
+from ..console import Row
+from .contenders import contenders
 from .skeletons import penn_split, train_on_penn
 
 

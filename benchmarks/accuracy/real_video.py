@@ -14,7 +14,7 @@ from actedge.runtime import Pipeline
 from actedge.runtime.geometry import pairwise_iou
 from actedge.runtime.results import Floats, FrameResult
 
-from .contenders import Row
+from ..console import Row
 from .trained_models import yolox_recipe
 
 Span = tuple[float, float]

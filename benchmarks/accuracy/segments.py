@@ -1,6 +1,6 @@
 """Distillation against training on RGB alone, on generated scenes where motion decides the class.
 
-python -m benchmarks.accuracy.segments FOLDER. It resumes where it stopped.
+It resumes where it stopped.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from actedge.export import export_bundle, load_recipe
 from actedge.runtime import Pipeline
 from actedge.runtime.video import write_video
 from actedge.train.trainer import train_recipe
-from benchmarks.accuracy.gestures import GestureScene
+
+from .gestures import GestureScene
 
 RECIPE = Path(__file__).with_suffix(".toml")
 FPS = 8
@@ -81,8 +82,7 @@ def validated(run: Path, network: str) -> float:
     return float(report["networks"][network]["validation"]["average_map"])
 
 
-def main() -> None:
-    parser = ArgumentParser(description=__doc__)
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS)[:3])
@@ -111,7 +111,3 @@ def main() -> None:
             rows.append(row(title, [each.average_map for each in scores]))
             rows += [row(f"  at {at}", [each.map[at].mean for each in scores]) for at in (0.3, 0.7)]
     print(table(["average mAP, %", "mean", "by seed"], rows))
-
-
-if __name__ == "__main__":
-    main()

@@ -22,7 +22,7 @@ from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
 from actedge.train.data.material import Material, SkeletonClip
 from actedge.train.trainer import train_recipe
 
-from .contenders import Row
+from ..console import Row
 
 _STREAMS: tuple[Stream, ...] = ("joint", "bone")
 _STEPS = 400

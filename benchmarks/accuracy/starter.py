@@ -9,7 +9,8 @@ from actedge.export import load_recipe
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 
-from .contenders import Row, contenders
+from ..console import Row
+from .contenders import contenders
 
 _FPS = 10
 _CALIBRATION_SEEDS, _TEST_SEEDS = range(100, 120), range(2000, 2100)

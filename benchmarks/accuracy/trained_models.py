@@ -15,7 +15,8 @@ from actedge.runtime.geometry import area
 from actedge.runtime.results import Floats, Image
 from actedge.runtime.video import ImageSequence, VideoFile
 
-from .contenders import Contender, Row, contenders
+from ..console import Row
+from .contenders import Contender, contenders
 
 _RECIPE = Path(__file__).with_name("yolox_movenet.toml")
 _CROPS = 500

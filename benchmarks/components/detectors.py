@@ -1,4 +1,4 @@
-"""python -m benchmarks.detectors [NAME...]: YOWO's backbones and the feature bank, by CPU time.
+"""YOWO's backbones and the feature bank, by CPU time.
 
 Each runs on one thread of ONNX Runtime, in FP32, with seeded weights and 16 frames of 224x224.
 """
@@ -27,6 +27,7 @@ from actedge.runtime.bundle.model import Model
 from actedge.runtime.people.feature_bank import BankMemory, FeatureBank, KeyFrame
 from actedge.runtime.timings import Timings
 
+from ..console import add_selection
 from ..weights import fill_weights
 
 NAMES = (*CLIP_BACKBONES, "nano")
@@ -102,17 +103,15 @@ def cpu_ms(call: Callable[[], object]) -> float:
     return 1000 * (process_time() - start)
 
 
-if __name__ == "__main__":
-    parser = ArgumentParser(prog="python -m benchmarks.detectors", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+def main(parser: ArgumentParser) -> None:
+    add_selection(parser, "names", NAMES)
     parser.add_argument(
         "--backbone-only", action="store_true", help="YOWO with no 2D branch and a token fusion"
     )
     arguments = parser.parse_args()
-    known = tuple(CLIP_BACKBONES) if arguments.backbone_only else NAMES
-    names = arguments.names or known
-    if unknown := set(names) - set(known):
-        parser.error(f"there is no network {min(unknown)}")
+    names = [name for name in arguments.names if name != "nano" or not arguments.backbone_only]
+    if not names:
+        parser.error("--backbone-only does not apply to nano")
     print("| Network | Plain, ms | actedge, ms | Against plain | Error | With the bank, ms |")
     print("|---|---:|---:|---:|---:|---:|")
     for each in names:

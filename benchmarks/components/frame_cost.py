@@ -1,6 +1,6 @@
 """What one frame costs on the GPU path, from the stand-in device's counters.
 
-    python -m tests.standin python -m benchmarks.frame_cost build/test-bundles/starter
+    python -m tests.standin python -m benchmarks frame-cost build/test-bundles/starter
 
 The clip is a generated scene at 1080p with three people. It is decoded beforehand, so that another
 frame is always ready, and every frame is a tick. Host time is the CPU time of the thread that runs
@@ -9,11 +9,11 @@ the chain, less what it spends inside the stand-in. It is the median of several 
 
 from __future__ import annotations
 
-import argparse
 import math
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -155,8 +155,7 @@ def _rebinds(pipeline: Pipeline, calls: int) -> int:
     return int((control.counters() - before).rebinds)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.frame_cost")
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path)
     bundle = parser.parse_args().bundle
     cost, (gflop, share) = measure(bundle), resizing_cost(bundle)
@@ -172,7 +171,3 @@ def main() -> None:
     }
     print(f"| One frame of 1080p, {cost.people:.1f} people | Stand-in for {control.version()} |")
     print("|---|---|", *(f"| {name} | {figure} |" for name, figure in rows.items()), sep="\n")
-
-
-if __name__ == "__main__":
-    main()

@@ -1,13 +1,13 @@
-"""What each output of a live run costs: `python -m benchmarks.outputs`."""
+"""What each output of a live run costs."""
 
 from __future__ import annotations
 
-import argparse
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from argparse import ArgumentParser
 from contextlib import ExitStack
 from itertools import product
 from pathlib import Path
@@ -39,8 +39,7 @@ while True:
 """
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def main(parser: ArgumentParser) -> None:
     parser.add_argument("--mqtt", metavar="URL", help="a broker of yours; without it, no MQTT row")
     parser.add_argument("--cameras", type=int, default=1)
     arguments = parser.parse_args()
@@ -117,7 +116,3 @@ def _measure(
     cpu_ms = 1000 * (time.process_time() - began_cpu) / len(writes_s)
     dropped = sum(stats.dropped.total() for stats in outputs.status.output_stats)
     return f"{1e6 * median(writes_s):.0f} | {cpu_ms:.2f} | {dropped / len(writes_s):.0%}"
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,11 @@
-"""python -m benchmarks.segments [tsm18] [tsm50]: temporal action detection, by CPU time.
+"""Temporal action detection, by CPU time.
 
 Each runs on one thread, in FP32, with seeded weights and the settings of its built-in recipe.
 """
 
 from __future__ import annotations
 
-import sys
+from argparse import ArgumentParser
 from functools import partial
 from statistics import median
 from typing import Any
@@ -25,6 +25,7 @@ from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
 from actedge.runtime.bundle.model import samples_of
 
+from ..console import add_selection
 from ..recipes import stages_for
 from .detectors import cpu_ms, load_graphs
 
@@ -58,7 +59,7 @@ def host_ms(settings: SegmentSettings, steps: int) -> float:
     return cpu_ms(lambda: [windows.add(np.zeros((1, 512), np.float32)) for _ in range(steps)])
 
 
-def main(name: str) -> None:
+def measure(name: str) -> None:
     stages, rng = stages_for(name), np.random.default_rng(0)
     analysis = stages.manifest.analyses[HEAD]
     settings = msgspec.convert(analysis.settings, SegmentSettings)
@@ -78,7 +79,8 @@ def main(name: str) -> None:
         print(f"Outside the networks, {hours} h: {host_ms(settings, steps):.0f} ms", flush=True)
 
 
-if __name__ == "__main__":
+def main(parser: ArgumentParser) -> None:
+    add_selection(parser, "names", ("tsm18", "tsm50"))
     torch.set_num_threads(1)
-    for each in sys.argv[1:] or ("tsm18", "tsm50"):
-        main(each)
+    for name in parser.parse_args().names:
+        measure(name)

@@ -1,13 +1,13 @@
-"""python -m benchmarks.training [CASE...]: the timing table of docs/training-detectors.md.
+"""How fast each network trains, and how much of that is waiting for data.
 
 Each case fine-tunes with its default settings on generated scenes, after one small step to warm up.
 """
 
 from __future__ import annotations
 
-import argparse
 import tempfile
 import time
+from argparse import ArgumentParser
 from dataclasses import replace
 from pathlib import Path
 from unittest import mock
@@ -15,7 +15,6 @@ from unittest import mock
 import numpy as np
 import torch
 
-from actedge.cli.display import table
 from actedge.export import load_recipe
 from actedge.models.yowov2 import VARIANTS, YowoV2
 from actedge.runtime.video import write_video
@@ -25,6 +24,7 @@ from actedge.train.data.material import Keyframe, LabelledVideo, Material, Skele
 from actedge.train.loop import train
 from actedge.train.stages import Stage, lessons_for
 
+from ..console import Row, add_selection, markdown
 from ..weights import fill_weights
 
 FPS = 25
@@ -59,7 +59,7 @@ def film(folder: Path, seeds: range) -> Material:
     return material
 
 
-def measure(case: str, material: Material, folder: Path) -> dict[str, str]:
+def measure(case: str, material: Material, folder: Path) -> Row:
     name, stage, steps, as_jpeg = CASES[case]
     settings = []
     if name == "ucf24":
@@ -91,18 +91,11 @@ def measure(case: str, material: Material, folder: Path) -> dict[str, str]:
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+def main(parser: ArgumentParser) -> None:
+    add_selection(parser, "cases", CASES)
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(CASES):
-        parser.error(f"there is no case {min(unknown)}")
     torch.set_flush_denormal(True)  # As `actedge train` does.
     with tempfile.TemporaryDirectory() as scratch:
         material = film(Path(scratch), range(2))
-        rows = [measure(case, material, Path(scratch)) for case in arguments.cases or CASES]
-    print(table(list(rows[0]), [list(row.values()) for row in rows]))
-
-
-if __name__ == "__main__":
-    main()
+        rows = [measure(case, material, Path(scratch)) for case in arguments.cases]
+    print(markdown(rows))

@@ -1,1 +1,1 @@
-"""What needs a real GPU, in steps that fit a short visit to one. See docs/gpu-testing.md."""
+"""What needs a real GPU, in steps that fit a short visit to one."""

@@ -19,11 +19,11 @@ import psutil
 
 from actedge.common.cores import allowed_cores
 
+from ..console import Row, add_selection
 from ..speed.runner import Result, Runner, faults_of
 from ..speed.suite import Measurement
-from ..speed.tables import Row
 from ..worker import Figures, OutOfTimeError, Task, TaskError
-from .steps import FOLDER, LONGEST_STEP_S, STEPS, Plan
+from .steps import LONGEST_STEP_S, STEPS, Plan, add_shared_options
 from .table import FAILED, NOT_RUN, OUT_OF_TIME, PASSED, SKIPPED, Table, cells, row, title_of
 
 log = logging.getLogger(__name__)
@@ -32,9 +32,8 @@ _BYTES_A_BUILD = 4 << 30  # A guess, which keeps a Jetson from running out of me
 _SECONDS_TO_START = 60
 
 
-def main() -> int:
-    arguments = _parse()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+def main(parser: ArgumentParser) -> int:
+    arguments = _parse(parser)
     os.environ["ACTEDGE_CACHE"] = str(arguments.folder / "cache")
     due_s = time.monotonic()
     machine = _machine()
@@ -119,29 +118,18 @@ def _verdict(errors: list[TaskError], faults: list[str]) -> str:
     return OUT_OF_TIME if errors else PASSED
 
 
-def _parse() -> Namespace:
-    parser = ArgumentParser(prog="python -m benchmarks.gpu_check", description=__doc__)
+def _parse(parser: ArgumentParser) -> Namespace:
     jobs = max(1, min(allowed_cores(), round(psutil.virtual_memory().total / _BYTES_A_BUILD)))
     add = parser.add_argument
-    add("steps", nargs="*", metavar="STEP", help=f"{', '.join(STEPS)}; by default, all")
+    add_selection(parser, "steps", STEPS)
     add("--jobs", type=int, default=jobs, metavar="N", help=f"builds to run at once; here {jobs}")
     add("--level", type=int, choices=range(6), help="the builder's, in place of each step's own")
     add("--slack", type=float, default=1.0, metavar="X", help="multiplies every time limit")
-    add("--tiny", action="store_true", help="the starter's networks in place of the full-size ones")
-    add("--folder", type=Path, default=FOLDER, help="for bundles, engines and results")
+    add_shared_options(parser)
     arguments = parser.parse_args()
-    if unknown := set(arguments.steps) - STEPS.keys():
-        parser.error(f"there is no step {min(unknown)}; choose from {', '.join(STEPS)}")
     for name in "jobs", "slack":
         if not 0 < getattr(arguments, name) <= 1000:
             parser.error(f"--{name} must be above 0, and at most 1000")
-    arguments.steps = [name for name in STEPS if name in (arguments.steps or STEPS)]
+    arguments.steps = [name for name in STEPS if name in arguments.steps]
     arguments.folder = arguments.folder.resolve()
     return arguments
-
-
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except TaskError as error:
-        sys.exit(str(error))

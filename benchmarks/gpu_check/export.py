@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-import logging
 import subprocess
 import sys
 from argparse import ArgumentParser
-from pathlib import Path
 
 from ..speed.runner import Runner
 from ..worker import ROOT, TaskError
-from .steps import FOLDER, STEPS, TEST_LIST, Plan
+from .steps import STEPS, TEST_LIST, Plan, add_shared_options
 
 _DIALECTS = {"8": "tensorrt8", "10": "tensorrt"}
 
 
-def main() -> None:
-    parser = ArgumentParser(prog="python -m benchmarks.gpu_check.export", description=__doc__)
+def main(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--steps", nargs="+", choices=STEPS, default=STEPS, help="by default, all")
     add("--tensorrt", choices=_DIALECTS, help="by default both; 10 also serves 11 and RTX")
-    add("--tiny", action="store_true", help="the starter's networks in place of the full-size ones")
-    add("--folder", type=Path, default=FOLDER)
+    add_shared_options(parser)
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     if "tests" in arguments.steps:
@@ -42,10 +37,3 @@ def _files_with_gpu_tests() -> list[str]:
     if done.returncode:
         raise TaskError(f"The tests cannot be collected:\n{done.stdout}{done.stderr}")
     return sorted({line.partition("::")[0] for line in done.stdout.splitlines() if "::" in line})
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except TaskError as error:
-        sys.exit(str(error))

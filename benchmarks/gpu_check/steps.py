@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -94,12 +95,18 @@ class Step:
     build_level: int
 
 
+def add_shared_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--tiny", action="store_true", help="the starter's networks in place of the full-size ones")
+    add("--folder", type=Path, default=FOLDER, help="for bundles, engines and results")
+
+
 def _timed(*names: str) -> Callable[[Plan], list[Measurement]]:
     return lambda plan: plan.timed(*names)
 
 
 def _check(function: str, **arguments: object) -> Task:
-    return Task(sys.executable, f"gpu_check.checks.{function}", arguments)
+    return Task(sys.executable, f"checks.{function}", arguments)
 
 
 # 22 minutes in all. The tests have the starter's level, so that they find its engines built.

@@ -10,9 +10,10 @@ from pathlib import Path
 from actedge.common.files import replacing
 from actedge.runtime.bundle.forms import RESIZING
 
+from ..console import Row, markdown
 from ..speed.runner import Result
 from ..speed.suite import OURS, OURS_INT8, PLAIN, Measurement
-from ..speed.tables import INT8_NOTE, TINY_NOTE, Row, heading, markdown, number, ratio
+from ..speed.tables import INT8_NOTE, TINY_NOTE, heading, number, ratio
 from ..worker import Figures
 
 PASSED, SKIPPED = "passed", "skipped"
@@ -51,11 +52,11 @@ class Table:
             for step, own in self.rows.items()
             for each in own
         ]
-        return "\n\n".join([*self._head, f"{_NOTE} {INT8_NOTE}", markdown(rows, "---")]) + "\n"
+        return "\n\n".join([*self._head, f"{_NOTE} {INT8_NOTE}", markdown(rows)]) + "\n"
 
 
 def row(title: str, verdict: str, faults: Iterable[str] = ()) -> Row:
-    texts = (" ".join(fault.split())[:_LONGEST_FAULT].replace("|", r"\|") for fault in faults)
+    texts = (" ".join(fault.split())[:_LONGEST_FAULT] for fault in faults)
     return {"Check": title, "Result": verdict, "Faults": "; ".join(texts)}
 
 

@@ -8,9 +8,11 @@ from __future__ import annotations
 import logging
 import shutil
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import suppress
 from pathlib import Path
+
+from actedge.cli.options import positive
 
 from ..worker import ROOT, Task, TaskError
 from .runner import Runner, faults_of
@@ -20,9 +22,8 @@ from .tables import TINY_NOTE, report
 log = logging.getLogger(__name__)
 
 
-def main() -> int:
-    arguments = _parse()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
+def main(parser: ArgumentParser) -> int:
+    arguments = _parse(parser)
     runner, suites = Runner(arguments.folder, arguments.jobs), _suites(arguments)
     names = [name for name in NAMES if name in arguments.only]
     plans = [[each for name in names for each in suite.measurements(name)] for suite in suites]
@@ -74,21 +75,17 @@ def _suites(arguments: Namespace) -> list[Suite]:
     return suites
 
 
-def _parse() -> Namespace:
-    parser = ArgumentParser(prog="python -m benchmarks", description=__doc__)
+def _parse(parser: ArgumentParser) -> Namespace:
     add = parser.add_argument
     add("--only", nargs="+", choices=NAMES, default=NAMES, metavar="NAME", help=", ".join(NAMES))
     add("--backend", choices=("tensorrt", "onnxruntime"), help="by default, all that there are")
     add("--device-python", default=sys.executable, metavar="PATH", help="runs the engines")
-    add("--jobs", type=int, default=1, metavar="N", help="exports and builds to run at once")
-    add("--seconds", type=float, default=2.0, help="for a network, or for a turn of the chain")
-    add("--video-minutes", type=float, default=60.0, metavar="M", help="of video, for `hour`")
+    add("--jobs", type=positive, default=1, metavar="N", help="exports and builds to run at once")
+    add("--seconds", type=_length, default=2.0, help="for a network, or for a turn of the chain")
+    add("--video-minutes", type=_length, default=60.0, metavar="M", help="of video, for `hour`")
     add("--tiny", action="store_true", help="try the command out on the starter's networks")
     add("--folder", type=Path, default=ROOT / "build/benchmarks", help="for bundles and results")
     arguments = parser.parse_args()
-    for name in ("jobs", "seconds", "video_minutes"):
-        if not 0 < getattr(arguments, name) < float("inf"):
-            parser.error(f"--{name.replace('_', '-')} must be a positive number")
     if not (python := shutil.which(arguments.device_python)):
         parser.error(f"--device-python: there is no program {arguments.device_python}")
     # Not resolved, since a virtual environment's Python is a link out of it.
@@ -97,8 +94,7 @@ def _parse() -> Namespace:
     return arguments
 
 
-if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except TaskError as error:
-        sys.exit(str(error))
+def _length(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ArgumentTypeError(f"{text!r} is not a positive number")
+    return float(text)

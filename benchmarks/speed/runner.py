@@ -25,17 +25,15 @@ log = logging.getLogger(__name__)
 Result: TypeAlias = dict[str, Figures]  # By contender.
 
 # The files whose change outdates a bundle, a clip or a result.
-_SOURCES = {
+SOURCES = {
     "bundles.export": (
-        "export/**/*.py calib/*.py models/*.py scenes/*.py recipes/*.toml recipes/*/*.txt "
+        "export/**/*.py calib/**/*.py models/**/*.py scenes/*.py recipes/*.toml recipes/*/*.txt "
         "recipes/*/*.safetensors runtime/bundle/manifest.py runtime/**/settings.py "
         "benchmarks/tasks/bundles.py benchmarks/recipes.py benchmarks/weights.py"
     ),
     "clips.write_clip": "scenes/*.py runtime/video/writer.py benchmarks/tasks/clips.py",
     "result": (
-        "runtime/**/*.py engines/*.py models/*.py benchmarks/*chain*.py benchmarks/tasks/clips.py "
-        "benchmarks/tasks/eager.py benchmarks/tasks/lifetime.py benchmarks/tasks/networks.py benchmarks/tasks/timing.py "
-        "benchmarks/tasks/checks.py evaluate/*.py"
+        "runtime/**/*.py engines/**/*.py models/**/*.py evaluate/**/*.py benchmarks/tasks/*.py"
     ),
 }
 
@@ -48,7 +46,7 @@ class Runner:
         self._builds: dict[str, TaskError | None] = {}
         exporters = ("actedge", "torch", "onnx", "onnxsim") if exports else ()
         self.versions = {name: version(name) for name in exporters}
-        self._code = {kind: _checksum_of_sources(globs) for kind, globs in _SOURCES.items()}
+        self._code = {kind: _checksum_of_sources(globs) for kind, globs in SOURCES.items()}
 
     def make_inputs(self, measurements: Sequence[Measurement]) -> None:
         if self._exports:

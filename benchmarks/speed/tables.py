@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
 
+from ..console import Row, markdown
 from ..worker import Figures
 from .runner import Result
 from .suite import EAGER, OURS, OURS_INT8, PLAIN, Measurement, Table
-
-Row: TypeAlias = dict[str, str]
 
 TINY_NOTE = "**A trial run: the starter stands in for every network named below.**"
 _STANDIN_NOTE = (
@@ -44,13 +42,6 @@ def report(done: Sequence[tuple[Measurement, Result]], versions: Mapping[str, st
 def heading(machine: Figures, versions: Mapping[str, str]) -> list[str]:
     software = ", ".join(f"{name} {v}" for name, v in (machine["versions"] | versions).items())
     return [f"## {machine['hardware']}", *[_STANDIN_NOTE] * machine["standin"], f"{software}."]
-
-
-def markdown(rows: Sequence[Row], rule: str = "---:") -> str:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    lines = [columns, ["---"] + [rule] * (len(columns) - 1)]
-    lines += [[row.get(column, "") for column in columns] for row in rows]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def number(value: float) -> str:

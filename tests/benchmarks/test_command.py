@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from benchmarks.__main__ import BENCHMARKS, main
+from benchmarks.speed.runner import SOURCES
 from benchmarks.worker import ROOT
 
 
@@ -27,3 +29,29 @@ def test_the_command_prints_its_table_and_resumes(tmp_path):
     assert again.stdout == first.stdout
     assert "Making" not in again.stderr
     assert "Timing" not in again.stderr
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_each_benchmark_has_its_own_help(name, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["benchmarks", name, "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        main()
+    assert capsys.readouterr().out.startswith(f"usage: python -m benchmarks {name} ")
+
+
+def test_an_unknown_benchmark_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["benchmarks", "abacus"])
+    assert main().startswith("There is no benchmark abacus.")
+
+
+def test_the_gpu_check_loads_no_pytorch():
+    command = [sys.executable, "-X", "importtime", "-m", "benchmarks", "gpu-check", "--help"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    loaded = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert "psutil" in loaded
+    assert not loaded & {"torch", "onnx"}
+
+
+def test_every_source_that_outdates_a_result_exists():
+    patterns = " ".join(SOURCES.values()).split()
+    assert [pattern for pattern in patterns if not any(ROOT.glob(pattern))] == []

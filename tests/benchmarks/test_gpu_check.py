@@ -19,9 +19,9 @@ def only_as(version):
     )
 
 
-def command(module, folder, *arguments, **faults):
+def command(name, folder, *arguments, **faults):
     return subprocess.run(
-        [sys.executable, "-m", f"benchmarks.{module}", *arguments, "--tiny", "--folder", folder],
+        [sys.executable, "-m", "benchmarks", name, *arguments, "--tiny", "--folder", folder],
         cwd=ROOT,
         env=os.environ | control.fault_variables(**faults),
         capture_output=True,
@@ -31,7 +31,7 @@ def command(module, folder, *arguments, **faults):
 
 def gpu_check(folder, *arguments, **faults):
     """How it ended, and its table's rows by step."""
-    done = command("gpu_check", folder, *arguments, **faults)
+    done = command("gpu-check", folder, *arguments, **faults)
     assert done.stdout == (folder / "rehearsal.md").read_text(), done.stderr
     assert "no GPU and no TensorRT took part" in done.stdout
     lines = [line for line in done.stdout.splitlines() if line.startswith("|")]
@@ -96,7 +96,7 @@ def test_a_fallback_fails_its_row_and_the_rest_is_kept(
 @pytest.mark.standin
 @only_as("10")
 def test_a_refused_contender_does_not_cost_the_others_their_times(tmp_path):
-    exported = command("gpu_check.export", tmp_path, "--steps", "resnext", "--tensorrt", "10")
+    exported = command("gpu-bundles", tmp_path, "--steps", "resnext", "--tensorrt", "10")
     assert exported.returncode == 0, exported.stderr
     done, rows = gpu_check(tmp_path, "resnext", refuse_build="int8", fail_instantiate="detector*")
     assert (done.returncode, len(rows["resnext"])) == (1, 2)
