@@ -1,11 +1,15 @@
+import runpy
 import subprocess
 import sys
 
 import pytest
 
-from benchmarks.__main__ import BENCHMARKS, main
 from benchmarks.speed.runner import SOURCES
 from benchmarks.worker import ROOT
+
+# Not imported, since Python warns when another test then runs it as a program.
+ENTRY = runpy.run_module("benchmarks")
+BENCHMARKS, main = ENTRY["BENCHMARKS"], ENTRY["main"]
 
 
 @pytest.mark.slow
