@@ -35,7 +35,7 @@ class Material:
 
 
 def load_material(footage_dir: Path | None, extras_dir: Path | None, rate_hz: float) -> Material:
-    """docs/starter.md lists what the two folders hold."""
+    """The README in this folder lists what the two folders hold."""
     if extras_dir and not (extras_dir / "teacher").is_dir():
         raise ActedgeError(f"{extras_dir} has no bundle named teacher, to find boxes and joints.")
     footage = load_footage(footage_dir, rate_hz) if footage_dir else []
