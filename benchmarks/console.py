@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from actedge.cli.display import table
 
-Row: TypeAlias = dict[str, str]
+TableRow: TypeAlias = dict[str, str]
 
 
 def add_selection(parser: ArgumentParser, name: str, known: Collection[str]) -> None:
@@ -23,6 +23,6 @@ def add_selection(parser: ArgumentParser, name: str, known: Collection[str]) -> 
     parser.add_argument(name, nargs="*", type=check, default=list(known), help=words)
 
 
-def markdown(rows: Sequence[Row]) -> str:
+def markdown(rows: Sequence[TableRow]) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     return table(columns, [[row.get(column, "") for column in columns] for row in rows])

@@ -35,7 +35,7 @@ class OutOfTimeError(TaskError):
 
 
 @dataclass(frozen=True)
-class Task:
+class WorkerTask:
     python: str
     function: str  # As "module.name" within `benchmarks.tasks`.
     arguments: dict[str, Any] = field(default_factory=dict)

@@ -18,11 +18,11 @@ from ..runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ..runtime.pipeline import Pipeline
 from ..runtime.results import Floats
 from ..runtime.video import ImageSequence
-from ..runtime.video.find import VIDEO_SUFFIXES
 from .average_precision import MeanAP
 from .datasets import ava, coco, ucf
 from .datasets.clips import read_clip_labels, read_skeletons
 from .datasets.rows import spelled_as
+from .datasets.videos import find_videos, refuse_missing
 from .extras import import_extra
 from .keypoints import oks, pck
 from .scoring import (
@@ -134,8 +134,8 @@ def evaluate_ava(
             seconds[name].append(second)
     if not seconds:
         raise ActedgeError(f"No key frame of {annotations} is left to score.")
-    detections: dict[ava.KeyFrame, tuple[Floats, Floats]] = {}
-    for name, path in progress(_find_videos(data, seconds).items(), "video"):
+    detections: dict[ava.KeyFrameId, tuple[Floats, Floats]] = {}
+    for name, path in progress(find_videos(data, seconds).items(), "video"):
         video = ImageSequence(path, ava.FRAMES_FPS) if path.is_dir() else path
         found = ava.detect_key_frames(pipeline.run(video), seconds[name])
         detections.update(zip([(name, second) for second in seconds[name]], found, strict=True))
@@ -227,7 +227,7 @@ def _score_videos(
 ) -> DetectionScores:
     labels = {tube.label for tubes in truth.values() for tube in tubes}
     require_labels(pipeline.labels, labels)
-    paths = _find_videos(data, truth)
+    paths = find_videos(data, truth)
 
     def recordings() -> Iterator[tuple[Recording, list[ActionTube]]]:
         for name, path in progress(paths.items(), "video"):
@@ -240,29 +240,6 @@ def _score_videos(
             yield recording, [replace(t, boxes_xyxy=t.boxes_xyxy * scale) for t in truth[name]]
 
     return score_recordings(recordings(), published_frames=True)
-
-
-def _find_videos(data: Path, names: Iterable[str]) -> dict[str, Path]:
-    paths = {name: next(video_copies(data, name, True), None) for name in names}
-    refuse_missing(data, [name for name, path in paths.items() if path is None])
-    return {name: path for name, path in paths.items() if path}
-
-
-def video_copies(data: Path, name: str, frame_folders: bool) -> Iterator[Path]:
-    """The files, or folders of frames, under `data` that are the video `name`."""
-    for stem in (data / "rgb-images" / name, data / name, data / Path(name).name):
-        if frame_folders and stem.is_dir():
-            yield stem
-        yield from filter(Path.is_file, (Path(f"{stem}{end}") for end in sorted(VIDEO_SUFFIXES)))
-
-
-def refuse_missing(data: Path, missing: list[str]) -> None:
-    if missing:
-        others = f" and {len(missing) - 1} more" if missing[1:] else ""
-        raise ActedgeError(
-            f"{data} lacks {missing[0]}{others}. Give the folder that holds everything to be "
-            "scored, or leave those out of the split or the annotations."
-        )
 
 
 def writing_predictions(

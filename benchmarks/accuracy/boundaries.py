@@ -34,7 +34,7 @@ from actedge.train.analyses.boundaries.curves import Curves, window_ticks
 from actedge.train.analyses.tick_store import TickStore
 from actedge.train.trainer import train_recipe
 
-from ..console import Row
+from ..console import TableRow
 from . import boundary_videos
 from .boundary_videos import PARTS, RATE_HZ
 
@@ -83,7 +83,7 @@ class Part:
             for video, name in enumerate(self.truth)
         }
 
-    def row(self, method: str, found: Found) -> Row:
+    def row(self, method: str, found: Found) -> TableRow:
         scores = score_boundaries(self.truth, found)
         figures = {"F1": scores.f1, "precision": scores.precision, "recall": scores.recall}
         figures["mean F1"] = scores.mean_f1
@@ -96,12 +96,12 @@ class Part:
         return {"method": method} | {name: f"{value:.3f}" for name, value in figures.items()}
 
 
-def on_scenes(_: Path, folder: Path) -> list[Row]:
+def on_scenes(_: Path, folder: Path) -> list[TableRow]:
     parts = [boundary_videos.write_part(folder, part, boundary_videos.generated) for part in PARTS]
     return list(_measure(folder, *parts, ablations=True))
 
 
-def on_splices(data: Path, folder: Path) -> list[Row]:
+def on_splices(data: Path, folder: Path) -> list[TableRow]:
     maker = partial(boundary_videos.spliced, data)
     parts = [boundary_videos.write_part(folder, part, maker) for part in PARTS]
     return list(_measure(folder, *parts, ablations=False))
@@ -140,7 +140,7 @@ def _recipe(*settings: str, from_scratch: bool = True) -> Recipe:
 
 def _measure(
     folder: Path, training: Path, validation_table: Path, test_table: Path, *, ablations: bool
-) -> Iterator[Row]:
+) -> Iterator[TableRow]:
     *others, (method, recipe) = trained(folder, training, validation_table, ablations).items()
     validation, test = Part(validation_table), Part(test_table)
     yield _evenly_spaced(validation, test)
@@ -159,7 +159,7 @@ def _measure(
         yield test.row(name, msgspec.json.decode(found.read_bytes()))
 
 
-def _evenly_spaced(validation: Part, test: Part) -> Row:
+def _evenly_spaced(validation: Part, test: Part) -> TableRow:
     """What this measure gives for not looking at all."""
 
     def guesses(part: Part, period_s: float) -> Found:
@@ -172,7 +172,7 @@ def _evenly_spaced(validation: Part, test: Part) -> Row:
     return test.row(f"A guess every {best:.1f} s", guesses(test, best))
 
 
-def _frame_differencing(validation: Part, test: Part) -> Row:
+def _frame_differencing(validation: Part, test: Part) -> TableRow:
     curves = {side: validation.differences(side) for side in (0, 1, 3, 5)}
     windows = [BoundarySettings(min_gap_s=gap_s) for gap_s in (0.3, 0.6, 1.2)]
     (_, level), side, window = max(

@@ -21,7 +21,7 @@ from actedge.runtime.video import VideoFile
 from actedge.train.analyses.clips.linear import fit_classifier, fit_same
 from actedge.train.trainer import train_recipe
 
-from ..console import Row
+from ..console import TableRow
 
 # Each subject is tested once. Of the other six, the last validates and five train.
 _TESTED = ((1, 2, 3), (4, 5, 6), (7, 8, 9))
@@ -35,7 +35,7 @@ _COLUMNS = ("videos right", "single clips right", "nearest alike", "same: accura
 Videos = Sequence[tuple[Path, str]]
 
 
-def measure(data: Path, folder: Path) -> list[Row]:
+def measure(data: Path, folder: Path) -> list[TableRow]:
     root = data / "actions" / "weizmann"
     with (root / "labels.csv").open() as file:
         rows = list(csv.DictReader(file))

@@ -26,7 +26,7 @@ from actedge.runtime.streams.reader import AnySource
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.streams.sources import open_footage
 
-from ..console import Row
+from ..console import TableRow
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Contender:
     def run(self, source: AnySource) -> Iterator[FrameResult]:
         return run_sources(self.chain, [source], 1)
 
-    def row(self) -> Row:
+    def row(self) -> TableRow:
         shares = ", ".join(f"{role} {share:.0%}" for role, share in self.int8_shares.items())
         return {"": self.name, "multiply-adds in INT8": shares or "-"}
 

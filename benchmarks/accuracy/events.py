@@ -24,7 +24,7 @@ from actedge.runtime.rules.events import EventRules
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 
-from ..console import Row, markdown
+from ..console import TableRow, markdown
 
 FIRST_TEST_SEED = 2000
 RULES = {
@@ -39,7 +39,7 @@ _IOU_THRESHOLDS = (0.2, 0.5, 0.75)
 
 
 @dataclass(frozen=True)
-class Action:
+class TrueAction:
     person: int
     label: str
     start_s: float
@@ -49,16 +49,16 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Take:
+class FilmedScene:
     """A scene filmed at the bundle's rate: what the networks saw, and what is true."""
 
     results: list[FrameResult]
     tubes: list[ActionTube]
-    actions: list[Action]
+    actions: list[TrueAction]
     boxes_xyxy: Floats  # [frames, people, 4]
 
 
-def film(pipeline: Pipeline, seed: int) -> Take:
+def film(pipeline: Pipeline, seed: int) -> FilmedScene:
     scene, fps = Scene(seed), pipeline.bundle.manifest.rate_hz
     times_s = scene.times(fps)
     source = ArraySource(str(seed), ((time_s, scene.render(time_s)) for time_s in times_s))
@@ -72,8 +72,8 @@ def film(pipeline: Pipeline, seed: int) -> Take:
         first_second = boxes[tube.start_frame : tube.start_frame + round(fps)]
         touching = (iou(first_second[:, [tube.person]], first_second) > 0).any(axis=0)
         end_s = times_s[tube.end_frame]
-        actions.append(Action(tube.person, tube.label, start_s, end_s, touching.sum() == 1))
-    return Take(
+        actions.append(TrueAction(tube.person, tube.label, start_s, end_s, touching.sum() == 1))
+    return FilmedScene(
         [replace(result, picture=None) for result in pipeline.run(source)],
         scene_truth(scene, fps),
         actions,
@@ -81,7 +81,7 @@ def film(pipeline: Pipeline, seed: int) -> Take:
     )
 
 
-def relink(take: Take, manifest: Manifest) -> Take:
+def relink(take: FilmedScene, manifest: Manifest) -> FilmedScene:
     first = take.results[0]
     timeline = Timeline(first.source, first.people.labels, manifest.linking, manifest.rate_hz)
     results = []
@@ -94,7 +94,9 @@ def relink(take: Take, manifest: Manifest) -> Take:
     return replace(take, results=results)
 
 
-def start_delays(take: Take, rules: EventRules) -> tuple[dict[Action, float], list[Event]]:
+def start_delays(
+    take: FilmedScene, rules: EventRules
+) -> tuple[dict[TrueAction, float], list[Event]]:
     """From each action's start to the frame that delivers its event; and the surplus events."""
     delays_s, surplus = dict.fromkeys(take.actions, np.inf), []
     for result in map(rules.replay, take.results):
@@ -116,7 +118,7 @@ def start_delays(take: Take, rules: EventRules) -> tuple[dict[Action, float], li
     return delays_s, surplus
 
 
-def _person_meant(take: Take, event: Event) -> int | None:
+def _person_meant(take: FilmedScene, event: Event) -> int | None:
     """Whose true boxes the event's track follows best in its first second, if anyone's."""
     overlaps = np.mean(
         [
@@ -130,7 +132,7 @@ def _person_meant(take: Take, event: Event) -> int | None:
     return int(overlaps.argmax()) if overlaps.max() >= _LEAST_IOU else None
 
 
-def delay_rows(takes: Sequence[Take], config: Config, manifest: Manifest) -> list[Row]:
+def delay_rows(takes: Sequence[FilmedScene], config: Config, manifest: Manifest) -> list[TableRow]:
     labels = takes[0].results[0].people.labels
     measured = [start_delays(take, EventRules(config, labels, manifest)) for take in takes]
     rows = []
@@ -156,7 +158,7 @@ def delay_rows(takes: Sequence[Take], config: Config, manifest: Manifest) -> lis
     return rows
 
 
-def map_row(takes: Sequence[Take]) -> Row:
+def map_row(takes: Sequence[FilmedScene]) -> TableRow:
     pairs = [(take.tubes, record(take.results).tubes) for take in takes]
     return {f"video-mAP@{t}": f"{100 * video_map(pairs, t).mean:.1f}" for t in _IOU_THRESHOLDS}
 

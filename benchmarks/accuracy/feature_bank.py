@@ -15,18 +15,18 @@ from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
 
-from ..console import Row
+from ..console import TableRow
 
 _FPS = 10
 _SEEDS = range(2000, 2010)
 
 
-def measure(data: Path, folder: Path) -> list[Row]:
+def measure(data: Path, folder: Path) -> list[TableRow]:
     scenes = [Scene(seed) for seed in _SEEDS]
     sources = [ArraySource(str(s.seed), [(t, s.render(t)) for t in s.times(_FPS)]) for s in scenes]
     truths = [scene_truth(scene, _FPS) for scene in scenes]
 
-    def row(bank: str, chain: Chain) -> Row:
+    def row(bank: str, chain: Chain) -> TableRow:
         runs = (run_sources(chain, [source], 1) for source in sources)
         scores = score_results(zip(runs, truths, strict=True))
         frame_map, video_map = scores.frame_map.mean, scores.video_map[0.5].mean

@@ -29,7 +29,7 @@ from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 
-from ..console import Row
+from ..console import TableRow
 
 _FPS, _MOST_S = 10, 10
 _NOISE = 4  # Grey levels.
@@ -37,7 +37,7 @@ _NOISE = 4  # Grey levels.
 _BEFORE_S, _AFTER_S = 1.0, 2.0
 
 
-def agreement(data: Path, folder: Path) -> list[Row]:
+def agreement(data: Path, folder: Path) -> list[TableRow]:
     host, device = _chains(folder)
     real = sorted([*data.glob("actions/gmdcsa24/*.mp4"), *data.glob("videos/demo/*.mp4")])
     scenes = [Scene(300_000 + seed, size_hw=(1080, 1920)) for seed in range(4)]
@@ -54,7 +54,7 @@ def agreement(data: Path, folder: Path) -> list[Row]:
     full = Chain(host.manifest, host.models, HostImageOps(replace(host.manifest, format_version=2)))
     cases = [(name, "the host", host) for name in footage]
     cases += [(name, "every pixel", full) for name in footage if "1080p" in name]
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     for name, against, reference in cases:
         found = Agreement()
         for path in footage[name]:
@@ -73,14 +73,14 @@ def agreement(data: Path, folder: Path) -> list[Row]:
     return rows
 
 
-def falls(data: Path, folder: Path) -> list[Row]:
+def falls(data: Path, folder: Path) -> list[TableRow]:
     """On Le2i, whose windows are model-labelled."""
     clips = data / "actions/le2i"
     windows: dict[str, list[tuple[float, float]]] = {}
     for row in csv.DictReader((clips / "events.csv").read_text().splitlines()):
         spans = windows.setdefault(row["file"], [])
         spans += [(float(row["start"]), float(row["end"]))] if row["start"] else []
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     for name, chain in zip(("host", "GPU's graphs"), _chains(folder), strict=True):
         found = starts = 0
         for file, spans in windows.items():

@@ -19,7 +19,7 @@ from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 from actedge.train.int8.tuner import train_for_int8
 
-from ..console import Row
+from ..console import TableRow
 from .contenders import Contender
 
 # The starter of release 0.1.0, whose detector keeps a third of its arithmetic in INT8.
@@ -29,14 +29,14 @@ _TRAINING_SEEDS, _CALIBRATION_SEEDS = range(300, 340), range(100, 120)
 _TEST_SEEDS = range(2000, 2020)
 
 
-def measure(data: Path, folder: Path) -> list[Row]:
+def measure(data: Path, folder: Path) -> list[TableRow]:
     released, tuned = _released_recipe(folder), folder / "tuned/recipe.toml"
     if not tuned.exists():
         footage, start = _filmed(folder, _TRAINING_SEEDS), time.process_time()
         trained = train_for_int8(released, footage, tuned.parent, stages=["detector"])
         seconds = time.process_time() - start
         print(f"Training took {seconds:.0f} CPU-seconds: {trained.histories['detector'].scores}")
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     for name, recipe in (("before", released), ("after", tuned)):
         footage = _filmed(folder, _CALIBRATION_SEEDS)
         summary = export_bundle(recipe, folder / name, precision="int8", calibration=footage)
@@ -45,7 +45,9 @@ def measure(data: Path, folder: Path) -> list[Row]:
     return rows
 
 
-def _rows(name: str, bundle: Path, shares: Mapping[Role, float], folder: Path) -> Iterator[Row]:
+def _rows(
+    name: str, bundle: Path, shares: Mapping[Role, float], folder: Path
+) -> Iterator[TableRow]:
     pipeline = Pipeline(bundle, "onnxruntime")
     int8, fp32 = pipeline.chain, reference_candidate(pipeline.bundle).models
     reference = None

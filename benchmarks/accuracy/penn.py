@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from ..console import Row
+from ..console import TableRow
 from .contenders import contenders
 from .skeletons import penn_split, train_on_penn
 
 
-def measure(data: Path, folder: Path) -> list[Row]:
+def measure(data: Path, folder: Path) -> list[TableRow]:
     split = penn_split(data)
     recipe = msgspec.structs.replace(train_on_penn(split, folder), precision="int8")
     footage = []

@@ -14,7 +14,7 @@ from actedge.runtime import Pipeline
 from actedge.runtime.geometry import pairwise_iou
 from actedge.runtime.results import Floats, FrameResult
 
-from ..console import Row
+from ..console import TableRow
 from .trained_models import yolox_recipe
 
 Span = tuple[float, float]
@@ -43,7 +43,7 @@ class ClipScore:
     def false_falls(self) -> list[Span]:
         return _apart(self.falls, self.true_falls)
 
-    def row(self, empty_room: str = "-") -> Row:
+    def row(self, empty_room: str = "-") -> TableRow:
         return {
             "clip": self.name,
             "people found": f"{self.found} of {self.people}",
@@ -54,7 +54,7 @@ class ClipScore:
         }
 
 
-def measure(data: Path, folder: Path) -> list[Row]:
+def measure(data: Path, folder: Path) -> list[TableRow]:
     recipe = yolox_recipe(data, f"detector.threshold={_TRACE}", f"detector.keep_threshold={_TRACE}")
     with (
         Pipeline(export_bundle("starter", folder / "starter", precision="fp32").bundle) as starter,
@@ -87,7 +87,7 @@ def subject_four(pipeline: Pipeline, data: Path) -> list[ClipScore]:
     return scores
 
 
-def _against_yolox(starter: Pipeline, yolox: Pipeline, video: Path) -> Row:
+def _against_yolox(starter: Pipeline, yolox: Pipeline, video: Path) -> TableRow:
     results, seen = list(starter.run(video)), [result.people for result in yolox.run(video)]
     labelled = ((people.boxes_xyxy, people.scores > _SURE_YOLOX) for people in seen)
     # The room counts as empty where YOLOX sees no trace of anyone for a second on either side.

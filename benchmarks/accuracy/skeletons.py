@@ -22,7 +22,7 @@ from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
 from actedge.train.data.material import Material, SkeletonClip
 from actedge.train.trainer import train_recipe
 
-from ..console import Row
+from ..console import TableRow
 
 _STREAMS: tuple[Stream, ...] = ("joint", "bone")
 _STEPS = 400
@@ -36,7 +36,7 @@ class Split:
     test: list[SkeletonClip]
 
 
-def measure(data: Path, folder: Path) -> list[Row]:
+def measure(data: Path, folder: Path) -> list[TableRow]:
     torch.set_flush_denormal(True)
     penn = penn_split(data)
     results = {"Penn Action": _top_1(train_on_penn(penn, folder), penn.test)}

@@ -9,14 +9,14 @@ from actedge.export import load_recipe
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 
-from ..console import Row
+from ..console import TableRow
 from .contenders import contenders
 
 _FPS = 10
 _CALIBRATION_SEEDS, _TEST_SEEDS = range(100, 120), range(2000, 2100)
 
 
-def on_scenes(data: Path, folder: Path) -> list[Row]:
+def on_scenes(data: Path, folder: Path) -> list[TableRow]:
     def filmed(seed: int) -> VideoFile:
         scene, path = Scene(seed), folder / f"{seed}.mp4"
         if not path.exists():

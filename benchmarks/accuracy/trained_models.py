@@ -15,7 +15,7 @@ from actedge.runtime.geometry import area
 from actedge.runtime.results import Floats, Image
 from actedge.runtime.video import ImageSequence, VideoFile
 
-from ..console import Row
+from ..console import TableRow
 from .contenders import Contender, contenders
 
 _RECIPE = Path(__file__).with_name("yolox_movenet.toml")
@@ -27,7 +27,7 @@ def yolox_recipe(data: Path, *settings: str) -> Recipe:
     return load_recipe(_RECIPE, [weights, "pose=false", *settings])
 
 
-def yolox(data: Path, folder: Path) -> list[Row]:
+def yolox(data: Path, folder: Path) -> list[TableRow]:
     fp32, *others = contenders(
         yolox_recipe(data, "precision=int8"), _footage(data), folder, ["detector"]
     )
@@ -43,7 +43,7 @@ def yolox(data: Path, folder: Path) -> list[Row]:
     ]
 
 
-def movenet(data: Path, folder: Path) -> list[Row]:
+def movenet(data: Path, folder: Path) -> list[TableRow]:
     recipe = load_recipe(
         _RECIPE,
         [

@@ -24,7 +24,7 @@ from actedge.train.data.material import Keyframe, LabelledVideo, Material, Skele
 from actedge.train.loop import train
 from actedge.train.stages import Stage, lessons_for
 
-from ..console import Row, add_selection, markdown
+from ..console import TableRow, add_selection, markdown
 from ..weights import fill_weights
 
 FPS = 25
@@ -59,7 +59,7 @@ def film(folder: Path, seeds: range) -> Material:
     return material
 
 
-def measure(case: str, material: Material, folder: Path) -> Row:
+def measure(case: str, material: Material, folder: Path) -> TableRow:
     name, stage, steps, as_jpeg = CASES[case]
     settings = []
     if name == "ucf24":

@@ -19,12 +19,12 @@ import psutil
 
 from actedge.common.cores import allowed_cores
 
-from ..console import Row, add_selection
-from ..speed.runner import Result, Runner, faults_of
+from ..console import TableRow, add_selection
+from ..speed.runner import MeasurementRunner, Result, faults_of
 from ..speed.suite import Measurement
-from ..worker import Figures, OutOfTimeError, Task, TaskError
-from .steps import LONGEST_STEP_S, STEPS, Plan, add_shared_options
-from .table import FAILED, NOT_RUN, OUT_OF_TIME, PASSED, SKIPPED, Table, cells, row, title_of
+from ..worker import Figures, OutOfTimeError, TaskError, WorkerTask
+from .steps import LONGEST_STEP_S, STEPS, CheckPlan, add_shared_options
+from .table import FAILED, NOT_RUN, OUT_OF_TIME, PASSED, SKIPPED, ResultTable, cells, row, title_of
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def main(parser: ArgumentParser) -> int:
     os.environ["ACTEDGE_CACHE"] = str(arguments.folder / "cache")
     due_s = time.monotonic()
     machine = _machine()
-    table = Table(arguments.folder, machine, STEPS, arguments.tiny)
+    table = ResultTable(arguments.folder, machine, STEPS, arguments.tiny)
     for name in arguments.steps:
         start_s = time.monotonic()
         due_s += STEPS[name].seconds * arguments.slack
@@ -56,21 +56,21 @@ def main(parser: ArgumentParser) -> int:
 
 
 def _machine() -> Figures:
-    describe = Task(sys.executable, "machine.describe", {"backend": "tensorrt"})
+    describe = WorkerTask(sys.executable, "machine.describe", {"backend": "tensorrt"})
     return describe.run(time.monotonic() + _SECONDS_TO_START)
 
 
-def _run_step(name: str, arguments: Namespace, table: Table, deadline_s: float) -> None:
+def _run_step(name: str, arguments: Namespace, table: ResultTable, deadline_s: float) -> None:
     step = STEPS[name]
     level = step.build_level if arguments.level is None else arguments.level
     os.environ["ACTEDGE_BUILD_LEVEL"] = str(level)
     data = os.environ.get("ACTEDGE_TEST_DATA")
     # The machine's fingerprint has the level in it.
-    plan = Plan(
+    plan = CheckPlan(
         _machine(), arguments.folder, arguments.tiny, Path(data).resolve() if data else None
     )
     measurements = step.measurements(plan)
-    runner = Runner(arguments.folder, arguments.jobs, exports=False)
+    runner = MeasurementRunner(arguments.folder, arguments.jobs, exports=False)
     runner.make_inputs(measurements)
     rows = table.rows[name] = [row(title_of(each), NOT_RUN) for each in measurements]
     table.save()
@@ -87,7 +87,7 @@ def _run_step(name: str, arguments: Namespace, table: Table, deadline_s: float) 
         pool.shutdown(cancel_futures=True)
 
 
-def _row(runner: Runner, measurement: Measurement, deadline_s: float) -> Row:
+def _row(runner: MeasurementRunner, measurement: Measurement, deadline_s: float) -> TableRow:
     """A contender whose engines are missing is left out, and the others are still measured."""
     errors: dict[str, TaskError] = {}
     for who, task in measurement.contenders.items():

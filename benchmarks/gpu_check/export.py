@@ -6,9 +6,9 @@ import subprocess
 import sys
 from argparse import ArgumentParser
 
-from ..speed.runner import Runner
+from ..speed.runner import MeasurementRunner
 from ..worker import ROOT, TaskError
-from .steps import STEPS, TEST_LIST, Plan, add_shared_options
+from .steps import STEPS, TEST_LIST, CheckPlan, add_shared_options
 
 _DIALECTS = {"8": "tensorrt8", "10": "tensorrt"}
 
@@ -23,9 +23,11 @@ def main(parser: ArgumentParser) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if "tests" in arguments.steps:
         (folder / TEST_LIST).write_text("".join(f"{file}\n" for file in _files_with_gpu_tests()))
-    runner = Runner(folder, jobs=1)
+    runner = MeasurementRunner(folder, jobs=1)
     for version in [arguments.tensorrt] if arguments.tensorrt else _DIALECTS:
-        plan = Plan({"backend": "tensorrt", "dialect": _DIALECTS[version]}, folder, arguments.tiny)
+        plan = CheckPlan(
+            {"backend": "tensorrt", "dialect": _DIALECTS[version]}, folder, arguments.tiny
+        )
         for name in arguments.steps:
             runner.make_inputs(STEPS[name].measurements(plan))
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..speed.suite import CHAIN_ROLES, OURS, OURS_INT8, Measurement, Suite
-from ..worker import ROOT, Figures, Task, TaskError
+from ..worker import ROOT, Figures, TaskError, WorkerTask
 
 FOLDER = ROOT / "build/gpu-check"
 TEST_LIST = "tests.txt"
@@ -20,7 +20,7 @@ _SECONDS_A_CONTENDER = 1.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckPlan:
     machine: Figures
     folder: Path
     tiny: bool
@@ -72,7 +72,7 @@ class Plan:
         else:
             clips = [self.folder / "clips/scene.mp4"]
             scene = {"path": str(clips[0]), "height": 480, "people": 3, "seconds": 30, "fps": 10}
-            inputs = [Task(sys.executable, "clips.write_clip", scene)]
+            inputs = [WorkerTask(sys.executable, "clips.write_clip", scene)]
         check = _check("agreement", bundle=str(bundle), form=form, clips=list(map(str, clips)))
         return Measurement(
             "agreement",
@@ -87,8 +87,8 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Step:
-    measurements: Callable[[Plan], list[Measurement]]
+class CheckStep:
+    measurements: Callable[[CheckPlan], list[Measurement]]
     seconds: float
     # The end of the step, when builds are given up so that the engines which exist can be run.
     seconds_to_run: float
@@ -101,18 +101,18 @@ def add_shared_options(parser: ArgumentParser) -> None:
     add("--folder", type=Path, default=FOLDER, help="for bundles, engines and results")
 
 
-def _timed(*names: str) -> Callable[[Plan], list[Measurement]]:
+def _timed(*names: str) -> Callable[[CheckPlan], list[Measurement]]:
     return lambda plan: plan.timed(*names)
 
 
-def _check(function: str, **arguments: object) -> Task:
-    return Task(sys.executable, f"checks.{function}", arguments)
+def _check(function: str, **arguments: object) -> WorkerTask:
+    return WorkerTask(sys.executable, f"checks.{function}", arguments)
 
 
 # 22 minutes in all. The tests have the starter's level, so that they find its engines built.
 STEPS = {
-    "starter": Step(Plan.starter, 300, 45, build_level=1),
-    "tests": Step(Plan.tests, 180, 180, build_level=1),
-    "networks": Step(_timed("nano", "pose", "two-stream", "chain"), 480, 120, build_level=2),
-    "resnext": Step(_timed("resnext"), 360, 45, build_level=2),
+    "starter": CheckStep(CheckPlan.starter, 300, 45, build_level=1),
+    "tests": CheckStep(CheckPlan.tests, 180, 180, build_level=1),
+    "networks": CheckStep(_timed("nano", "pose", "two-stream", "chain"), 480, 120, build_level=2),
+    "resnext": CheckStep(_timed("resnext"), 360, 45, build_level=2),
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 from actedge.common.files import replacing
 from actedge.runtime.bundle.forms import RESIZING
 
-from ..console import Row, markdown
+from ..console import TableRow, markdown
 from ..speed.runner import Result
 from ..speed.suite import OURS, OURS_INT8, PLAIN, Measurement
 from ..speed.tables import INT8_NOTE, TINY_NOTE, heading, number, ratio
@@ -29,7 +29,7 @@ _NOTE = (
 )
 
 
-class Table:
+class ResultTable:
     """Each machine has its own rows, so those of a rehearsal never mix with a real GPU's."""
 
     def __init__(self, folder: Path, machine: Figures, steps: Iterable[str], tiny: bool) -> None:
@@ -37,7 +37,7 @@ class Table:
         key = hashlib.sha256(json.dumps(self._head).encode()).hexdigest()[:16]
         self._store = folder / "results" / f"table-{key}.json"
         self.path = folder / ("rehearsal.md" if machine["standin"] or tiny else "table.md")
-        self.rows: dict[str, list[Row]] = {step: [row("", NOT_RUN)] for step in steps}
+        self.rows: dict[str, list[TableRow]] = {step: [row("", NOT_RUN)] for step in steps}
         if self._store.exists():
             self.rows |= json.loads(self._store.read_text())
 
@@ -55,7 +55,7 @@ class Table:
         return "\n\n".join([*self._head, f"{_NOTE} {INT8_NOTE}", markdown(rows)]) + "\n"
 
 
-def row(title: str, verdict: str, faults: Iterable[str] = ()) -> Row:
+def row(title: str, verdict: str, faults: Iterable[str] = ()) -> TableRow:
     texts = (" ".join(fault.split())[:_LONGEST_FAULT] for fault in faults)
     return {"Check": title, "Result": verdict, "Faults": "; ".join(texts)}
 
@@ -64,7 +64,7 @@ def title_of(measurement: Measurement) -> str:
     return f"The chain, {measurement.title}" if measurement.table == "chain" else measurement.title
 
 
-def cells(measurement: Measurement, result: Result) -> Row:
+def cells(measurement: Measurement, result: Result) -> TableRow:
     forms = (_forms(figures["forms"]) for figures in result.values() if "forms" in figures)
     return {who: _figure(measurement, result, who) for who in result} | {"Forms": " / ".join(forms)}
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from actedge.cli.options import positive
 
-from ..worker import ROOT, Task, TaskError
-from .runner import Runner, faults_of
+from ..worker import ROOT, TaskError, WorkerTask
+from .runner import MeasurementRunner, faults_of
 from .suite import NAMES, Suite
 from .tables import TINY_NOTE, report
 
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 def main(parser: ArgumentParser) -> int:
     arguments = _parse(parser)
-    runner, suites = Runner(arguments.folder, arguments.jobs), _suites(arguments)
+    runner, suites = MeasurementRunner(arguments.folder, arguments.jobs), _suites(arguments)
     names = [name for name in NAMES if name in arguments.only]
     plans = [[each for name in names for each in suite.measurements(name)] for suite in suites]
     if arguments.jobs > 1:
@@ -56,9 +56,11 @@ def _suites(arguments: Namespace) -> list[Suite]:
     for backend in [arguments.backend] if arguments.backend else ["auto", "onnxruntime"]:
         if any(suite.machine["backend"] == backend for suite in suites):
             continue
-        machine = Task(arguments.device_python, "machine.describe", {"backend": backend}).run()
+        machine = WorkerTask(
+            arguments.device_python, "machine.describe", {"backend": backend}
+        ).run()
         on_cpu = machine["backend"] == "onnxruntime"
-        has_eager = on_cpu or Task(sys.executable, "eager.has_cuda").run()["cuda"]
+        has_eager = on_cpu or WorkerTask(sys.executable, "eager.has_cuda").run()["cuda"]
         if not has_eager:
             log.warning("This PyTorch cannot use the GPU, so it is left out of the GPU's tables.")
         suites.append(

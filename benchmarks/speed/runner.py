@@ -17,7 +17,7 @@ from typing import TypeAlias
 from actedge.common.files import replacing
 from actedge.runtime.bundle.folder import MANIFEST_NAME, sha256_of
 
-from ..worker import ROOT, Figures, Task, TaskError
+from ..worker import ROOT, Figures, TaskError, WorkerTask
 from .suite import Measurement
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ SOURCES = {
 }
 
 
-class Runner:
+class MeasurementRunner:
     """Unless it `exports`, it takes the inputs as they are, and so needs no PyTorch."""
 
     def __init__(self, folder: Path, jobs: int, exports: bool = True) -> None:
@@ -62,7 +62,7 @@ class Runner:
         build = partial(self._build, deadline_s=deadline_s)
         self._together(build, (task for each in pending for task in each.builds))
 
-    def failure_of(self, build: Task) -> TaskError | None:
+    def failure_of(self, build: WorkerTask) -> TaskError | None:
         return self._builds.get(repr(build))
 
     def result(self, measurement: Measurement, deadline_s: float | None = None) -> Result:
@@ -81,7 +81,7 @@ class Runner:
                 scratch.write_text(json.dumps(record, indent=1))
         return result
 
-    def _together(self, action: Callable[[Task], None], tasks: Iterable[Task]) -> None:
+    def _together(self, action: Callable[[WorkerTask], None], tasks: Iterable[WorkerTask]) -> None:
         with ThreadPoolExecutor(self._jobs) as pool:
             started = [pool.submit(action, task) for task in {repr(t): t for t in tasks}.values()]
             try:
@@ -91,7 +91,7 @@ class Runner:
         if error := next(filter(None, errors), None):
             raise error
 
-    def _make(self, task: Task) -> None:
+    def _make(self, task: WorkerTask) -> None:
         path = Path(task.arguments["path"])
         stamp = path.with_name(f"{path.name}.made-from")
         key = _key(task.arguments, self._code[task.function], self.versions)
@@ -103,7 +103,7 @@ class Runner:
         task.run()
         stamp.write_text(key)
 
-    def _build(self, task: Task, deadline_s: float | None) -> None:
+    def _build(self, task: WorkerTask, deadline_s: float | None) -> None:
         """Each is tried once, since a refusal may take minutes."""
         if repr(task) not in self._builds:
             what = task.arguments["role"] or "imaging"

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from ..worker import Figures, Task
+from ..worker import Figures, WorkerTask
 
-Table: TypeAlias = Literal[
+TableName: TypeAlias = Literal[
     "networks", "chain", "scaling", "start-up", "long video", "agreement", "tests"
 ]
 
@@ -42,13 +42,13 @@ _STARTER_FPS = 10
 class Measurement:
     """One row of a table."""
 
-    table: Table
+    table: TableName
     title: str
     machine: Figures
-    contenders: dict[str, Task]
+    contenders: dict[str, WorkerTask]
     # Each writes the bundle or the clip at its argument "path".
-    inputs: list[Task]
-    builds: list[Task] = field(default_factory=list)
+    inputs: list[WorkerTask]
+    builds: list[WorkerTask] = field(default_factory=list)
     rounds: int = 3  # With none, each contender runs once and is not timed.
     # Other files and bundles that the result depends on.
     given: list[Path] = field(default_factory=list)
@@ -123,7 +123,7 @@ class Suite:
         builds = self._builds([bundle], *CHAIN_ROLES)
 
         def row(
-            table: Table, function: str, height: int, people: int, **more: float
+            table: TableName, function: str, height: int, people: int, **more: float
         ) -> Measurement:
             clip = self._clip(height, people, 2)
             task = self._on_device(function, bundle, clip=clip.arguments["path"], **more)
@@ -149,7 +149,7 @@ class Suite:
     def _recipe(self, name: str) -> str:
         return f"tiny-{name}" if self.tiny else name
 
-    def _bundles(self, recipe: str, window: int = 1) -> dict[str, Task]:
+    def _bundles(self, recipe: str, window: int = 1) -> dict[str, WorkerTask]:
         dialect, usual = self.machine["dialect"], "fp16" if self._on_gpu else "fp32"
         precisions = {PLAIN: usual, OURS: usual} | ({OURS_INT8: "int8"} if self._on_gpu else {})
         tasks = {}
@@ -165,28 +165,28 @@ class Suite:
                 "precision": precision,
                 "batch": batch,
             }
-            tasks[who] = Task(sys.executable, "bundles.export", arguments)
+            tasks[who] = WorkerTask(sys.executable, "bundles.export", arguments)
         return tasks
 
-    def _clip(self, height: int, people: int, seconds: float, fps: int = 30) -> Task:
+    def _clip(self, height: int, people: int, seconds: float, fps: int = 30) -> WorkerTask:
         if self.tiny:
             seconds, fps = 1, _STARTER_FPS
         path = self.folder / "clips" / f"{height}p{fps}-{people}-people-{seconds}s.mp4"
         arguments = {"height": height, "people": people, "seconds": seconds, "fps": fps}
-        return Task(sys.executable, "clips.write_clip", {"path": str(path), **arguments})
+        return WorkerTask(sys.executable, "clips.write_clip", {"path": str(path), **arguments})
 
-    def _builds(self, bundles: list[Task], *roles: str | None) -> list[Task]:
+    def _builds(self, bundles: list[WorkerTask], *roles: str | None) -> list[WorkerTask]:
         if not self._on_gpu:
             return []
         return [self._on_device("networks.build", b, role=role) for b in bundles for role in roles]
 
-    def _on_device(self, function: str, bundle: Task, **arguments: object) -> Task:
+    def _on_device(self, function: str, bundle: WorkerTask, **arguments: object) -> WorkerTask:
         where = {"bundle": bundle.arguments["path"], "backend": self.machine["backend"]}
-        return Task(self.device_python, function, where | arguments)
+        return WorkerTask(self.device_python, function, where | arguments)
 
-    def _eager(self, function: str, **arguments: object) -> dict[str, Task]:
+    def _eager(self, function: str, **arguments: object) -> dict[str, WorkerTask]:
         arguments["backend"] = self.machine["backend"]
-        task = Task(sys.executable, f"eager.{function}", arguments)
+        task = WorkerTask(sys.executable, f"eager.{function}", arguments)
         return {EAGER: task} if self.has_eager else {}
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ..console import Row, markdown
+from ..console import TableRow, markdown
 from ..worker import Figures
 from .runner import Result
-from .suite import EAGER, OURS, OURS_INT8, PLAIN, Measurement, Table
+from .suite import EAGER, OURS, OURS_INT8, PLAIN, Measurement, TableName
 
 TINY_NOTE = "**A trial run: the starter stands in for every network named below.**"
 _STANDIN_NOTE = (
@@ -52,7 +52,7 @@ def ratio(result: Result, baseline: str, who: str) -> str:
     return f"{result[baseline]['ms'] / result[who]['ms']:.2f}x" if baseline in result else ""
 
 
-def _network(title: str, result: Result) -> Iterator[Row]:
+def _network(title: str, result: Result) -> Iterator[TableRow]:
     row = {"Network": title} | {f"{who}, ms": number(f["ms"]) for who, f in result.items()}
     row["Against eager"] = ratio(result, EAGER, OURS)
     row["Against plain"] = ratio(result, PLAIN, OURS)
@@ -65,7 +65,7 @@ def _network(title: str, result: Result) -> Iterator[Row]:
     yield row
 
 
-def _frame(figures: Figures) -> Row:
+def _frame(figures: Figures) -> TableRow:
     calls = figures["calls"]
     return {
         "Decoding, ms": number(figures["decode_ms"]),
@@ -78,7 +78,7 @@ def _frame(figures: Figures) -> Row:
     }
 
 
-def _chain(title: str, result: Result) -> Iterator[Row]:
+def _chain(title: str, result: Result) -> Iterator[TableRow]:
     for who, figures in result.items():
         yield {
             "Scene": title,
@@ -89,17 +89,17 @@ def _chain(title: str, result: Result) -> Iterator[Row]:
         } | _frame(figures)
 
 
-def _scaling(title: str, result: Result) -> Iterator[Row]:
+def _scaling(title: str, result: Result) -> Iterator[TableRow]:
     figures = result[OURS]
     memory = {"Peak host memory, MiB": number(figures["peak_mib"])}
     yield {"Scene": title, "FPS": number(1000 / figures["ms"])} | _frame(figures) | memory
 
 
-def _start_up(title: str, result: Result) -> Iterator[Row]:
+def _start_up(title: str, result: Result) -> Iterator[TableRow]:
     yield {"Scene": title, "To the first result, s": f"{result[OURS]['ms'] / 1000:.2f}"}
 
 
-def _long_video(title: str, result: Result) -> Iterator[Row]:
+def _long_video(title: str, result: Result) -> Iterator[TableRow]:
     figures = result[OURS]
     samples = figures["resident_mib"]
     row = {"Run": title, "FPS": number(1000 / figures["ms"]), "Tubes": str(figures["tubes"])}
@@ -109,7 +109,7 @@ def _long_video(title: str, result: Result) -> Iterator[Row]:
     yield row | {"Highest, MiB": f"{max(samples):.1f}"}
 
 
-_TABLES: dict[Table, tuple[str, str, Callable[[str, Result], Iterator[Row]]]] = {
+_TABLES: dict[TableName, tuple[str, str, Callable[[str, Result], Iterator[TableRow]]]] = {
     "networks": (
         "Networks",
         "One tick, with seeded weights and inputs already on the device. For YOWO, the baselines "

@@ -1,1 +1,1 @@
-"""What the speed suite and the GPU check run in worker processes. `worker.Task` names these."""
+"""What the speed suite and the GPU check run in worker processes. A `WorkerTask` names these."""

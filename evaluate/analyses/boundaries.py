@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from ...common.errors import ActedgeError
 from ...runtime.analyses.boundaries import ENCODER, BoundarySettings, pick
 from ...runtime.pipeline import Pipeline
-from ..datasets.boundaries import PICKLE_SUFFIXES, Marked, read_boundaries
+from ..datasets.boundaries import PICKLE_SUFFIXES, RatedVideo, read_boundaries
 from ..protocols import progress, writing_predictions
 
 # Shares of a video's duration. The first is the headline.
@@ -30,7 +30,7 @@ _THRESHOLDS = 40
 _FARTHEST_S = 0.5
 
 
-class Counts(NamedTuple):
+class HitCounts(NamedTuple):
     hits: int
     boundaries: int
     detections: int
@@ -63,23 +63,24 @@ class BoundaryScores:
 
 
 def count_hits(
-    truth: Mapping[str, Marked],
+    truth: Mapping[str, RatedVideo],
     predictions: Mapping[str, Sequence[float]],
     distance: float = DISTANCES[0],
     farthest_s: float = math.inf,
-) -> Counts:
+) -> HitCounts:
     """Each video is scored against the rater who suits its detections best."""
-    videos = [Counts(0, 0, 0)]
+    videos = [HitCounts(0, 0, 0)]
     for name, marked in truth.items():
         if marked.agreement < LEAST_AGREEMENT:
             continue
         found = [time_s for time_s in predictions.get(name, ()) if 0 <= time_s <= marked.duration_s]
         reach_s = min(distance * marked.duration_s, farthest_s)
         by_rater = (
-            Counts(_hits(rater, found, reach_s), len(rater), len(found)) for rater in marked.raters
+            HitCounts(_hits(rater, found, reach_s), len(rater), len(found))
+            for rater in marked.raters
         )
         videos.append(max(by_rater, key=lambda counts: counts.f1))
-    return Counts(*map(sum, zip(*videos, strict=True)))
+    return HitCounts(*map(sum, zip(*videos, strict=True)))
 
 
 def _hits(boundaries_s: Sequence[float], found_s: Sequence[float], reach_s: float) -> int:
@@ -93,7 +94,7 @@ def _hits(boundaries_s: Sequence[float], found_s: Sequence[float], reach_s: floa
 
 
 def score_boundaries(
-    truth: Mapping[str, Marked], predictions: Mapping[str, Sequence[float]]
+    truth: Mapping[str, RatedVideo], predictions: Mapping[str, Sequence[float]]
 ) -> BoundaryScores:
     counts = [count_hits(truth, predictions, distance) for distance in DISTANCES]
     scored = {name for name, marked in truth.items() if marked.agreement >= LEAST_AGREEMENT}
@@ -119,7 +120,7 @@ class Curve(NamedTuple):
 
 
 def best_level(
-    truth: Mapping[str, Marked],
+    truth: Mapping[str, RatedVideo],
     curves: Mapping[str, Curve],
     settings: BoundarySettings,
     rate_hz: float,

@@ -17,8 +17,14 @@ from ...runtime.analyses.clips import Describer
 from ...runtime.pipeline import Pipeline
 from ...runtime.results import Floats, Ints
 from ...runtime.video import ArraySource, Source, VideoFile, find_sources
-from ..datasets.clip_lists import is_clip_list, read_clip_list
-from ..datasets.clips import CLIP_HEADINGS, SEGMENT_HEADINGS, clip_in, span_in
+from ..datasets.clips import (
+    CLIP_HEADINGS,
+    SEGMENT_HEADINGS,
+    clip_in,
+    is_clip_list,
+    read_clip_list,
+    span_in,
+)
 from ..datasets.rows import Mistakes, table_rows
 from ..protocols import progress
 

@@ -18,10 +18,20 @@ from ...runtime.pipeline import Pipeline
 from ...runtime.video import Frame, VideoFile
 from ..average_precision import MeanAP
 from ..datasets.rows import spelled_as
-from ..datasets.segments import distinct, find_named_video, read_annotations, write_predictions
-from ..protocols import progress, refuse_missing, writing_predictions
+from ..datasets.segments import (
+    ACTIVITYNET_TIOUS,
+    THUMOS14_TIOUS,
+    Action,
+    average_map,
+    distinct,
+    find_named_video,
+    read_annotations,
+    segment_map,
+    write_predictions,
+)
+from ..datasets.videos import refuse_missing
+from ..protocols import progress, writing_predictions
 from ..scoring import require_labels
-from .segment_map import ACTIVITYNET_TIOUS, THUMOS14_TIOUS, Action, average_map, segment_map
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from ..average_precision import MeanAP
 from ..frames import ScoredBoxes, TrueBoxes, frame_map
 from .rows import Mistakes, Row, csv_rows, label_key, read_text
 
-KeyFrame: TypeAlias = tuple[str, int]  # a video and a second
-AvaTruth: TypeAlias = dict[KeyFrame, list[list[float]]]  # rows of x1, y1, x2, y2, class id
+KeyFrameId: TypeAlias = tuple[str, int]  # a video and a second
+AvaTruth: TypeAlias = dict[KeyFrameId, list[list[float]]]  # rows of x1, y1, x2, y2, class id
 
 CLASS_COUNT = 80
 _TOO_RARE = {2, 16, 18, 19, 21, 23, 25, 31, 32, 33, 35, 39, 40, 42, 44, 50, 53, 55, 71, 75}
@@ -42,7 +42,7 @@ def read_ava_csv(path: Path) -> AvaTruth:
     return truth
 
 
-def ava_rows(path: Path, mistakes: Mistakes) -> Iterator[tuple[Row, KeyFrame, list[float]]]:
+def ava_rows(path: Path, mistakes: Mistakes) -> Iterator[tuple[Row, KeyFrameId, list[float]]]:
     """Each sound row, with its key frame and its x1, y1, x2, y2 and class id, if it has a box."""
     for row in csv_rows(path):
         box = []
@@ -61,7 +61,7 @@ def cut_offset_s(first_second: int, duration_s: float) -> int:
     return _CUT_START_S if first_second >= _CUT_START_S and duration_s < _CUT_LENGTH_S + 0.5 else 0
 
 
-def read_exclusions(path: Path) -> set[KeyFrame]:
+def read_exclusions(path: Path) -> set[KeyFrameId]:
     excluded = set()
     for row in csv_rows(path):
         row.expect("video,second", 2)
@@ -69,7 +69,7 @@ def read_exclusions(path: Path) -> set[KeyFrame]:
     return excluded
 
 
-def _key_frame(row: Row) -> KeyFrame:
+def _key_frame(row: Row) -> KeyFrameId:
     if not row.cells[0]:
         raise row.error("the video is missing")
     return row.cells[0], row.integer(1, "the second", least=0)
@@ -165,7 +165,7 @@ def detect_key_frames(
 
 def ava_map(
     truth: AvaTruth,
-    detections: Mapping[KeyFrame, tuple[Floats, Floats]],
+    detections: Mapping[KeyFrameId, tuple[Floats, Floats]],
     labels: Sequence[str],
     columns: Mapping[int, int],
     most_rows: int | None = None,

@@ -36,7 +36,7 @@ _TRIM = re.compile(r"_\d{6}_\d{6}$")
 
 
 @dataclass(frozen=True)
-class Marked:
+class RatedVideo:
     """One video's boundaries, in seconds, by each rater."""
 
     duration_s: float
@@ -60,7 +60,7 @@ class _Entry(msgspec.Struct):
     f1_consis_avg: float = 1.0
 
 
-def read_boundaries(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
+def read_boundaries(path: Path, folders: Sequence[Path]) -> dict[str, RatedVideo]:
     """By the file's name for each video, which is taken from the first of `folders` with it.
 
     Kinetics loses videos as YouTube does, so some of those may have no `path`.
@@ -94,7 +94,7 @@ def _videos_in(folder: Path) -> dict[str, set[Path]]:
     return by_name
 
 
-def read_kinetics_gebd(path: Path) -> dict[str, Marked]:
+def read_kinetics_gebd(path: Path) -> dict[str, RatedVideo]:
     """The raw or the processed annotations, as a pickle or as JSON."""
     try:
         if path.suffix.lower() in PICKLE_SUFFIXES:
@@ -117,7 +117,7 @@ def read_kinetics_gebd(path: Path) -> dict[str, Marked]:
             raise ActedgeError(f"{path}, video {name}: a rater's boundaries are missing.")
         is_raw = any(isinstance(item, _Change) for rater in raters for item in rater)
         if not is_raw or len(raters) >= _FEWEST_RATERS:
-            marks[name] = Marked(
+            marks[name] = RatedVideo(
                 entry.video_duration,
                 [_seconds(rater, entry.video_duration) for rater in raters],
                 entry.f1_consis_avg,
@@ -166,7 +166,7 @@ def _apart(times_s: Iterable[float]) -> list[float]:
     return kept
 
 
-def _read_table(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
+def _read_table(path: Path, folders: Sequence[Path]) -> dict[str, RatedVideo]:
     """Rows of `file` and `time`, or of `file`, `start` and `end`, whose ends are the boundaries."""
     mistakes = Mistakes()
     rows = table_rows(path, _HEADINGS, ("file", "time"), mistakes)
@@ -195,7 +195,7 @@ def _read_table(path: Path, folders: Sequence[Path]) -> dict[str, Marked]:
             ends[video].extend(t for t in segment if _BRIEFEST_S <= t <= duration_s - _BRIEFEST_S)
     mistakes.raise_any()
     return {
-        name: Marked(duration_s, [sorted([*moments[video], *_apart(ends[video])])], path=video)
+        name: RatedVideo(duration_s, [sorted([*moments[video], *_apart(ends[video])])], path=video)
         for video, (name, duration_s) in videos.items()
     }
 

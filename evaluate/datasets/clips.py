@@ -1,10 +1,11 @@
-"""Tables of labelled clips, and the skeletons in keypoint files."""
+"""Tables and lists of labelled clips, and the skeletons in keypoint files."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...runtime.keypoints.file import KeypointFile
 from ...runtime.results import Floats
-from .rows import Mistakes, Row, table_rows
+from ...runtime.video.find import VIDEO_SUFFIXES
+from .rows import Mistakes, Row, spaced_rows, table_rows
+from .videos import video_copies
 
 CLIP_HEADINGS = {
     "file": ("filename", "file name", "path", "video", "clip"),
@@ -92,3 +95,31 @@ def read_skeletons(path: Path) -> tuple[Floats, tuple[int, int]]:
         if free := [person for person in people if not person[indices].any()]:
             free[0][indices] = [joints for _, joints in seen]
     return people[people.any(axis=(1, 2, 3))], frames[0].size_hw
+
+
+def is_clip_list(path: Path) -> bool:
+    if path.suffix.lower() != ".txt" or not path.is_file():
+        return False
+    return any(map(_entry, list(spaced_rows(path))[:1]))
+
+
+def read_clip_list(path: Path, folders: Sequence[Path]) -> list[tuple[Path, str]]:
+    """The video and label of each `Class/video.avi [number]`, in the first folder that has it."""
+    clips, mistakes = {}, Mistakes()
+    for row in spaced_rows(path):
+        with mistakes:
+            if not (entry := _entry(row)):
+                raise row.error(f"expected `Class/video.avi`, not {' '.join(row.cells)!r:.120}")
+            name = entry.with_suffix("").as_posix()
+            copies = (copy for folder in folders for copy in video_copies(folder, name, True))
+            if not (video := next(copies, None)):
+                raise row.error(f"{entry.as_posix()} is not in {' or '.join(map(str, folders))}")
+            clips[video] = entry.parent.name
+    mistakes.raise_any()
+    return list(clips.items())
+
+
+def _entry(row: Row) -> PureWindowsPath | None:
+    words = row.cells[:-1] if row.cells[-1].isdecimal() else row.cells
+    entry = PureWindowsPath(" ".join(words))  # It splits at either kind of slash.
+    return entry if entry.parent.name and entry.suffix.lower() in VIDEO_SUFFIXES else None

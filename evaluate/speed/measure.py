@@ -1,11 +1,12 @@
-"""Measuring how fast a bundle runs on this machine."""
+"""How fast a bundle runs on this machine, and whether it keeps up with a number of cameras."""
 
 from __future__ import annotations
 
 import resource
 import sys
+import time
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -22,7 +23,6 @@ from ...runtime.streams.reader import AnySource
 from ...runtime.streams.scheduler import run_sources
 from ...runtime.timings import Timings
 from .board import EnergyMeter, board_name, power_mode
-from .capacity import Capacity, Watch
 
 _WARM_UP_FRAMES = 8
 
@@ -76,7 +76,7 @@ def measure_live(
 ) -> Speed:
     """Take `streams` copies of `camera` at their own pace, and say in `capacity` if they fit."""
     check_streams(streams)
-    with closing(Watch(pipeline, camera, streams)) as watch:
+    with closing(_CameraCopies(pipeline, camera, streams)) as watch:
         speed = _measure(pipeline, watch.frames(seconds), camera.name, streams, on_frame)
     capacity = Capacity.judged(
         streams, seconds, speed.frames, watch.dropped, speed.latency_ms, speed.energy_mj_per_frame
@@ -138,3 +138,80 @@ def peak_memory_mib() -> float:
     """The most host memory that this process has held."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+# The time in which engines warm up, and the cameras' first bursts clear.
+_SETTLING_S = 1.0
+_MOST_DROPPED = 0.01
+_LONGEST_P95_MS = 250.0
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """`fits` if at most 1% of frames were dropped, and 95% had their result within 250 ms."""
+
+    fits: bool
+    seconds: float
+    camera_fps: float
+    frames: int
+    dropped: int
+    # From a packet's arrival to its linked result.
+    latency_ms: dict[str, float]
+    energy_mj_per_frame: float | None
+
+    @classmethod
+    def judged(
+        cls,
+        streams: int,
+        seconds: float,
+        frames: int,
+        dropped: int,
+        latency_ms: dict[str, float],
+        energy_mj_per_frame: float | None,
+    ) -> Capacity:
+        sent = frames + dropped
+        fits = dropped <= _MOST_DROPPED * sent and latency_ms["p95"] <= _LONGEST_P95_MS
+        camera_fps = round(sent / streams / seconds, 1)
+        return cls(fits, seconds, camera_fps, frames, dropped, latency_ms, energy_mj_per_frame)
+
+
+class _CameraCopies:
+    """Copies of one camera, all online and settled."""
+
+    def __init__(self, pipeline: Pipeline, camera: LiveSource, streams: int) -> None:
+        self._name = camera.name
+        copies = {f"stream {number + 1}": camera for number in range(streams)}
+        self._results = pipeline.run(copies)
+        self._streams = streams
+        self._dropped: dict[str, int] = {}
+        self._before = 0
+        settled_s = None
+        while settled_s is None or time.monotonic() < settled_s:
+            self._next()
+            if settled_s is None and len(self._dropped) == streams:
+                settled_s = time.monotonic() + _SETTLING_S
+        self._before = self.dropped
+
+    @property
+    def dropped(self) -> int:
+        return sum(self._dropped.values()) - self._before
+
+    def frames(self, seconds: float) -> Iterator[FrameResult]:
+        end_s = time.monotonic() + seconds
+        while time.monotonic() < end_s:
+            yield self._next()
+
+    def close(self) -> None:
+        self._results.close()
+
+    def _next(self) -> FrameResult:
+        while not (result := next(self._results)).is_frame:
+            for event in result.events:
+                if event.type == "offline":
+                    self.close()
+                    raise ActedgeError(
+                        f"{self._name} went offline ({event.reason}) with {self._streams} "
+                        "connections to it, so nothing was measured."
+                    )
+        self._dropped[result.source] = result.dropped
+        return result

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from benchmarks.gpu_check.steps import LONGEST_STEP_S, STEPS, TEST_LIST
-from benchmarks.worker import ROOT, OutOfTimeError, Task, TaskError
+from benchmarks.worker import ROOT, OutOfTimeError, TaskError, WorkerTask
 from standin import control
 
 
@@ -48,14 +48,14 @@ def test_the_limits_fit_a_half_hour_visit():
 
 def test_a_task_gives_the_reason_for_its_failure():
     with pytest.raises(TaskError, match="no backend 'abacus'"):
-        Task(sys.executable, "machine.describe", {"backend": "abacus"}).run()
+        WorkerTask(sys.executable, "machine.describe", {"backend": "abacus"}).run()
 
 
 def test_a_task_and_its_children_are_killed_at_the_deadline(tmp_path):
     never_answers = tmp_path / "python"
     never_answers.write_text("#!/bin/sh\nsleep 600 &\necho {}\nwait\n")
     never_answers.chmod(0o755)
-    task = Task(str(never_answers), "")
+    task = WorkerTask(str(never_answers), "")
     with pytest.raises(OutOfTimeError), task.start(time.monotonic() + 2) as rounds:
         next(rounds)
         next(rounds)  # The child holds the pipe, so this would hang if it were left alive.

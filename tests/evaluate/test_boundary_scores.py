@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actedge.evaluate.analyses.boundaries import DISTANCES, Curve, best_level, count_hits
-from actedge.evaluate.datasets.boundaries import Marked, read_boundaries, read_kinetics_gebd
+from actedge.evaluate.datasets.boundaries import RatedVideo, read_boundaries, read_kinetics_gebd
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.boundaries import BoundarySettings
 from actedge.runtime.video import write_video
@@ -31,7 +31,7 @@ def test_scores_are_those_of_the_challenge_evaluator(test_data, tmp_path):
 
 @given(TIMES, TIMES)
 def test_nothing_is_hit_twice_and_the_truth_hits_itself(boundaries, found):
-    truth = {"v": Marked(10, [boundaries])}
+    truth = {"v": RatedVideo(10, [boundaries])}
     assert count_hits(truth, {"v": found}).hits <= min(len(boundaries), len(found))
     assert count_hits(truth, {"v": boundaries}).hits == len(boundaries)
 
@@ -39,14 +39,14 @@ def test_nothing_is_hit_twice_and_the_truth_hits_itself(boundaries, found):
 def test_the_level_lies_midway_between_true_and_false_peaks():
     values = np.zeros(100)
     values[[20, 50, 80]] = 10, 4, 8
-    truth, curves = {"v": Marked(10, [[2, 8]])}, {"v": Curve(np.arange(100) / 10, values)}
+    truth, curves = {"v": RatedVideo(10, [[2, 8]])}, {"v": Curve(np.arange(100) / 10, values)}
     assert best_level(truth, curves, BoundarySettings(), 10) == (1, pytest.approx(6, abs=0.3))
 
 
 def test_in_a_long_video_a_level_gains_nothing_from_distant_peaks():
     values = np.zeros(3000)
     values[[100, 200]] = 10, 4
-    truth, curves = {"v": Marked(300, [[20]])}, {"v": Curve(np.arange(3000) / 10, values)}
+    truth, curves = {"v": RatedVideo(300, [[20]])}, {"v": Curve(np.arange(3000) / 10, values)}
     assert best_level(truth, curves, BoundarySettings(), 10)[1] < 4
 
 
@@ -87,8 +87,8 @@ def test_kinetics_videos_are_found_by_id_and_may_be_missing(videos, tmp_path, ca
         marks = read_boundaries(tmp_path / "k400.pkl", [videos])
     path = videos / "class/youtube-id_000010_000020.mp4"
     assert marks == {
-        "youtube-id": Marked(10, [[1], [2, 3.5]], 0.55, 1, path),
-        "gone": Marked(10, [[1]]),
+        "youtube-id": RatedVideo(10, [[1], [2, 3.5]], 0.55, 1, path),
+        "gone": RatedVideo(10, [[1]]),
     }
     assert "1 of the 2 videos" in caplog.text
 
@@ -104,8 +104,8 @@ def test_kinetics_videos_are_found_by_id_and_may_be_missing(videos, tmp_path, ca
 def test_a_table_gives_times_or_the_ends_of_segments(videos, tmp_path, text):
     (tmp_path / "marks.csv").write_text(text, newline="")
     assert read_boundaries(tmp_path / "marks.csv", [videos]) == {
-        "a.mp4": Marked(5, [[1, 3.5]], path=videos / "a.mp4"),
-        "quiet.mp4": Marked(5, [[]], path=videos / "quiet.mp4"),
+        "a.mp4": RatedVideo(5, [[1, 3.5]], path=videos / "a.mp4"),
+        "quiet.mp4": RatedVideo(5, [[]], path=videos / "quiet.mp4"),
     }
 
 

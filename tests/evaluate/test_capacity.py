@@ -1,7 +1,7 @@
 import pytest
 
 from actedge.evaluate.speed.board import EnergyMeter, power_w
-from actedge.evaluate.speed.capacity import Capacity
+from actedge.evaluate.speed.measure import Capacity
 
 
 def monitor(folder, driver, rails):

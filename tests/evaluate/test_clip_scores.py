@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from actedge.evaluate.analyses.clips import draw_pairs, nearest_top1, roc_auc
-from actedge.evaluate.datasets.clip_lists import is_clip_list, read_clip_list
+from actedge.evaluate.datasets.clips import is_clip_list, read_clip_list
 from actedge.runtime import ActedgeError
 
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from actedge.evaluate.analyses.segment_map import Action
 from actedge.evaluate.datasets.segments import (
     FOR_TRAINING,
+    Action,
     distinct,
     find_named_video,
     read_annotations,

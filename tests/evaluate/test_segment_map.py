@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from actedge.evaluate.analyses.segment_map import Action, average_map, segment_map
-from actedge.evaluate.datasets.segments import read_annotations
+from actedge.evaluate.datasets.segments import Action, average_map, read_annotations, segment_map
 
 
 @pytest.mark.parametrize("index", range(6))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from ...evaluate.protocols import video_copies
+from ...evaluate.datasets.videos import video_copies
 from ...runtime.video import Frame, ImageSequence, VideoFile
 from ...runtime.video.images import DEFAULT_FPS, IMAGE_SUFFIXES
 

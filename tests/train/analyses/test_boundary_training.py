@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from actedge.cli import main
-from actedge.evaluate.datasets.boundaries import Marked
+from actedge.evaluate.datasets.boundaries import RatedVideo
 from actedge.export import load_recipe
 from actedge.export.stages.boundaries import BoundaryRecipe, analysis_of, load_networks
 from actedge.models.boundaries import Encoder, EncoderConfig
@@ -92,7 +92,7 @@ def test_the_four_losses_reach_every_weight_of_the_query_network_alone(store):
 
 
 def test_a_stretch_labels_only_whole_windows_by_the_most_agreed_rater(store):
-    stretches = Stretches(store, {0: Marked(4, [[0.5], [2.0]], best_rater=1)}, TABLE, True)
+    stretches = Stretches(store, {0: RatedVideo(4, [[0.5], [2.0]], best_rater=1)}, TABLE, True)
     drawn = [stretches.example(0, np.random.default_rng(seed)) for seed in range(8)]
     first = max(drawn, key=lambda example: example["labels"][0])
     assert first["labels"].tolist() == [0] * 19 + [1] * 3 + [0] * 5 + [-1] * 5

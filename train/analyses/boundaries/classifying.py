@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ....evaluate.datasets.boundaries import Marked
+from ....evaluate.datasets.boundaries import RatedVideo
 from ....export.recipe.schema import IMAGENET
 from ....export.stages.boundaries import BoundaryRecipe
 from ....export.stages.heads import Normalise
@@ -27,7 +27,11 @@ _IGNORED = -1
 
 class Stretches:
     def __init__(
-        self, store: TickStore, truth: Mapping[int, Marked], table: BoundaryRecipe, has_motion: bool
+        self,
+        store: TickStore,
+        truth: Mapping[int, RatedVideo],
+        table: BoundaryRecipe,
+        has_motion: bool,
     ) -> None:
         self._store, self._truth, self._has_motion = store, truth, has_motion
         self._side, self._within_s = table.window.side, max(_POSITIVE_WITHIN_S, 0.5 / table.rate_hz)
@@ -66,8 +70,8 @@ class Classifying:
         network: BoundaryNet,
         store: TickStore,
         table: BoundaryRecipe,
-        training: Mapping[int, Marked],
-        validation: Mapping[int, Marked],
+        training: Mapping[int, RatedVideo],
+        validation: Mapping[int, RatedVideo],
     ) -> None:
         self.network, self._validation = network, validation
         self.examples = Stretches(store, training, table, bool(network.backbone.motion))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from ....evaluate.analyses.boundaries import Curve, best_level
-from ....evaluate.datasets.boundaries import Marked
+from ....evaluate.datasets.boundaries import RatedVideo
 from ....export.recipe.schema import IMAGENET
 from ....export.stages.boundaries import BoundaryRecipe
 from ....export.stages.heads import Normalise
@@ -59,7 +59,7 @@ class Curves:
         )
         return Curve(times_s, (logits[:, 1] - logits[:, 0]).cpu().numpy())
 
-    def best(self, truth: Mapping[int, Marked]) -> Scores:
+    def best(self, truth: Mapping[int, RatedVideo]) -> Scores:
         """The best F1 at a distance of 0.05, and the threshold that gives it."""
         marks = {str(video): marked for video, marked in truth.items()}
         curves = {str(video): self.of(video) for video in truth}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ....common.errors import ActedgeError
 from ....evaluate.analyses.boundaries import LEAST_AGREEMENT
-from ....evaluate.datasets.boundaries import SUFFIXES, Marked, read_boundaries
+from ....evaluate.datasets.boundaries import SUFFIXES, RatedVideo, read_boundaries
 from ....runtime.video.find import expand_folder
 from ...split import held_out_origins
 
@@ -20,8 +20,8 @@ class Videos:
     paths: list[Path]
     # All that may be trained on, with or without labels.
     training: list[int]
-    labelled: dict[int, Marked]
-    validation: dict[int, Marked]
+    labelled: dict[int, RatedVideo]
+    validation: dict[int, RatedVideo]
 
 
 def read_videos(
@@ -57,12 +57,12 @@ def read_videos(
     )
 
 
-def count_boundaries(videos: Iterable[Marked]) -> int:
+def count_boundaries(videos: Iterable[RatedVideo]) -> int:
     return sum(len(marked.raters[marked.best_rater]) for marked in videos)
 
 
-def _read(paths: Sequence[Path], folders: Sequence[Path]) -> dict[Path, Marked | None]:
-    videos: dict[Path, Marked | None] = {}
+def _read(paths: Sequence[Path], folders: Sequence[Path]) -> dict[Path, RatedVideo | None]:
+    videos: dict[Path, RatedVideo | None] = {}
     for path in paths:
         if not path.exists():
             raise ActedgeError(f"There is no file or folder at {path}.")
@@ -75,6 +75,6 @@ def _read(paths: Sequence[Path], folders: Sequence[Path]) -> dict[Path, Marked |
     return videos
 
 
-def _marked(videos: dict[Path, Marked | None]) -> dict[Path, Marked]:
+def _marked(videos: dict[Path, RatedVideo | None]) -> dict[Path, RatedVideo]:
     """Where the raters disagree, a video counts as unlabelled."""
     return {path: m for path, m in videos.items() if m and m.agreement >= LEAST_AGREEMENT}

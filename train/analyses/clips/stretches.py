@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ....common.errors import ActedgeError
-from ....evaluate.datasets.clip_lists import is_clip_list, read_clip_list
+from ....evaluate.datasets.clips import is_clip_list, read_clip_list
 from ....evaluate.datasets.rows import Mistakes
 from ....runtime.analyses.clips.analyser import cut_clips
 from ....runtime.analyses.contract import Analysis

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ....common.errors import ActedgeError
 from ....common.files import replacing
-from ....evaluate.analyses.segment_map import Action
+from ....evaluate.datasets.segments import Action
 from ....models.segment_detector import Modality
 from ....runtime.analyses.contract import Analysis
 from ....runtime.analyses.segments.candidates import Doubles

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ....evaluate.analyses.segment_map import THUMOS14_TIOUS, Action, average_map, segment_map
+from ....evaluate.datasets.segments import THUMOS14_TIOUS, Action, average_map, segment_map
 from ....export.recipe.schema import IMAGENET
 from ....export.stages.segments import SegmentTraining
 from ....models.actionformer import ActionFormer, Predictions, level_masks

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....common.errors import ActedgeError
-from ....evaluate.analyses.segment_map import Action
 from ....evaluate.datasets.segments import (
     FOR_SCORING,
     FOR_TRAINING,
+    Action,
     distinct,
     find_named_video,
     is_annotations,

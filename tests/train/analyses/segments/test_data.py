@@ -5,7 +5,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from actedge.evaluate.analyses.segment_map import Action
+from actedge.evaluate.datasets.segments import Action
 from actedge.export.stages.segments import SegmentRecipe, analysis_of
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.segments.candidates import pyramid
