@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from .classes import Counts
+from .data.classes import Counts
 from .task import Schedule, Task
 
 logger = logging.getLogger(__name__)

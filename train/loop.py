@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from ..common.errors import ActedgeError
 from .batches import load_batches
-from .classes import parted
+from .data.classes import parted
 from .optimiser import Optimiser
 from .processes import on_first, start_accelerator, whole_batch
 from .snapshot import History, Snapshot, Tensors

@@ -19,7 +19,7 @@ from ..common.files import replacing
 from ..export.recipe.labels import is_built_in_list
 from ..export.recipe.schema import Recipe
 from ..export.recipe.weights import is_url
-from .data.material import Material
+from .data.dataset import Material
 from .lesson import Lesson
 from .loop import SNAPSHOT
 from .stages import STAGES, Stage

@@ -14,13 +14,12 @@ from ..common.errors import ActedgeError
 from ..evaluate.datasets.rows import Mistakes
 from ..export.recipe.schema import Recipe, StageTraining, Training
 from ..export.recipe.weights import fetch_weights, is_url
-from .classes import count_examples, require_examples
-from .data.draft import Draft
-from .data.material import Material
+from .data.classes import count_examples, require_examples
+from .data.dataset import Draft, Material
+from .data.split import box_labels
 from .lesson import Lesson
-from .split import box_labels
 from .task import Schedule
-from .tasks.detector import check_detector, detector_lesson
+from .tasks.detector.training import check_detector, detector_lesson
 from .tasks.pose import check_pose, pose_lesson
 from .tasks.skeleton import check_skeleton, skeleton_lessons
 

@@ -21,16 +21,15 @@ from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
 from ..export.recipe.defaults import fitted_to_weights
 from ..runtime.bundle.folder import Bundle
-from .analyses.course import Course
-from .classes import Counts, announce, require_examples
-from .data.draft import Draft
-from .data.material import Material
+from .context import Course
+from .data.classes import Counts, announce, require_examples
+from .data.dataset import Draft, Material
 from .data.reading import complete, read_draft
+from .data.split import check_apart, origins_of, split_material, usable
 from .loop import train
 from .output import RECIPE_NAME, Output, stage_changes
 from .processes import on_first, start_accelerator
 from .snapshot import History
-from .split import check_apart, origins_of, split_material, usable
 from .stages import (
     Stage,
     check_classes,
@@ -140,7 +139,7 @@ def _train_analysis(
     with out.claimed(recipe, identity) if first else nullcontext():
         accelerator.wait_for_everyone()
         torch.manual_seed(recipe.train.seed)
-        changes = import_module(f".analyses.{name}", __package__).teach(course)
+        changes = import_module(f".tasks.{name}.training", __package__).teach(course)
         classes = {key: _by_class(course.counts, own) for key, own in course.class_scores.items()}
         if first:
             report = {key: _outcome(*run) for key, run in course.runs.items()} | course.figures

@@ -30,8 +30,8 @@ from actedge.export import Recipe, export_bundle, load_recipe
 from actedge.export.stages.boundaries import BoundaryRecipe, analysis_of, load_networks
 from actedge.runtime import Pipeline
 from actedge.runtime.analyses.boundaries import BoundarySettings
-from actedge.train.analyses.boundaries.curves import Curves, window_ticks
-from actedge.train.analyses.tick_store import TickStore
+from actedge.train.frame_cache import TickStore
+from actedge.train.tasks.boundaries.task import Curves, window_ticks
 from actedge.train.trainer import train_recipe
 
 from ..console import TableRow

@@ -18,7 +18,7 @@ from actedge.runtime.analyses.clips import Describer, similarity_vector
 from actedge.runtime.analyses.clips.analyser import cut_clips
 from actedge.runtime.analyses.clips.descriptions import unit
 from actedge.runtime.video import VideoFile
-from actedge.train.analyses.clips.linear import fit_classifier, fit_same
+from actedge.train.tasks.clips.svm import fit_classifier, fit_same
 from actedge.train.trainer import train_recipe
 
 from ..console import TableRow

@@ -19,7 +19,7 @@ from actedge.export.recipe.schema import SkeletonRecipe, SkeletonTraining, Train
 from actedge.export.stages.skeleton import StreamFusionHead
 from actedge.models import load_network
 from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
-from actedge.train.data.material import Material, SkeletonClip
+from actedge.train.data.dataset import Material, SkeletonClip
 from actedge.train.trainer import train_recipe
 
 from ..console import TableRow

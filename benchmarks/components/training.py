@@ -19,8 +19,8 @@ from actedge.export import load_recipe
 from actedge.models.yowov2 import VARIANTS, YowoV2
 from actedge.runtime.video import write_video
 from actedge.scenes import LABELS, Scene
-from actedge.train import frame_store
-from actedge.train.data.material import Keyframe, LabelledVideo, Material, SkeletonClip
+from actedge.train import frame_cache as frame_store
+from actedge.train.data.dataset import Keyframe, LabelledVideo, Material, SkeletonClip
 from actedge.train.loop import train
 from actedge.train.stages import Stage, lessons_for
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from actedge.scenes import LABELS, Scene
-from actedge.train.data.material import Keyframe, LabelledVideo, Material
+from actedge.train.data.dataset import Keyframe, LabelledVideo, Material
 from tests.support.scenes import write_scene
 
 SIZE_HW = (108, 192)

@@ -4,7 +4,7 @@ import numpy as np
 import safetensors.torch
 
 from actedge.export import load_recipe
-from actedge.train.data.material import Material, SkeletonClip
+from actedge.train.data.dataset import Material, SkeletonClip
 from tests.support.networks import tiny_agcn
 
 OLD_LABELS = ["nod", "wave", "kick", "hug"]

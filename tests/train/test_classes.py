@@ -10,7 +10,7 @@ from actedge.cli.main import main
 from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
 from actedge.runtime.video import write_video
-from actedge.train.data.material import Keyframe, LabelledVideo
+from actedge.train.data.dataset import Keyframe, LabelledVideo
 from actedge.train.trainer import train_recipe
 from support.skeleton_clips import skeleton_material, skeleton_recipe
 

@@ -7,7 +7,7 @@ import pytest
 from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
 from actedge.export.stages.table import load_stages
-from actedge.train.data.material import Material
+from actedge.train.data.dataset import Material
 from actedge.train.loop import SNAPSHOT
 from actedge.train.output import Output
 from actedge.train.stages import STAGES, taught_stages

@@ -1,6 +1,6 @@
 """Labelled material, from the formats that users have it in."""
 
-from .material import Keyframe, LabelledVideo, Material, SkeletonClip
+from .dataset import Keyframe, LabelledVideo, Material, SkeletonClip
 from .reading import read_material
 
 __all__ = ["Keyframe", "LabelledVideo", "Material", "SkeletonClip", "read_material"]

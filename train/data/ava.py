@@ -12,9 +12,8 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...evaluate.datasets import ava
 from ...evaluate.datasets.rows import Mistakes, Row
-from .draft import Draft
+from .dataset import Draft, Keyframe, LabelledVideo
 from .footage import find_video, fps_of, open_video
-from .material import Keyframe, LabelledVideo
 
 _VIDEO_FOLDERS = (".", "videos", "videos_15min", "frames")
 _UNKNOWN = -1

@@ -12,8 +12,7 @@ from PIL.ExifTags import Base
 from ...common.errors import ActedgeError
 from ...evaluate.datasets.coco import CocoImage, CocoPerson, read_coco_keypoints
 from ...evaluate.datasets.rows import Mistakes
-from .draft import Draft
-from .material import Keyframe, LabelledVideo
+from .dataset import Draft, Keyframe, LabelledVideo
 
 
 def read_coco(path: Path) -> Draft:

@@ -18,9 +18,8 @@ from ...runtime.people.skeleton.layouts import COCO17_JOINTS
 from ...runtime.results import Floats
 from ...runtime.video.find import VIDEO_SUFFIXES
 from .cvat_tracks import Shape, in_view, last_shapes_stay, read_shapes, read_xml, row_of
-from .draft import Draft
+from .dataset import Draft, Keyframe, LabelledVideo
 from .footage import Video, find_video, fps_of, frame_times_s, open_video
-from .material import Keyframe, LabelledVideo
 
 _PERSON = re.compile(
     r"(person|people|human|ped|pedestrian|bystander|adult|worker|patient|player|skeleton|pose)s?"

@@ -12,8 +12,7 @@ from ...common.errors import ActedgeError
 from ...evaluate.datasets.pickles import read_pickle
 from ...evaluate.datasets.rows import Mistakes, read_text
 from ...runtime.keypoints.frame import is_3d
-from .draft import Draft
-from .material import SkeletonClip
+from .dataset import Draft, SkeletonClip
 
 _NTU_HW = (1080, 1920)
 _MOST_PEOPLE = 2

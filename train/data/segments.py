@@ -21,10 +21,9 @@ from ...runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ...runtime.keypoints.file import KeypointFile
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ...runtime.video.images import IMAGE_SUFFIXES, natural_key
-from .draft import Draft, Segment
+from .dataset import Draft, Segment, SkeletonClip
 from .footage import open_video
-from .material import SkeletonClip
-from .sightings import on_ticks
+from .pseudo_labels import on_ticks
 
 _HEADINGS = {**SEGMENT_HEADINGS, "who": ()}
 _WHO = 4

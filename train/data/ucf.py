@@ -13,9 +13,8 @@ from ...evaluate.datasets import ucf
 from ...evaluate.datasets.rows import Mistakes
 from ...runtime.bundle.settings import TrackingSettings
 from ...runtime.people.tracking import Tracker
-from .draft import Draft
+from .dataset import Draft, Keyframe, LabelledVideo
 from .footage import find_video, fps_of, frame_times_s, open_video
-from .material import Keyframe, LabelledVideo
 
 _UCF_FPS, _JHMDB_FPS = 25.0, 30.0
 

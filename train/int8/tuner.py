@@ -4,15 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
+from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from torch import nn
+from tqdm import tqdm
 
 from ...common.errors import ActedgeError
+from ...evaluate.parity.recording import RecordingModel, run_chain
 from ...export import Recipe, load_recipe
+from ...export.footage.gathering import split_footage
 from ...export.recipe.defaults import fitted_to_weights
 from ...export.recipe.labels import read_labels
 from ...export.recipe.schema import IMAGENET
@@ -20,25 +26,24 @@ from ...export.recipe.weights import fetch_weights
 from ...export.stages.ablation import detector_to_export
 from ...export.stages.detector import detector_ends, load_detector
 from ...export.stages.heads import Normalise
-from ...export.stages.table import load_stages
+from ...export.stages.table import Stages, load_stages
 from ...models.agcn import Agcn
 from ...models.loading import load_checkpoint
 from ...models.rtmpose import RtmPose
 from ...runtime.bundle.manifest import Role
+from ...runtime.bundle.model import INPUT
 from ...runtime.streams.reader import AnySource
 from ...runtime.streams.sources import open_footage
-from ..data.material import Material
+from ..data.dataset import Material
 from ..lesson import Lesson
 from ..loop import train
 from ..output import RECIPE_NAME, Output, stage_changes
 from ..processes import on_first, start_accelerator
 from ..stages import Stage, trainable_stages, with_settings
-from ..task import Schedule
+from ..task import Example, Schedule
 from ..tasks.detector.network import typical_weight
 from ..trainer import Trained
-from .distilling import Distillation, Reading
-from .inputs import Inputs, record_inputs
-from .readings import DetectorReading, PoseReading, SkeletonReading
+from .distillation import DetectorReading, Distillation, PoseReading, Reading, SkeletonReading
 
 _STEPS, _BATCH = 600, 8
 # Of the size of a typical weight.
@@ -153,3 +158,47 @@ def _hold_clip_stem(network: nn.Module) -> None:
     for kind in (nn.Conv3d, nn.BatchNorm3d):
         for stem in [module for module in network.modules() if isinstance(module, kind)][:1]:
             stem.requires_grad_(False)
+
+
+_MOST_BYTES = 2**30  # For each network.
+_MOST_TICKS = 12_000
+_MOST_SAMPLES, _HELD_OUT = 50_000, 128
+
+
+@dataclass(frozen=True)
+class Inputs:
+    items: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def example(self, index: int, rng: np.random.Generator | None = None) -> Example:
+        return {INPUT: np.asarray(self.items[index])}
+
+
+def record_inputs(
+    stages: Stages, sources: Sequence[AnySource], roles: Collection[Role]
+) -> tuple[dict[Role, list[Any]], dict[Role, list[Any]]]:
+    """For training, and held out: those come from other stretches of the footage."""
+    manifest = stages.manifest
+    graphs = {role: network.graphs("cpu") for role, network in stages.networks.items()}
+    models = {role: each.model() for role, each in graphs.items()}
+    sizes, ticks = {}, _MOST_TICKS
+    for role in graphs.keys() & roles:
+        if role == "detector" and manifest.detector:
+            # Clips share their frames, so each tick costs one.
+            sizes[role] = ticks = min(ticks, _MOST_BYTES // (3 * prod(manifest.detector.size_hw)))
+        else:
+            spec = graphs[role].input_specs[INPUT]
+            sizes[role] = _MOST_BYTES // (prod(spec.shape[1:]) * spec.dtype.itemsize)
+    clip_frames = max(each.clip_frames for each in graphs.values())
+    first, second, third = split_footage(sources, manifest.rate_hz, clip_frames, ticks)
+
+    def record(stretches: list[AnySource], most: int) -> dict[Role, list[Any]]:
+        recorders = {r: RecordingModel(models[r], min(size, most)) for r, size in sizes.items()}
+        for stretch in tqdm(stretches, "Reading footage", unit="stretch", disable=None):
+            for _ in run_chain(manifest, models | recorders, stretch):
+                pass
+        return {role: recorder.kept for role, recorder in recorders.items()}
+
+    return record([*first, *second, *third[1::2]], _MOST_SAMPLES), record(third[::2], _HELD_OUT)

@@ -20,15 +20,14 @@ from ...runtime.preprocess.host import resize_frame
 from ...runtime.results import Floats, Image, Ints
 from ...scenes import LABELS
 from ..loop import train
-from ..losses import detection_loss, grid_cells
 from ..task import Batch, Example, Schedule
+from ..tasks.losses import detection_loss, grid_cells
 from .compositing import recolour
 from .labels import ACTIONS
-from .replay import Replay
 from .rooms import SIZE_HW as SHOT_HW
 from .rooms import pick
-from .shots import Studio
-from .task import StreamTask
+from .synthesis import Studio
+from .task import Replay, StreamTask
 
 SIZE_HW = (96, 160)
 CLIP_FRAMES = 8

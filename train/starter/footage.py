@@ -16,7 +16,7 @@ from ...runtime import Pipeline
 from ...runtime.results import Floats, Image, Ints
 from ...runtime.video import VideoFile
 from ...scenes import LABELS
-from ..losses import NO_LABEL
+from ..tasks.losses import NO_LABEL
 from .labels import FALL, LYING, SIT, STAND, UP
 
 TRAINING_SUBJECTS = (1, 2, 3)

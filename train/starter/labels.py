@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ...scenes import LABELS
-from ..losses import NO_LABEL
+from ..tasks.losses import NO_LABEL
 
 STAND, SIT = LABELS.index("stand"), LABELS.index("sit")
 

@@ -13,12 +13,11 @@ from ...runtime.geometry import area
 from ...runtime.preprocess.host import crop_people, crop_regions
 from ...runtime.results import Floats, Image
 from ..loop import train
-from ..losses import simcc_loss
 from ..task import Batch, Example, Schedule
+from ..tasks.losses import simcc_loss
 from .compositing import recolour
-from .replay import Replay
-from .shots import Studio
-from .task import StreamTask
+from .synthesis import Studio
+from .task import Replay, StreamTask
 
 # Square, because people who have fallen matter as much as those who stand.
 SIZE_HW = (96, 96)

@@ -10,8 +10,8 @@ import numpy as np
 
 from ...runtime.results import Image
 from ...scenes import Scene
+from .assets import Material
 from .compositing import Matrix, cloth_colour, paste, placement, recolour, warp
-from .material import Material
 
 FIRST_TRAINING_SEED = 1_000_000
 """Scenes with lower seeds are never trained on."""

@@ -16,12 +16,12 @@ from ...runtime.people.skeleton.features import Stream, skeleton_batch
 from ...runtime.results import Floats, Ints
 from ...scenes import LABELS
 from ..loop import train
-from ..losses import NO_LABEL, action_loss
 from ..task import Batch, Example, Schedule
+from ..tasks.losses import NO_LABEL, action_loss
 from .labels import FALL, FALLEN, LYING, UP
 from .pose import MIRRORED_JOINTS, estimate_joints, jitter_boxes
 from .rooms import SIZE_HW, pick
-from .shots import Studio
+from .synthesis import Studio
 from .task import StreamTask
 
 FRAMES = 12

@@ -23,8 +23,8 @@ from ...models.loading import load_network
 from ...models.rtmpose import RtmPose
 from ...models.yowov2 import YowoV2
 from . import detector, pose, skeleton
-from .material import Material, load_material
-from .shots import Studio
+from .assets import Material, load_material
+from .synthesis import Studio
 
 logger = logging.getLogger(__name__)
 

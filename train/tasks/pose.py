@@ -21,12 +21,12 @@ from ...export.stages.pose_heads import SimccHead
 from ...models.loading import load_checkpoint
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.results import Floats
-from ..classes import Count, class_scores
-from ..data.material import LabelledVideo, Material
+from ..data.classes import Count, class_scores
+from ..data.dataset import LabelledVideo, Material
 from ..lesson import Lesson
-from ..losses import simcc_loss
 from ..processes import divisor
 from ..task import Batch, Schedule, Scores
+from .losses import simcc_loss
 from .pose_crops import Cropping, People, PoseExamples
 
 logger = logging.getLogger(__name__)

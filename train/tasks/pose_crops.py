@@ -17,12 +17,11 @@ from ...common.files import replacing
 from ...runtime.geometry import area
 from ...runtime.preprocess.host import crop_people, crop_regions
 from ...runtime.results import Floats, Image
+from ..data.dataset import LabelledVideo
 from ..data.footage import open_video
-from ..data.material import LabelledVideo
-from ..frame_store import Sampling, clips_on_ticks
+from ..frame_cache import Sampling, clips_on_ticks
 from ..task import Example
-from .detector.augmentation import recolouring
-from .mirroring import MIRRORED_JOINTS
+from .augmentation import MIRRORED_JOINTS, recolouring
 
 # How much more than the runtime's crop is kept, for crops that are turned or zoomed out.
 _SURROUNDINGS = 1.6

@@ -24,11 +24,11 @@ from ...models.loading import load_checkpoint
 from ...runtime.people.skeleton.classifier import worth_classifying
 from ...runtime.people.skeleton.features import Stream
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS
-from ..classes import class_scores, count_examples, recalls
-from ..data.material import Material, SkeletonClip
+from ..data.classes import class_scores, count_examples, recalls
+from ..data.dataset import Material, SkeletonClip
 from ..lesson import Lesson, may_mirror, shared_classes
-from ..losses import action_loss
 from ..task import Batch, Schedule, Scores
+from .losses import action_loss
 from .skeleton_forward import skeleton_logits
 from .skeleton_windows import SkeletonExamples, Windowing
 

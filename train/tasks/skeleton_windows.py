@@ -11,9 +11,9 @@ from ...runtime.bundle.settings import SkeletonSettings
 from ...runtime.people.skeleton.features import Convention, Stream, skeleton_batch
 from ...runtime.people.skeleton.layouts import Layout
 from ...runtime.results import Floats, Ints
-from ..data.material import SkeletonClip
+from ..data.dataset import SkeletonClip
 from ..task import Example
-from .mirroring import MIRRORED_JOINTS
+from .augmentation import MIRRORED_JOINTS
 
 _LARGEST_SPEED_UP = 1.25
 # The runtime's window is shorter than usual while a track is new.

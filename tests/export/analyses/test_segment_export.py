@@ -10,7 +10,7 @@ from actedge.runtime.analyses.segments import BACKBONE, HEAD, SegmentAnalyser
 from actedge.runtime.analyses.segments.candidates import decode, pyramid, soft_nms
 from actedge.runtime.analyses.segments.settings import Suppression
 from actedge.runtime.bundle.model import samples_of
-from actedge.train.analyses.segments.task import prepare
+from actedge.train.tasks.segments.task import prepare
 from support.segments import tiny_detector, write_recipe
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 from actedge.common.errors import ActedgeError
 from actedge.evaluate.datasets.rows import Row
 from actedge.train.data import read_material
-from actedge.train.data.draft import Draft
-from actedge.train.data.formats import read_path
+from actedge.train.data.dataset import Draft
+from actedge.train.data.reading import read_path
 
 
 def segments(path, root):

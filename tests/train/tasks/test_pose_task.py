@@ -8,7 +8,7 @@ import torch
 from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
 from actedge.runtime.preprocess.host import crop_people, crop_regions
-from actedge.train.data.material import Keyframe, LabelledVideo, Material
+from actedge.train.data.dataset import Keyframe, LabelledVideo, Material
 from actedge.train.loop import train
 from actedge.train.tasks.pose import pose_lesson, published_simcc_loss
 from actedge.train.tasks.pose_crops import Cropping, People, PoseExamples

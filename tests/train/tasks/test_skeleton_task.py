@@ -9,8 +9,8 @@ from actedge.models import load_network
 from actedge.models.graphs import adjacency
 from actedge.runtime.bundle.settings import SkeletonSettings
 from actedge.runtime.people.skeleton.layouts import JOINT_COUNTS
-from actedge.train.data.material import Material
-from actedge.train.tasks.mirroring import MIRRORED_JOINTS
+from actedge.train.data.dataset import Material
+from actedge.train.tasks.augmentation import MIRRORED_JOINTS
 from actedge.train.tasks.skeleton import skeleton_lessons
 from actedge.train.tasks.skeleton_forward import skeleton_logits
 from actedge.train.tasks.skeleton_windows import SkeletonExamples, Windowing

@@ -1,9 +1,10 @@
-"""The network that training starts from, and the parts of it that stay as they are."""
+"""The network that training starts from: its weights, its frozen parts and its class layers."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from ....models import CheckpointError, read_tensors
 from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2
 from ....runtime.results import Floats
+from ...lesson import shared_classes
 
 _PERSON_PRIOR = 0.01
 # A confidence of 0.05. Much lower, and the squared error of a sigmoid has no gradient left.
@@ -135,3 +137,39 @@ def typical_weight(network: nn.Module) -> float:
     # Summed in double precision, so that a run resumes at the same rate on any number of threads.
     squares = [layer.weight.double().square().mean().float() for layer in layers]
     return float(torch.stack(squares).median().sqrt())
+
+
+_BOX_AND_CONFIDENCE = 5
+
+
+@torch.no_grad()
+def relabel(
+    network: Yowo | YowoV2, old: Sequence[str] | None, new: Sequence[str], shares: Sequence[float]
+) -> None:
+    """Swap the class layers in place. A label that both lists have keeps its weights.
+
+    Any other starts with no opinion: YOWOv2 gives everyone its entry of `shares`, the share of
+    people who have the label. YOWO's last layer has no bias to hold that.
+    """
+    rows, kept = shared_classes("detector", old, new) if old else ([], [])
+    if isinstance(network, YowoV2):
+        network.config = replace(network.config, classes=len(new))
+        for level, layer in enumerate(network.cls_preds):
+            assert isinstance(layer, nn.Conv2d) and layer.bias is not None
+            fresh = network.cls_preds[level] = _blank(layer, len(new))
+            assert fresh.bias is not None
+            fresh.bias.copy_(torch.tensor(shares).logit(eps=0.01))
+            fresh.weight[kept], fresh.bias[kept] = layer.weight[rows], layer.bias[rows]
+        return
+    network.config = replace(network.config, classes=len(new))
+    before = network.conv_final.weight.unflatten(0, (ANCHORS, -1))
+    network.conv_final = _blank(network.conv_final, ANCHORS * (_BOX_AND_CONFIDENCE + len(new)))
+    after = network.conv_final.weight.unflatten(0, (ANCHORS, -1))
+    after[:, :_BOX_AND_CONFIDENCE] = before[:, :_BOX_AND_CONFIDENCE]
+    after[:, _BOX_AND_CONFIDENCE:][:, kept] = before[:, _BOX_AND_CONFIDENCE:][:, rows]
+
+
+def _blank(layer: nn.Conv2d, outputs: int) -> nn.Conv2d:
+    blank = nn.Conv2d(layer.in_channels, outputs, 1, bias=layer.bias is not None)
+    nn.init.zeros_(blank.weight)
+    return blank

@@ -15,11 +15,11 @@ from ....runtime.bundle.manifest import DetectorStage
 from ....runtime.geometry import pairwise_iou
 from ....runtime.people.detection import select_people
 from ....runtime.results import Ints
-from ...classes import class_scores
-from ...losses import NO_LABEL, detection_loss, grid_cells
+from ...data.classes import class_scores
 from ...task import Batch, Scores
-from .clips import ClipExamples
+from ..losses import NO_LABEL, detection_loss, grid_cells
 from .depthwise import PlanarDepthwise
+from .examples import ClipExamples
 from .yowo_loss import YowoLoss
 
 _MOST_VALIDATION_CLIPS = 2000

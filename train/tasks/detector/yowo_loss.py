@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ....export.stages.detector_heads import YowoHead
-from ...losses import NO_LABEL, box_overlaps, is_present
+from ..losses import NO_LABEL, box_overlaps, is_present
 
 _DETECTION_WEIGHT = 0.5
 _OBJECT_WEIGHT = 5.0

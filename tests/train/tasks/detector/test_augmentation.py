@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from actedge.train.tasks.detector.augmentation import Augmentation
+from actedge.train.tasks.augmentation import Augmentation
 
 seeds = st.integers(0, 2**32)
 USUAL = Augmentation(flip=True, jitter=0.2, colour=1)

@@ -16,7 +16,7 @@ from actedge.models.yowov2 import YowoV2, YowoV2Config
 from actedge.runtime import Pipeline
 from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
-from actedge.train.data.material import Material
+from actedge.train.data.dataset import Material
 from actedge.train.trainer import train_recipe
 from support.checkpoints import save_official
 from support.material import labelled_scene, scene_material

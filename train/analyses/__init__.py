@@ -1,1 +1,0 @@
-"""Training each analysis, one module for each."""

@@ -1,5 +1,0 @@
-"""Teaching C3D your classes: an SVM on its descriptors, or every layer."""
-
-from .teaching import teach
-
-__all__ = ["teach"]

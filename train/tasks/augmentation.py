@@ -1,0 +1,85 @@
+"""Random changes that several tasks make to their examples: crops, colours and mirroring."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from ...runtime.geometry import area
+from ...runtime.people.skeleton.layouts import COCO17_LEFT_RIGHT, JOINT_COUNTS, Layout
+from ...runtime.preprocess.host import LETTERBOX_GREY
+from ...runtime.results import Floats, Image
+
+# Resampling a frame that is already small blurs it, so some clips keep the runtime's own pixels.
+_UNCROPPED_SHARE = 0.25
+_LEAST_IN_VIEW = 0.25
+_HUE_TURNS = 0.1
+_LARGEST_GAIN = 1.5
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    flip: bool
+    # How far each edge of the crop may move, in or out, as a share of the frame.
+    jitter: float
+    # 1 is a tenth of a turn of hue, and a factor of 1.5 in saturation and in exposure.
+    colour: float
+
+    def apply(
+        self, rng: np.random.Generator, clip: Image, boxes_xyxy: Floats
+    ) -> tuple[Image, Floats]:
+        """Changes `clip` in place. The box of someone who is cropped out becomes empty."""
+        size = np.array(clip.shape[2:0:-1])
+        low, high = np.zeros(2), size.astype(np.float64)
+        if rng.random() >= _UNCROPPED_SHARE:
+            low, high = (low, high) + rng.uniform(-self.jitter, self.jitter, (2, 2)) * size
+        if self.flip and rng.random() < 0.5:
+            low[0], high[0] = high[0], low[0]
+        zoom = size / (high - low)
+        shift = -low * zoom
+        # OpenCV counts from the centres of pixels, and boxes from their corners.
+        warp = np.column_stack([np.diag(zoom), shift + (zoom - 1) / 2])
+        colours = recolouring(rng, self.colour)
+        for frame in clip:
+            cv2.warpAffine(
+                cv2.transform(frame, colours),
+                warp,
+                size.tolist(),
+                frame,
+                borderValue=(LETTERBOX_GREY,) * 3,
+            )
+
+        whole = np.sort(boxes_xyxy.reshape(-1, 2, 2) * zoom + shift, axis=1).reshape(-1, 4)
+        boxes = whole.clip(0, np.tile(size, 2))
+        boxes[area(boxes) < _LEAST_IN_VIEW * area(whole)] = 0
+        return clip, boxes.astype(np.float32)
+
+
+def recolouring(rng: np.random.Generator, strength: float) -> NDArray[np.float64]:
+    """Hue turns about the grey axis, so the whole change is one matrix and needs no trip to HSV."""
+    hue, saturation, exposure = rng.uniform(-strength, strength, 3)
+    turn, _ = cv2.Rodrigues(np.full(3, 2 * math.pi * _HUE_TURNS * hue / math.sqrt(3)))
+    colours = (1 / 3 + (turn - 1 / 3) * _LARGEST_GAIN**saturation) * _LARGEST_GAIN**exposure
+    return np.asarray(colours, np.float64)
+
+
+_LEFT_RIGHT: dict[Layout, tuple[tuple[int, int], ...]] = {
+    "coco17": COCO17_LEFT_RIGHT,
+    "openpose18": ((5, 2), (6, 3), (7, 4), (11, 8), (12, 9), (13, 10), (15, 14), (17, 16)),
+    "ntu25": (*((left, left + 4) for left in (4, 5, 6, 7, 12, 13, 14, 15)), (21, 23), (22, 24)),
+}
+
+
+def _order(layout: Layout) -> list[int]:
+    order = list(range(JOINT_COUNTS[layout]))
+    for left, right in _LEFT_RIGHT[layout]:
+        order[left], order[right] = right, left
+    return order
+
+
+# By the number of joints, which tells the layouts apart.
+MIRRORED_JOINTS = {count: _order(layout) for layout, count in JOINT_COUNTS.items()}

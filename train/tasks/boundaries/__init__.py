@@ -1,0 +1,1 @@
+"""Training event boundaries: first without labels, then with them."""

@@ -1,0 +1,104 @@
+"""Training every layer of C3D by cross-entropy, on random crops of random clips."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ....export.exportable import Wrapped
+from ....export.stages.clips import ClipHead, ClipRecipe, normaliser
+from ....models.c3d import C3d
+from ....runtime.analyses.clips.descriptions import mean_features
+from ....runtime.analyses.clips.settings import FRAMES
+from ....runtime.bundle.model import Outputs
+from ...data.classes import top1_scores
+from ...frame_cache import TickStore
+from ...lesson import may_mirror
+from ...task import Batch, Example, Scores
+from .dataset import Footage, Stretch
+
+# As in the paper's test, a video is judged by ten of its clips.
+_VALIDATION_CLIPS = 10
+_BATCH = 8
+
+
+@dataclass(frozen=True)
+class ClipExamples:
+    store: TickStore
+    stretches: Sequence[Stretch]
+    size_hw: tuple[int, int]
+    mirror: bool
+
+    def __len__(self) -> int:
+        return len(self.stretches)
+
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        stretch, (height, width) = self.stretches[index], self.size_hw
+        first = stretch.ticks[rng.integers(max(len(stretch.ticks) - FRAMES, 0) + 1)]
+        ticks = np.minimum(first + np.arange(FRAMES), stretch.ticks[-1])
+        frames = self.store.frames(stretch.video, ticks)
+        top, left = rng.integers(np.subtract(frames.shape[1:3], self.size_hw) + 1)
+        clip = frames[:, top : top + height, left : left + width]
+        mirrored = self.mirror and rng.random() < 0.5
+        return {"clips": clip[:, :, ::-1] if mirrored else clip, "labels": np.array(stretch.label)}
+
+
+class ClipTask:
+    def __init__(self, network: C3d, table: ClipRecipe, footage: Footage) -> None:
+        self.network, self._table, self._footage = network, table, footage
+        mirror = may_mirror(footage.labels, table.train.mirror)
+        self.examples = ClipExamples(footage.store, footage.training, table.size_hw, mirror)
+        self._normalise = normaliser(table)
+
+    def loss(self, batch: Batch) -> dict[str, Tensor]:
+        clips = batch["clips"]
+        logits = self.network(self._normalise.to(clips.device)(clips))[-1]
+        return {"class": functional.cross_entropy(logits.float(), batch["labels"])}
+
+    def validate(self) -> Scores:
+        found = []
+        for stretch in self._footage.validation:
+            clips = stretch.clips(self._table.stride)
+            clips = [clips[row] for row in spread(len(clips), _VALIDATION_CLIPS)]
+            outputs = run_clips(self.network, self._table, self._footage.store, stretch, clips)
+            found.append(int(mean_features(outputs)["scores"].argmax()))
+        truth = [stretch.label for stretch in self._footage.validation]
+        return top1_scores("top1", found, truth, self._footage.labels) if found else {}
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` of `range(count)`, evenly spaced."""
+    return sorted({(2 * place + 1) * count // (2 * most) for place in range(most)})
+
+
+def run_clips(
+    network: C3d,
+    table: ClipRecipe,
+    store: TickStore,
+    stretch: Stretch,
+    clips: Sequence[Sequence[int]],
+) -> Iterator[Outputs]:
+    """What the exported network would give, a batch at a time."""
+    head, device = ClipHead(network.config.classes), network.fc6.weight.device
+    module = Wrapped(normaliser(table).to(device), network, head)
+    for start in range(0, len(clips), _BATCH):
+        batch = np.array(clips[start : start + _BATCH])
+        ticks, places = np.unique(batch, return_inverse=True)
+        frames = store.framed(stretch.video, ticks)[places.reshape(batch.shape)]
+        with torch.no_grad():
+            outputs = module(torch.from_numpy(frames).to(device))
+        yield {name: each.cpu().numpy() for name, each in zip(head.names, outputs, strict=True)}
+
+
+def initialise(network: C3d) -> None:
+    """He's initialisation. With no normalising layer, PyTorch's own lets the signal die out."""
+    layers: list[nn.Conv3d | nn.Linear] = [conv for _, conv, _ in network.layers()]
+    for layer in (*layers, network.fc6, network.fc7):
+        assert layer.bias is not None
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.bias)

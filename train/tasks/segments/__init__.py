@@ -1,0 +1,1 @@
+"""Training a temporal action detector on RGB, with a teacher that sees motion."""
