@@ -17,19 +17,19 @@ from .data.classes import Counts, announce, require_examples
 from .loop import train
 from .output import Output
 from .processes import start_accelerator
-from .snapshot import History
+from .snapshot import TrainHistory
 from .stages import adjusted
 from .task import Schedule, Scores, Task
 
 
 @dataclass(frozen=True)
-class Course:
+class TrainContext:
     table: Any
     settings: Training
     data: list[Path]
     validation: list[Path]
     output: Output
-    runs: dict[str, tuple[Schedule, History]] = field(default_factory=dict)
+    runs: dict[str, tuple[Schedule, TrainHistory]] = field(default_factory=dict)
     # For the report: what was learned without the loop, by name.
     figures: dict[str, dict[str, float]] = field(default_factory=dict)
     counts: Counts = field(default_factory=dict)
@@ -55,7 +55,7 @@ class Course:
 
     def fit(
         self, name: str, task: Task, schedule: Schedule, overrides: StageTraining | None = None
-    ) -> History:
+    ) -> TrainHistory:
         """Train in place. A run that is resumed comes here again, with the same names."""
         schedule = adjusted(schedule, overrides or StageTraining(), self.settings)
         history = train(task, schedule, self.output.logs / name, name)

@@ -64,7 +64,7 @@ class Sampling:
         return self.clip_frames / self.rate_hz
 
 
-class FrameStore:
+class ClipCache:
     """A clip for each usable keyframe of `videos`. Only an index is held in memory.
 
     `origins[i]` is the video and the keyframe with which clip `i` ends. Processes that open the
@@ -243,7 +243,7 @@ _TICK_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
 _INDEX = np.dtype([("time_s", "f8"), ("start", "i8"), ("bytes", "i8"), ("size_hw", "i4", 2)])
 
 
-class TickStore:
+class TickCache:
     """Only an index is held in memory. Processes that open the same `folder` share its files.
 
     With `exact`, even large frames are not compressed.

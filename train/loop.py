@@ -21,7 +21,7 @@ from .batches import load_batches
 from .data.classes import parted
 from .optimiser import Optimiser
 from .processes import on_first, start_accelerator, whole_batch
-from .snapshot import History, Snapshot, Tensors
+from .snapshot import Snapshot, Tensors, TrainHistory
 from .task import Batch, Schedule, Scores, Task
 
 SNAPSHOT = "resume.safetensors"
@@ -31,7 +31,9 @@ _LARGEST_GRADIENT = 10.0
 _FREE_TO_CHANGE = ("workers", "mixed_precision")
 
 
-def train(task: Task, schedule: Schedule, folder: Path | None = None, name: str = "") -> History:
+def train(
+    task: Task, schedule: Schedule, folder: Path | None = None, name: str = ""
+) -> TrainHistory:
     """Train `task.network`, and leave it on the CPU in eval mode, with its best weights.
 
     `folder` gets TensorBoard curves and a snapshot, from which the same call resumes. Ctrl-C or
@@ -115,7 +117,7 @@ class _Run:
         self._settings = {k: v for k, v in asdict(schedule).items() if k not in _FREE_TO_CHANGE}
         self._settings["examples"] = len(task.examples)
         self.optimiser = Optimiser(self._network.to(self.accelerator.device), schedule)
-        self.history = History()
+        self.history = TrainHistory()
         self._best: Tensors = {}
         if snapshot := on_first(self.accelerator, self._read_snapshot):
             self._restore(snapshot)
@@ -163,7 +165,7 @@ class _Run:
             parts = self._settings, self.history, scaler, self._weights(), self._best, state
             Snapshot(*parts).write(self._path)
 
-    def finish(self) -> History:
+    def finish(self) -> TrainHistory:
         history, best = on_first(self.accelerator, lambda: (self.history, self._best))
         self.optimiser.zero_grad()
         self._network.cpu().eval()

@@ -19,8 +19,8 @@ from ..common.files import replacing
 from ..export.recipe.labels import is_built_in_list
 from ..export.recipe.schema import Recipe
 from ..export.recipe.weights import is_url
-from .data.dataset import Material
-from .lesson import Lesson
+from .data.dataset import Dataset
+from .job import TrainJob
 from .loop import SNAPSHOT
 from .stages import STAGES, Stage
 
@@ -47,7 +47,7 @@ class Output:
             raise ActedgeError(f"{self.folder} already holds {what}. Name a new or empty folder.")
 
     @contextmanager
-    def claimed(self, recipe: Recipe, stages: Sequence[str], *data: Material) -> Iterator[None]:
+    def claimed(self, recipe: Recipe, stages: Sequence[str], *data: Dataset) -> Iterator[None]:
         """Start a run, or resume the same one."""
         self.check()
         self.cache.mkdir(parents=True, exist_ok=True)
@@ -133,10 +133,10 @@ class Output:
 
 
 def stage_changes(
-    stage: Stage, recipe: Recipe, lessons: Sequence[Lesson], model_labelled: bool
+    stage: Stage, recipe: Recipe, jobs: Sequence[TrainJob], model_labelled: bool
 ) -> dict[str, Any]:
     """The keys of a trained stage's table that differ from the recipe's."""
-    files = {lesson.name: f"{lesson.name}.safetensors" for lesson in lessons}
+    files = {job.name: f"{job.name}.safetensors" for job in jobs}
     # The licence goes on into the bundle's manifest, and so carries where the weights came from.
     licence = "" if recipe.train.from_scratch else getattr(recipe, stage).licence or ""
     if model_labelled and _MODEL_LABELLED not in licence:
@@ -144,7 +144,7 @@ def stage_changes(
     weights = files if stage == "skeleton" else files[stage]
     return {
         "convention": None,
-        **lessons[0].changes,
+        **jobs[0].changes,
         "weights": weights,
         "licence": licence or None,
     }
@@ -165,7 +165,7 @@ def _without_none(table: Any) -> Any:
     return {key: _without_none(value) for key, value in table.items() if value is not None}
 
 
-def _digest(data: Sequence[Material]) -> str:
+def _digest(data: Sequence[Dataset]) -> str:
     digest = hashlib.sha256()
     for part in data:
         digest.update(repr((part.labels, len(part.videos), len(part.clips))).encode())

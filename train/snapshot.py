@@ -17,7 +17,7 @@ from .task import Scores
 Tensors = dict[str, Tensor]
 
 
-class History(msgspec.Struct):
+class TrainHistory(msgspec.Struct):
     """What a run has done so far."""
 
     losses: list[float] = []
@@ -43,7 +43,7 @@ class History(msgspec.Struct):
 class Snapshot(msgspec.Struct):
     # What the run was started with. Only the same run may continue it.
     settings: dict[str, Any]
-    history: History
+    history: TrainHistory
     scaler: dict[str, Any]
     network: Tensors = {}
     best: Tensors = {}

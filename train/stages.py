@@ -15,13 +15,13 @@ from ..evaluate.datasets.rows import Mistakes
 from ..export.recipe.schema import Recipe, StageTraining, Training
 from ..export.recipe.weights import fetch_weights, is_url
 from .data.classes import count_examples, require_examples
-from .data.dataset import Draft, Material
+from .data.dataset import Dataset, RawDataset
 from .data.split import box_labels
-from .lesson import Lesson
+from .job import TrainJob
 from .task import Schedule
-from .tasks.detector.training import check_detector, detector_lesson
-from .tasks.pose import check_pose, pose_lesson
-from .tasks.skeleton import check_skeleton, skeleton_lessons
+from .tasks.detector.training import check_detector, detector_job
+from .tasks.pose import check_pose, pose_job
+from .tasks.skeleton import check_skeleton, skeleton_jobs
 
 Stage: TypeAlias = Literal["detector", "pose", "skeleton"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -56,8 +56,8 @@ def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
     return [stage for stage in possible if not wanted or stage in wanted]
 
 
-def taught_stages(
-    possible: Collection[Stage], data: Material | Draft, joints_to_come: bool = False
+def learnable_stages(
+    possible: Collection[Stage], data: Dataset | RawDataset, joints_to_come: bool = False
 ) -> list[Stage]:
     """A network's own boxes and joints teach it nothing, so they count only as a last resort.
 
@@ -65,7 +65,7 @@ def taught_stages(
     """
     keyframes = [(v.model_labelled, key) for v in data.videos for key in v.keyframes]
     has_actions = {by_model for by_model, key in keyframes if key.actions.any()}
-    if isinstance(data, Draft):
+    if isinstance(data, RawDataset):
         has_actions |= {True} if data.segments else set()
         has_joints = joints_to_come or any(video.has_joints for video in data.videos)
         has_clips, labels = bool(data.clips or (has_actions and has_joints)), data.given_labels()
@@ -104,7 +104,7 @@ def check_weights(recipe: Recipe, chosen: Collection[str]) -> None:
     mistakes.raise_any()
 
 
-def check_recipe(recipe: Recipe, chosen: Collection[Stage], parts: Sequence[Draft]) -> None:
+def check_recipe(recipe: Recipe, chosen: Collection[Stage], parts: Sequence[RawDataset]) -> None:
     """Name all that keeps the recipe from learning this data, before any of it is labelled."""
     mistakes = Mistakes()
     with mistakes:
@@ -122,7 +122,7 @@ def check_recipe(recipe: Recipe, chosen: Collection[Stage], parts: Sequence[Draf
     mistakes.raise_any()
 
 
-def check_classes(chosen: Collection[Stage], training: Material, validation: Material) -> None:
+def check_classes(chosen: Collection[Stage], training: Dataset, validation: Dataset) -> None:
     """Refuse a class that a stage was meant to learn, and has nothing to learn from."""
     labels, remedy = training.labels, "Or name the stages to train with --stage."
     if training.skipped:
@@ -136,28 +136,28 @@ def check_classes(chosen: Collection[Stage], training: Material, validation: Mat
         require_examples("skeleton", {labels[n]: counts[labels[n]] for n in sorted(given)}, remedy)
 
 
-def is_model_labelled(stage: Stage, material: Material) -> bool:
-    parts = material.clips if stage == "skeleton" else material.videos
+def is_model_labelled(stage: Stage, dataset: Dataset) -> bool:
+    parts = dataset.clips if stage == "skeleton" else dataset.videos
     return any(part.model_labelled for part in parts)
 
 
-def lessons_for(
-    stage: Stage, recipe: Recipe, training: Material, validation: Material, cache: Path
-) -> list[Lesson]:
+def jobs_for(
+    stage: Stage, recipe: Recipe, training: Dataset, validation: Dataset, cache: Path
+) -> list[TrainJob]:
     """With the recipe's `[train]` table applied to their schedules."""
     settings = recipe.train
     torch.manual_seed(settings.seed)
     if stage == "skeleton":
-        lessons = skeleton_lessons(recipe, training, validation)
+        jobs = skeleton_jobs(recipe, training, validation)
     else:
-        make = detector_lesson if stage == "detector" else pose_lesson
-        lessons = [make(recipe, training, validation, cache)]
-    return [with_settings(lesson, stage, recipe) for lesson in lessons]
+        make = detector_job if stage == "detector" else pose_job
+        jobs = [make(recipe, training, validation, cache)]
+    return [with_settings(job, stage, recipe) for job in jobs]
 
 
-def with_settings(lesson: Lesson, stage: Stage, recipe: Recipe) -> Lesson:
+def with_settings(job: TrainJob, stage: Stage, recipe: Recipe) -> TrainJob:
     overrides = getattr(recipe.train, stage)
-    return replace(lesson, schedule=adjusted(lesson.schedule, overrides, recipe.train))
+    return replace(job, schedule=adjusted(job.schedule, overrides, recipe.train))
 
 
 def adjusted(schedule: Schedule, overrides: StageTraining, settings: Training) -> Schedule:

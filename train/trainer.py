@@ -21,15 +21,15 @@ from ..engines import cache_dir
 from ..export import Recipe, export_bundle, load_recipe
 from ..export.recipe.defaults import fitted_to_weights
 from ..runtime.bundle.folder import Bundle
-from .context import Course
+from .context import TrainContext
 from .data.classes import Counts, announce, require_examples
-from .data.dataset import Draft, Material
-from .data.reading import complete, read_draft
-from .data.split import check_apart, origins_of, split_material, usable
+from .data.dataset import Dataset, RawDataset
+from .data.reading import complete, read_raw
+from .data.split import check_apart, origins_of, split_dataset, usable
 from .loop import train
 from .output import RECIPE_NAME, Output, stage_changes
 from .processes import on_first, start_accelerator
-from .snapshot import History
+from .snapshot import TrainHistory
 from .stages import (
     Stage,
     check_classes,
@@ -37,8 +37,8 @@ from .stages import (
     check_weights,
     chosen_analysis,
     is_model_labelled,
-    lessons_for,
-    taught_stages,
+    jobs_for,
+    learnable_stages,
     trainable_stages,
 )
 from .task import Schedule, Scores
@@ -48,14 +48,14 @@ logger = logging.getLogger(__name__)
 REPORT_NAME = "training.json"
 _UNITS = {"detector": "boxes", "pose": "people", "skeleton": "clips"}
 
-Data: TypeAlias = Sequence[str | PathLike[str]] | Material
+Data: TypeAlias = Sequence[str | PathLike[str]] | Dataset
 
 
 @dataclass(frozen=True)
 class Trained:
     recipe: Path
     # By network: `detector`, `pose` or a skeleton stream.
-    histories: dict[str, History]
+    histories: dict[str, TrainHistory]
     # By network and class: the examples for `training` and for `validation`, and the `score`.
     classes: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
 
@@ -86,37 +86,33 @@ def train_recipe(
     read = partial(_read, recipe, data, validation, possible, bool(stages), labeller)
     recipe, chosen, training, held_out = on_first(accelerator, read)
 
-    histories: dict[str, History] = {}
+    histories: dict[str, TrainHistory] = {}
     with out.claimed(recipe, chosen, training, held_out) if first else nullcontext():
         accelerator.wait_for_everyone()
         # All are prepared before any is trained, so that a mistake costs no training time.
-        lessons = {
-            s: lessons_for(s, recipe, training, held_out, out.cache / "data") for s in chosen
-        }
+        jobs = {s: jobs_for(s, recipe, training, held_out, out.cache / "data") for s in chosen}
         for stage in chosen:
-            require_examples(stage, lessons[stage][0].counts)
-            announce(stage, _UNITS[stage], lessons[stage][0].counts)
+            require_examples(stage, jobs[stage][0].counts)
+            announce(stage, _UNITS[stage], jobs[stage][0].counts)
         report: dict[str, Any] = {}
         classes = {}
         for stage in chosen:
-            for lesson in lessons[stage]:
-                history = train(lesson.task, lesson.schedule, out.logs / lesson.name, lesson.name)
-                histories[lesson.name] = history
-                classes[lesson.name] = _by_class(lesson.counts, history.class_scores)
-                report[lesson.name] = {
+            for job in jobs[stage]:
+                history = train(job.task, job.schedule, out.logs / job.name, job.name)
+                histories[job.name] = history
+                classes[job.name] = _by_class(job.counts, history.class_scores)
+                report[job.name] = {
                     "model_labelled": is_model_labelled(stage, training),
-                    **_outcome(lesson.schedule, history),
+                    **_outcome(job.schedule, history),
                 }
                 if first:
-                    out.write_weights(lesson.name, lesson.task.network)
+                    out.write_weights(job.name, job.task.network)
         if first:
             _write_report(
                 out.folder, recipe, report, classes, origins_of(held_out), training.skipped
             )
             changes = {
-                stage: stage_changes(
-                    stage, recipe, lessons[stage], is_model_labelled(stage, training)
-                )
+                stage: stage_changes(stage, recipe, jobs[stage], is_model_labelled(stage, training))
                 for stage in chosen
             }
             out.write_recipe(recipe, changes)
@@ -127,27 +123,27 @@ def train_recipe(
 def _train_analysis(
     recipe: Recipe, name: str, data: Data, validation: Data, out: Output
 ) -> Trained:
-    if isinstance(data, Material) or isinstance(validation, Material):
+    if isinstance(data, Dataset) or isinstance(validation, Dataset):
         raise ActedgeError(f"The {name} stage learns from files, not from people's boxes.")
     accelerator = start_accelerator()
     on_first(accelerator, out.check)
     check_weights(recipe, [name])
     recipe = fitted_to_weights(recipe, training=[name])
     first, table = accelerator.is_main_process, recipe.analyses[name]
-    course = Course(table, recipe.train, [*map(Path, data)], [*map(Path, validation)], out)
-    identity = [name, *(str(path.resolve()) for path in (*course.data, *course.validation))]
+    context = TrainContext(table, recipe.train, [*map(Path, data)], [*map(Path, validation)], out)
+    identity = [name, *(str(path.resolve()) for path in (*context.data, *context.validation))]
     with out.claimed(recipe, identity) if first else nullcontext():
         accelerator.wait_for_everyone()
         torch.manual_seed(recipe.train.seed)
-        changes = import_module(f".tasks.{name}.training", __package__).teach(course)
-        classes = {key: _by_class(course.counts, own) for key, own in course.class_scores.items()}
+        changes = import_module(f".tasks.{name}.training", __package__).teach(context)
+        classes = {key: _by_class(context.counts, own) for key, own in context.class_scores.items()}
         if first:
-            report = {key: _outcome(*run) for key, run in course.runs.items()} | course.figures
-            _write_report(out.folder, recipe, report, classes, course.held_out, [])
+            report = {key: _outcome(*run) for key, run in context.runs.items()} | context.figures
+            _write_report(out.folder, recipe, report, classes, context.held_out, [])
             licence = None if recipe.train.from_scratch else table.licence
             out.write_recipe(recipe, {name: {"licence": licence, **changes}})
     accelerator.wait_for_everyone()
-    histories = {key: history for key, (_, history) in course.runs.items()}
+    histories = {key: history for key, (_, history) in context.runs.items()}
     return Trained(out.folder / RECIPE_NAME, histories, classes)
 
 
@@ -155,7 +151,7 @@ def _by_class(counts: Counts, scores: Scores) -> dict[str, dict[str, Any]]:
     return {label: {**n._asdict(), "score": scores.get(label)} for label, n in counts.items()}
 
 
-def _outcome(schedule: Schedule, history: History) -> dict[str, Any]:
+def _outcome(schedule: Schedule, history: TrainHistory) -> dict[str, Any]:
     return {
         "schedule": asdict(schedule),
         "kept_step": history.best_step or schedule.steps,
@@ -172,26 +168,26 @@ def _read(
     possible: list[Stage],
     named: bool,
     labeller: str | PathLike[str] | None,
-) -> tuple[Recipe, list[Stage], Material, Material]:
+) -> tuple[Recipe, list[Stage], Dataset, Dataset]:
     """The recipe as fitted to its weights, the stages to train, and the material for training and
     for validation. If the user `named` the stages, they are all that are `possible`."""
-    drafts = [_draft(data, None)]
+    parts = [_raw(data, None)]
     if validation:
-        drafts.append(_draft(validation, drafts[0].labels))
-        check_apart(*(draft.origins() for draft in drafts))
-    planned = _plan(recipe, drafts, possible, named, labeller)
+        parts.append(_raw(validation, parts[0].labels))
+        check_apart(*(raw.origins() for raw in parts))
+    planned = _plan(recipe, parts, possible, named, labeller)
     fitted = fitted_to_weights(recipe, training=planned)
-    check_recipe(fitted, planned, drafts)
+    check_recipe(fitted, planned, parts)
     with scratch_folder() as scratch:
         finder = labeller or cache(lambda: _export_labeller(recipe, scratch / "labeller"))
         pairs = fitted.skeleton.pair_labels if fitted.skeleton else ()
         training, *others = (
             given
-            if isinstance(given, Material)
-            else complete(draft, finder, "skeleton" in planned, pairs, cache_dir() / "labels")
-            for given, draft in zip((data, validation), drafts, strict=False)
+            if isinstance(given, Dataset)
+            else complete(raw, finder, "skeleton" in planned, pairs, cache_dir() / "labels")
+            for given, raw in zip((data, validation), parts, strict=False)
         )
-    chosen = possible if named else taught_stages(possible, training)
+    chosen = possible if named else learnable_stages(possible, training)
     if chosen != planned:
         check_weights(recipe, chosen)
         fitted = fitted_to_weights(recipe, training=chosen)
@@ -200,33 +196,33 @@ def _read(
         held_out = usable(others[0], chosen)
     else:
         settings = recipe.train
-        training, held_out = split_material(
+        training, held_out = split_dataset(
             training, settings.validation_share, settings.seed, chosen
         )
     check_classes(chosen, training, held_out)
     return fitted, chosen, training, held_out
 
 
-def _draft(data: Data, labels: list[str] | None) -> Draft:
-    if not isinstance(data, Material):
-        return read_draft(data, labels)
+def _raw(data: Data, labels: list[str] | None) -> RawDataset:
+    if not isinstance(data, Dataset):
+        return read_raw(data, labels)
     if labels is not None and data.labels != labels:
         raise ActedgeError("The validation material must list the training material's labels.")
-    return Draft(data.labels, data.videos, data.clips, skipped_labels=set(data.given_labels))
+    return RawDataset(data.labels, data.videos, data.clips, skipped_labels=set(data.given_labels))
 
 
 def _plan(
     recipe: Recipe,
-    drafts: Sequence[Draft],
+    parts: Sequence[RawDataset],
     possible: list[Stage],
     named: bool,
     labeller: str | PathLike[str] | None,
 ) -> list[Stage]:
     """The stages that the data is expected to teach."""
-    draft = drafts[0]
+    raw = parts[0]
     finds_joints = bool(Bundle(labeller).manifest.pose if labeller else recipe.pose)
-    planned = possible if named else taught_stages(possible, draft, finds_joints)
-    has_joints = draft.clips or any(video.has_joints for video in draft.videos)
+    planned = possible if named else learnable_stages(possible, raw, finds_joints)
+    has_joints = raw.clips or any(video.has_joints for video in raw.videos)
     if {"pose", "skeleton"} & set(planned) and not (has_joints or finds_joints):
         raise ActedgeError(
             f"The data has no joints, and {labeller or f'the recipe {recipe.name}'} has no pose "

@@ -30,7 +30,7 @@ from actedge.export import Recipe, export_bundle, load_recipe
 from actedge.export.stages.boundaries import BoundaryRecipe, analysis_of, load_networks
 from actedge.runtime import Pipeline
 from actedge.runtime.analyses.boundaries import BoundarySettings
-from actedge.train.frame_cache import TickStore
+from actedge.train.frame_cache import TickCache
 from actedge.train.tasks.boundaries.task import Curves, window_ticks
 from actedge.train.trainer import train_recipe
 
@@ -57,7 +57,7 @@ class Part:
         self.table, self.truth = table, read_boundaries(table, [table.parent])
         self.paths = [table.parent / name for name in self.truth]
         analysis = analysis_of(_recipe().analyses["boundaries"])
-        self.store = TickStore(self.paths, analysis, table.parents[1] / "frames")
+        self.store = TickCache(self.paths, analysis, table.parents[1] / "frames")
 
     def differences(self, side: int) -> dict[str, Curve]:
         """With a `side`, between the mean frames of that many ticks before and after."""

@@ -19,7 +19,7 @@ from actedge.export.recipe.schema import SkeletonRecipe, SkeletonTraining, Train
 from actedge.export.stages.skeleton import StreamFusionHead
 from actedge.models import load_network
 from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
-from actedge.train.data.dataset import Material, SkeletonClip
+from actedge.train.data.dataset import Dataset, SkeletonClip
 from actedge.train.trainer import train_recipe
 
 from ..console import TableRow
@@ -87,7 +87,7 @@ def _trained(split: Split, folder: Path, frames: int) -> Recipe:
                 from_scratch=True, validation_share=0, skeleton=SkeletonTraining(steps=_STEPS)
             ),
         )
-        train_recipe(recipe, Material(split.labels, clips=split.training), folder)
+        train_recipe(recipe, Dataset(split.labels, clips=split.training), folder)
     return load_recipe(folder / "recipe.toml")
 
 

@@ -19,10 +19,10 @@ from actedge.export import load_recipe
 from actedge.models.yowov2 import VARIANTS, YowoV2
 from actedge.runtime.video import write_video
 from actedge.scenes import LABELS, Scene
-from actedge.train import frame_cache as frame_store
-from actedge.train.data.dataset import Keyframe, LabelledVideo, Material, SkeletonClip
+from actedge.train import frame_cache
+from actedge.train.data.dataset import Dataset, Keyframe, LabelledVideo, SkeletonClip
 from actedge.train.loop import train
-from actedge.train.stages import Stage, lessons_for
+from actedge.train.stages import Stage, jobs_for
 
 from ..console import TableRow, add_selection, markdown
 from ..weights import fill_weights
@@ -39,8 +39,8 @@ CASES: dict[str, tuple[str, Stage, int, bool]] = {
 _DATA_EXAMPLES = 100
 
 
-def film(folder: Path, seeds: range) -> Material:
-    material = Material(list(LABELS))
+def film(folder: Path, seeds: range) -> Dataset:
+    dataset = Dataset(list(LABELS))
     for scene in (Scene(seed, duration_s=4, people=3) for seed in seeds):
         path, times = folder / f"{scene.seed}.mp4", scene.times(FPS)
         write_video(path, map(scene.render, times), FPS)
@@ -51,34 +51,34 @@ def film(folder: Path, seeds: range) -> Material:
             Keyframe(time_s, truth.boxes_xyxy, np.eye(len(LABELS), dtype=bool)[truth.labels], own)
             for time_s, truth, own in zip(times, truths, joints, strict=True)
         ]
-        material.videos.append(LabelledVideo(path, scene.size_hw, keyframes))
+        dataset.videos.append(LabelledVideo(path, scene.size_hw, keyframes))
         for tube in scene.tubes(FPS):
             frames = joints[None, tube.start_frame : tube.end_frame + 1, tube.person]
             label = LABELS.index(tube.label)
-            material.clips.append(SkeletonClip(frames, scene.size_hw, label, str(path), FPS))
-    return material
+            dataset.clips.append(SkeletonClip(frames, scene.size_hw, label, str(path), FPS))
+    return dataset
 
 
-def measure(case: str, material: Material, folder: Path) -> TableRow:
+def measure(case: str, dataset: Dataset, folder: Path) -> Row:
     name, stage, steps, as_jpeg = CASES[case]
     settings = []
     if name == "ucf24":
         torch.save(fill_weights(YowoV2(VARIANTS["nano"]), g2=1.35).state_dict(), folder / "nano.pt")
         settings.append(f"detector.weights={folder / 'nano.pt'}")
-    recipe, nothing = load_recipe(name, settings), Material(material.labels)
-    limit = 0 if as_jpeg else frame_store.EXACT_LIMIT_BYTES
-    with mock.patch.object(frame_store, "EXACT_LIMIT_BYTES", limit):
-        lesson = lessons_for(stage, recipe, material, nothing, folder / case)[0]
-    examples, schedule = lesson.task.examples, lesson.schedule
+    recipe, nothing = load_recipe(name, settings), Dataset(dataset.labels)
+    limit = 0 if as_jpeg else frame_cache.EXACT_LIMIT_BYTES
+    with mock.patch.object(frame_cache, "EXACT_LIMIT_BYTES", limit):
+        job = jobs_for(stage, recipe, dataset, nothing, folder / case)[0]
+    examples, schedule = job.task.examples, job.schedule
 
     start = time.process_time()
     for index in range(_DATA_EXAMPLES):
         examples.example(index % len(examples), np.random.default_rng(index))
     data_s = time.process_time() - start
 
-    train(lesson.task, replace(schedule, steps=1, batch=2))
+    train(job.task, replace(schedule, steps=1, batch=2))
     start = time.process_time()
-    history = train(lesson.task, replace(schedule, steps=steps))
+    history = train(job.task, replace(schedule, steps=steps))
     core_s = time.process_time() - start
     return {
         "case": case,
@@ -96,6 +96,6 @@ def main(parser: ArgumentParser) -> None:
     arguments = parser.parse_args()
     torch.set_flush_denormal(True)  # As `actedge train` does.
     with tempfile.TemporaryDirectory() as scratch:
-        material = film(Path(scratch), range(2))
-        rows = [measure(case, material, Path(scratch)) for case in arguments.cases]
+        dataset = film(Path(scratch), range(2))
+        rows = [measure(case, dataset, Path(scratch)) for case in arguments.cases]
     print(markdown(rows))

@@ -4,7 +4,7 @@ import numpy as np
 import safetensors.torch
 
 from actedge.export import load_recipe
-from actedge.train.data.dataset import Material, SkeletonClip
+from actedge.train.data.dataset import Dataset, SkeletonClip
 from tests.support.networks import tiny_agcn
 
 OLD_LABELS = ["nod", "wave", "kick", "hug"]
@@ -19,13 +19,13 @@ def skeleton_clip(label, origin, *, frames=12, rate_hz=10, people=1, reach=30):
     return SkeletonClip(keypoints, (240, 320), label, origin, rate_hz)
 
 
-def skeleton_material(labels, each=3, **options):
+def skeleton_dataset(labels, each=3, **options):
     clips = [
         skeleton_clip(label, f"{name}/{index}", **options)
         for label, name in enumerate(labels)
         for index in range(each)
     ]
-    return Material(list(labels), clips=clips)
+    return Dataset(list(labels), clips=clips)
 
 
 def skeleton_recipe(folder, *settings, **network):

@@ -12,7 +12,7 @@ from actedge.export import load_recipe
 from actedge.runtime.video import write_video
 from actedge.train.data.dataset import Keyframe, LabelledVideo
 from actedge.train.trainer import train_recipe
-from support.skeleton_clips import skeleton_material, skeleton_recipe
+from support.skeleton_clips import skeleton_dataset, skeleton_recipe
 
 QUICK = "train.skeleton={steps=1, batch=2}"
 
@@ -26,10 +26,10 @@ def boxed(origin, label):
 
 def with_falls(count):
     """Ten videos of each class, but only `count` of the falls have a clip."""
-    material = skeleton_material(["walk", "fall"], each=10)
-    walks, falls = ([clip for clip in material.clips if clip.label == n] for n in (0, 1))
-    videos = [boxed(clip.origin, clip.label) for clip in material.clips]
-    return replace(material, videos=videos, clips=walks + falls[:count], given_labels={0, 1})
+    dataset = skeleton_dataset(["walk", "fall"], each=10)
+    walks, falls = ([clip for clip in dataset.clips if clip.label == n] for n in (0, 1))
+    videos = [boxed(clip.origin, clip.label) for clip in dataset.clips]
+    return replace(dataset, videos=videos, clips=walks + falls[:count], given_labels={0, 1})
 
 
 def blank_clips(folder, *labels):
@@ -62,18 +62,18 @@ def test_a_class_without_a_clip_is_refused_and_no_other_stage_stands_in(tmp_path
 
 
 def test_a_class_that_only_validates_is_refused(tmp_path):
-    whole = skeleton_material(["bow", "hug", "nod"])
+    whole = skeleton_dataset(["bow", "hug", "nod"])
     parts = [replace(whole, clips=[c for c in whole.clips if (c.label == 2) == h]) for h in (0, 1)]
     with pytest.raises(ActedgeError, match="no example left to train on for nod"):
         train_recipe(skeleton_recipe(tmp_path), parts[0], tmp_path / "out", validation=parts[1])
 
 
 def test_a_class_whose_boxes_are_out_of_view_is_refused(tmp_path):
-    material = with_falls(0)
-    for video in material.videos:
+    dataset = with_falls(0)
+    for video in dataset.videos:
         video.keyframes[0].boxes_xyxy[:] += 100 * video.keyframes[0].actions[0, 1]
     with pytest.raises(ActedgeError, match=r"detector stage has no example left .* for fall"):
-        train_recipe("starter", material, tmp_path / "out", stages=["detector"])
+        train_recipe("starter", dataset, tmp_path / "out", stages=["detector"])
 
 
 def test_the_command_prints_each_class_and_refuses_one_that_was_all_skipped(tmp_path, capsys):

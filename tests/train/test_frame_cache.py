@@ -13,9 +13,9 @@ from actedge.runtime.preprocess.host import resize_frame
 from actedge.runtime.streams.ticks import TickClock
 from actedge.runtime.video import ArraySource, VideoFile
 from actedge.scenes import LABELS, Scene
-from actedge.train import frame_cache as frame_store
-from actedge.train.frame_cache import FrameStore, Sampling, clips_on_ticks
-from support.material import labelled_scene
+from actedge.train import frame_cache
+from actedge.train.frame_cache import ClipCache, Sampling, clips_on_ticks
+from support.dataset import labelled_scene
 
 SAMPLING = Sampling(rate_hz=10, reset_gap_s=2, clip_frames=4, size_hw=(32, 64), resize="bicubic")
 
@@ -80,7 +80,7 @@ def test_every_frame_that_the_runtime_looks_at_gets_the_clip_that_it_sees(gaps):
 
 
 def test_stored_clips_are_the_runtimes_pixels_and_each_frame_is_stored_once(video, tmp_path):
-    store = FrameStore([video], SAMPLING, tmp_path)
+    store = ClipCache([video], SAMPLING, tmp_path)
     frames = np.stack([resize_frame(f.image, (32, 64), "bicubic") for f in VideoFile(video.path)])
     assert store.origins[:, 1].tolist() == [0, 3, 5, 8, 10, 13, 15, 18, 20, 23]
     assert np.array_equal(store.clip(1), frames[[0, 0, 0, 3]])
@@ -91,16 +91,16 @@ def test_stored_clips_are_the_runtimes_pixels_and_each_frame_is_stored_once(vide
 def test_labels_late_in_a_video_get_their_own_frames(tmp_path):
     scene = Scene(4, duration_s=5, size_hw=(36, 64))
     video = labelled_scene(tmp_path / "long.mp4", scene, {"any": LABELS})
-    store = FrameStore([replace(video, keyframes=video.keyframes[45:46])], SAMPLING, tmp_path)
+    store = ClipCache([replace(video, keyframes=video.keyframes[45:46])], SAMPLING, tmp_path)
     frames = [resize_frame(frame.image, (32, 64), "bicubic") for frame in VideoFile(video.path)]
     assert np.array_equal(store.clip(0), frames[42:46])
 
 
-def test_large_material_is_stored_as_jpeg(video, tmp_path, monkeypatch):
+def test_large_data_is_stored_as_jpeg(video, tmp_path, monkeypatch):
     sampling = replace(SAMPLING, size_hw=(96, 160))
-    exact = FrameStore([video], sampling, tmp_path / "exact").clip(5)
-    monkeypatch.setattr(frame_store, "EXACT_LIMIT_BYTES", 1000)
-    lossy = FrameStore([video], sampling, tmp_path).clip(5)
+    exact = ClipCache([video], sampling, tmp_path / "exact").clip(5)
+    monkeypatch.setattr(frame_cache, "EXACT_LIMIT_BYTES", 1000)
+    lossy = ClipCache([video], sampling, tmp_path).clip(5)
     assert 0 < np.abs(lossy.astype(int) - exact).mean() < 2
     assert next(tmp_path.glob("*.frames")).stat().st_size < 10 * exact[0].nbytes / 4
 
@@ -108,34 +108,34 @@ def test_large_material_is_stored_as_jpeg(video, tmp_path, monkeypatch):
 def test_a_photograph_is_a_still_clip(video, tmp_path):
     PIL.Image.new("RGB", (128, 72), (200, 30, 90)).save(tmp_path / "photo.png")
     photo = replace(video, path=tmp_path / "photo.png", keyframes=video.keyframes[:1])
-    assert (FrameStore([photo], SAMPLING, tmp_path / "store").clip(0) == (200, 30, 90)).all()
+    assert (ClipCache([photo], SAMPLING, tmp_path / "store").clip(0) == (200, 30, 90)).all()
 
 
 def test_a_video_is_decoded_again_only_if_it_changed_or_its_store_is_damaged(video, tmp_path):
     video = replace(video, path=shutil.copy(video.path, tmp_path / "copy.mp4"))
     folder = tmp_path / "store"
-    clip = FrameStore([video], SAMPLING, folder).clip(9)
+    clip = ClipCache([video], SAMPLING, folder).clip(9)
     (frames,) = folder.glob("*.frames")
     os.utime(frames, (1, 1))
-    FrameStore([video], SAMPLING, folder)
+    ClipCache([video], SAMPLING, folder)
     assert frames.stat().st_mtime == 1
     for damaged in frames, frames.with_suffix(".npy"):
         os.truncate(damaged, 150)
-        assert np.array_equal(FrameStore([video], SAMPLING, folder).clip(9), clip)
+        assert np.array_equal(ClipCache([video], SAMPLING, folder).clip(9), clip)
     os.utime(video.path, (1, 1))
-    FrameStore([video], SAMPLING, folder)
+    ClipCache([video], SAMPLING, folder)
     assert len(list(folder.glob("*.frames"))) == 2
 
 
-def test_material_that_the_disk_cannot_hold_is_refused_before_any_decoding(video, tmp_path):
+def test_data_that_the_disk_cannot_hold_is_refused_before_any_decoding(video, tmp_path):
     days = [replace(video.keyframes[0], time_s=10.0 * i) for i in range(50_000)]
     sampling = replace(SAMPLING, clip_frames=64, size_hw=(2048, 2048))
     with pytest.raises(ActedgeError, match=r"need up to \d+\.\d+ GB, and .* GB free"):
-        FrameStore([replace(video, keyframes=days)] * 8, sampling, tmp_path)
+        ClipCache([replace(video, keyframes=days)] * 8, sampling, tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 def test_labels_for_another_size_are_refused_and_leave_no_frames(video, tmp_path):
     with pytest.raises(ActedgeError, match="is 128x72, but its labels are for 320x240"):
-        FrameStore([replace(video, size_hw=(240, 320))], SAMPLING, tmp_path)
+        ClipCache([replace(video, size_hw=(240, 320))], SAMPLING, tmp_path)
     assert not list(tmp_path.glob("*.frames"))

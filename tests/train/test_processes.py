@@ -14,7 +14,7 @@ from actedge.export import load_recipe
 from actedge.train.loop import train
 from actedge.train.task import Schedule
 from actedge.train.trainer import train_recipe
-from support.skeleton_clips import skeleton_material, skeleton_recipe
+from support.skeleton_clips import skeleton_dataset, skeleton_recipe
 from support.toy_task import ToyTask
 
 
@@ -26,7 +26,7 @@ def train_all(folder, name):
     for scratch in ("true", "false"):
         settings = [f"train.from_scratch={scratch}", "train.skeleton={steps=6, batch=8}"]
         recipe = load_recipe(folder / "old.toml", settings)
-        train_recipe(recipe, skeleton_material(["bow", "wave"]), folder / f"{name}-{scratch}")
+        train_recipe(recipe, skeleton_dataset(["bow", "wave"]), folder / f"{name}-{scratch}")
 
 
 @pytest.mark.slow

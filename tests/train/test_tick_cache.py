@@ -3,7 +3,7 @@ import pytest
 
 from actedge.runtime.analyses.contract import Analysis, Framing, ticks_of
 from actedge.runtime.video import VideoFile, write_video
-from actedge.train.frame_cache import TickStore
+from actedge.train.frame_cache import TickCache
 
 ANALYSIS = Analysis(rate_hz=10, framing=Framing(size_hw=(144, 144)), context_s=1)
 
@@ -12,7 +12,7 @@ ANALYSIS = Analysis(rate_hz=10, framing=Framing(size_hw=(144, 144)), context_s=1
 def test_exact_and_compressed_frames_share_a_folder(tmp_path, order):
     noise = np.random.default_rng(0).integers(0, 256, (2, 144, 144, 3), np.uint8)
     write_video(video := tmp_path / "v.mp4", noise, 10)
-    stores = {exact: TickStore([video], ANALYSIS, tmp_path, exact) for exact in order}
+    stores = {exact: TickCache([video], ANALYSIS, tmp_path, exact) for exact in order}
     assert stores[True].paths[0].stat().st_size == noise.size
     assert stores[False].paths[0].stat().st_size < noise.size
     assert stores[True].frames(0, [0, 1]).shape == stores[False].frames(0, [0, 1]).shape
@@ -28,6 +28,6 @@ def test_it_gives_the_frames_that_the_runtime_would(tmp_path, side, grey_levels,
     times_s, frames = zip(*ticks_of(analysis, VideoFile(video)), strict=True)
     expected = np.stack([framing(frame.image) for frame in frames]).astype(int)
     for _ in ("decoded", "found again"):
-        store = TickStore([video], analysis, tmp_path / "store")
+        store = TickCache([video], analysis, tmp_path / "store")
         assert store.times_s[0].tolist() == list(times_s)
         assert np.abs(store.framed(0, range(len(frames))) - expected).max() <= grey_levels

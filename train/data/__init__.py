@@ -1,6 +1,6 @@
-"""Labelled material, from the formats that users have it in."""
+"""Labelled data, from the formats that users have it in."""
 
-from .dataset import Keyframe, LabelledVideo, Material, SkeletonClip
+from .dataset import Dataset, Keyframe, LabelledVideo, SkeletonClip
 from .reading import read_material
 
-__all__ = ["Keyframe", "LabelledVideo", "Material", "SkeletonClip", "read_material"]
+__all__ = ["Dataset", "Keyframe", "LabelledVideo", "SkeletonClip", "read_material"]

@@ -12,7 +12,7 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...evaluate.datasets import ava
 from ...evaluate.datasets.rows import Mistakes, Row
-from .dataset import Draft, Keyframe, LabelledVideo
+from .dataset import Keyframe, LabelledVideo, RawDataset
 from .footage import find_video, fps_of, open_video
 
 _VIDEO_FOLDERS = (".", "videos", "videos_15min", "frames")
@@ -28,9 +28,9 @@ class _Second:
     actions: list[tuple[int, int]] = field(default_factory=list)  # A place and a class id.
 
 
-def read_ava(path: Path) -> Draft:
+def read_ava(path: Path) -> RawDataset:
     names = _label_map(path)
-    draft, mistakes = Draft(), Mistakes()
+    raw, mistakes = RawDataset(), Mistakes()
     excluded = {
         key_frame
         for listed in path.parent.glob("*excluded_timestamps*.csv")
@@ -50,16 +50,16 @@ def read_ava(path: Path) -> Draft:
                 seen.actions.append((place, number))
     # A label map may list classes that these rows never use, and that could not be learned.
     used = {n for seconds in films.values() for seen in seconds.values() for _, n in seen.actions}
-    columns = {number: draft.column(names[number]) for number in sorted(used)}
+    columns = {number: raw.column(names[number]) for number in sorted(used)}
     folders = [top / name for top in (path.parent, path.parent / "..") for name in _VIDEO_FOLDERS]
     for name, seconds in films.items():
         with mistakes:
             if (found := find_video(folders, name)) is None:
                 first = next(iter(seconds.values())).row
                 raise first.error(f"there is no video {name} beside the file, or in videos/")
-            draft.videos.append(_video(found.resolve(), seconds, columns))
+            raw.videos.append(_video(found.resolve(), seconds, columns))
     mistakes.raise_any()
-    return draft
+    return raw
 
 
 def _label_map(path: Path) -> dict[int, str]:

@@ -12,25 +12,25 @@ from PIL.ExifTags import Base
 from ...common.errors import ActedgeError
 from ...evaluate.datasets.coco import CocoImage, CocoPerson, read_coco_keypoints
 from ...evaluate.datasets.rows import Mistakes
-from .dataset import Draft, Keyframe, LabelledVideo
+from .dataset import Keyframe, LabelledVideo, RawDataset
 
 
-def read_coco(path: Path) -> Draft:
+def read_coco(path: Path) -> RawDataset:
     coco = read_coco_keypoints(path, joints=None)
     by_image = defaultdict(list)
     for person in coco.annotations:
         if not person.iscrowd:
             by_image[person.image_id].append(person)
     images = [image for image in coco.images if image.id in by_image]
-    draft, mistakes = Draft(), Mistakes()
+    raw, mistakes = RawDataset(), Mistakes()
     if unlabelled := len(coco.images) - len(images):
-        draft.skipped.append(f"{path}: {unlabelled} images in which nobody is labelled")
+        raw.skipped.append(f"{path}: {unlabelled} images in which nobody is labelled")
     folder = _image_folder(path, [image.file_name.replace("\\", "/") for image in images])
     for image in images:
         with mistakes:
-            draft.videos.append(_photograph(path, folder, image, by_image[image.id]))
+            raw.videos.append(_photograph(path, folder, image, by_image[image.id]))
     mistakes.raise_any()
-    return draft
+    return raw
 
 
 def _image_folder(path: Path, names: list[str]) -> Path:

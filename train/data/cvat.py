@@ -18,7 +18,7 @@ from ...runtime.people.skeleton.layouts import COCO17_JOINTS
 from ...runtime.results import Floats
 from ...runtime.video.find import VIDEO_SUFFIXES
 from .cvat_tracks import Shape, in_view, last_shapes_stay, read_shapes, read_xml, row_of
-from .dataset import Draft, Keyframe, LabelledVideo
+from .dataset import Keyframe, LabelledVideo, RawDataset
 from .footage import Video, find_video, fps_of, frame_times_s, open_video
 
 _PERSON = re.compile(
@@ -49,16 +49,16 @@ class _Person:
     known: bool = False
 
 
-def read_cvat(path: Path) -> Draft:
+def read_cvat(path: Path) -> RawDataset:
     root = read_xml(path)
     tracks = root.findall("track")
     if not tracks:
         raise ActedgeError(f"{path} has no tracks. Export the task as `CVAT for video 1.1`.")
     if len(root.findall("meta/project/tasks/task")) > 1:
         raise ActedgeError(f"{path} is a project of several videos. Export each of its tasks.")
-    draft, mistakes = Draft(), Mistakes()
+    raw, mistakes = RawDataset(), Mistakes()
     things = set(filter(_THING.fullmatch, (track.get("label", "") for track in tracks)))
-    draft.skipped += [f"{path}: `{label}` is no person and no action" for label in sorted(things)]
+    raw.skipped += [f"{path}: `{label}` is no person and no action" for label in sorted(things)]
     tracks = [track for track in tracks if track.get("label") not in things]
     joints = _joint_names(path, root)
     shapes = [
@@ -72,30 +72,28 @@ def read_cvat(path: Path) -> Draft:
     frames = _frames(path, root, len(times_s))
     for track, listed in zip(tracks, shapes, strict=True):
         if not listed:
-            draft.skipped.append(f"{path}, line {row_of(path, track).line}: no boxes or skeletons")
+            raw.skipped.append(f"{path}, line {row_of(path, track).line}: no boxes or skeletons")
         elif (last := max((s.frame for s in listed if not s.outside), default=0)) >= len(times_s):
             problem = f"the track reaches frame {last}, but {video.name} has {len(times_s)} frames"
             mistakes.add(row_of(path, track).error(problem))
     mistakes.raise_any()
 
-    people, is_exhaustive = _people(tracks, shapes, frames, draft)
+    people, is_exhaustive = _people(tracks, shapes, frames, raw)
     if is_exhaustive and people:
         # With everyone boxed whatever they do, a gap between tracks is an empty scene.
         people = {f: people.get(f, []) for f in range(min(people), max(people) + 1, frames.step)}
     count = max(map(len, joints.values()), default=0)
     keyframes = [
-        _keyframe(times_s[frame], people[frame], len(draft.labels), count, scale)
+        _keyframe(times_s[frame], people[frame], len(raw.labels), count, scale)
         for frame in sorted(people)
     ]
     if keyframes:
-        draft.videos.append(
-            LabelledVideo(Path(video.name), video.size_hw, keyframes, fps_of(video))
-        )
-    return draft
+        raw.videos.append(LabelledVideo(Path(video.name), video.size_hw, keyframes, fps_of(video)))
+    return raw
 
 
 def _people(
-    tracks: list[Element], shapes: list[list[Shape]], frames: range, draft: Draft
+    tracks: list[Element], shapes: list[list[Shape]], frames: range, raw: RawDataset
 ) -> tuple[dict[int, list[_Person]], bool]:
     """Each frame's people, and whether a label stands for a person and not for an action."""
     labels = [track.get("label", "") for track in tracks]
@@ -120,7 +118,7 @@ def _people(
             person = _person_for(people[shape.frame], shape, label, number)
             actions, known = _actions(shape.attributes)
             actions += [] if label in persons else [label]
-            person.actions.update(map(draft.column, actions))
+            person.actions.update(map(raw.column, actions))
             person.known |= known or (has_action_tracks and label not in described)
     return people, bool(persons)
 

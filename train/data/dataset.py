@@ -62,7 +62,7 @@ class SkeletonClip:
 
 
 @dataclass(frozen=True)
-class Material:
+class Dataset:
     labels: list[str]
     videos: list[LabelledVideo] = field(default_factory=list)
     clips: list[SkeletonClip] = field(default_factory=list)
@@ -73,7 +73,7 @@ class Material:
 
 
 @dataclass(frozen=True)
-class Segment:
+class LabelledSegment:
     """A stretch of video with a label, and no word of where anyone is."""
 
     path: Path
@@ -87,11 +87,11 @@ class Segment:
 
 
 @dataclass
-class Draft:
+class RawDataset:
     labels: list[str] = field(default_factory=list)
     videos: list[LabelledVideo] = field(default_factory=list)
     clips: list[SkeletonClip] = field(default_factory=list)
-    segments: list[Segment] = field(default_factory=list)
+    segments: list[LabelledSegment] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     # The labels of whatever was skipped.
     skipped_labels: set[int] = field(default_factory=set)
@@ -109,7 +109,7 @@ class Draft:
     def knows(self, label: str) -> bool:
         return label_key(label) in self._columns
 
-    def with_all(self, others: Sequence[Draft]) -> Draft:
+    def with_all(self, others: Sequence[RawDataset]) -> RawDataset:
         """Take in what the others hold, with their labels matched by name."""
         places = [[self.column(label) for label in other.labels] for other in others]
         for other, columns in zip(others, places, strict=True):

@@ -12,58 +12,60 @@ from tqdm import tqdm
 
 from ...runtime.people.skeleton.layouts import VISIBLE_SCORE
 from ...runtime.results import Floats, Ints
-from .auto_label import Trail, Watcher
-from .dataset import Draft, Keyframe, LabelledVideo, Segment, SkeletonClip
+from .auto_label import AutoLabeller, BoxTrack
+from .dataset import Keyframe, LabelledSegment, LabelledVideo, RawDataset, SkeletonClip
 from .footage import fps_of, open_video
-from .pseudo_labels import Sightings, Unusable, actors, on_ticks, split_by_track
+from .pseudo_labels import PseudoLabels, Unusable, actors, on_ticks, split_by_track
 
 # With less of a segment than this, a skeleton may well miss the action itself.
 _LEAST_SEEN = 0.5
 
 
-def label_segments(draft: Draft, watcher: Watcher, pair_labels: Collection[str]) -> None:
-    """Add keyframes and skeleton clips to `draft` for its segments."""
+def label_segments(
+    raw: RawDataset, auto_labeller: AutoLabeller, pair_labels: Collection[str]
+) -> None:
+    """Add keyframes and skeleton clips to `raw` for its segments."""
     by_video = defaultdict(list)
-    for segment in draft.segments:
+    for segment in raw.segments:
         by_video[segment.path].append(segment)
-    rate_hz = watcher.manifest.rate_hz
+    rate_hz = auto_labeller.manifest.rate_hz
     for path, segments in tqdm(by_video.items(), "Finding people", unit="video", disable=None):
         video = open_video(path)
-        seen = watcher.find_people(video, [(each.start_s, each.end_s) for each in segments])
-        actions = np.zeros((len(seen.ticks), len(draft.labels)), bool)
+        seen = auto_labeller.find_people(video, [(each.start_s, each.end_s) for each in segments])
+        actions = np.zeros((len(seen.ticks), len(raw.labels)), bool)
         # A frame without the actor's box would teach a detector to miss them too.
         missed = np.zeros(len(seen.ticks_s), bool)
         for segment in segments:
             during = seen.ticks_between(segment.start_s, segment.end_s)
-            is_pair = draft.labels[segment.label] in pair_labels and not segment.who
+            is_pair = raw.labels[segment.label] in pair_labels and not segment.who
             try:
                 people = actors(seen, during, "pair" if is_pair else segment.who)
             except Unusable as reason:
-                draft.skipped.append(f"{segment.where}: {reason}")
+                raw.skipped.append(f"{segment.where}: {reason}")
                 missed[during] = True
                 continue
             for rows in people:
                 actions[rows, segment.label] = True
                 missed[np.setdiff1d(during, seen.ticks[rows])] = True
             groups = [people] if is_pair else [[rows] for rows in people]
-            for group in groups if watcher.manifest.pose else ():
+            for group in groups if auto_labeller.manifest.pose else ():
                 try:
                     keypoints = _skeletons(seen, group, len(during), rate_hz)
                 except Unusable as reason:
-                    draft.skipped.append(f"{segment.where}: no skeleton clip, as {reason}")
+                    raw.skipped.append(f"{segment.where}: no skeleton clip, as {reason}")
                 else:
-                    draft.clips.append(_clip(keypoints, video.size_hw, segment, rate_hz))
+                    raw.clips.append(_clip(keypoints, video.size_hw, segment, rate_hz))
         if keyframes := _keyframes(seen, actions, missed):
-            draft.videos.append(LabelledVideo(path, video.size_hw, keyframes, fps_of(video), True))
+            raw.videos.append(LabelledVideo(path, video.size_hw, keyframes, fps_of(video), True))
 
 
 def _clip(
-    keypoints: Floats, frame_hw: tuple[int, int], segment: Segment, rate_hz: float
+    keypoints: Floats, frame_hw: tuple[int, int], segment: LabelledSegment, rate_hz: float
 ) -> SkeletonClip:
     return SkeletonClip(keypoints, frame_hw, segment.label, str(segment.path), rate_hz, True)
 
 
-def _skeletons(seen: Sightings, people: Sequence[Ints], ticks: int, rate_hz: float) -> Floats:
+def _skeletons(seen: PseudoLabels, people: Sequence[Ints], ticks: int, rate_hz: float) -> Floats:
     if (share := min(map(len, people)) / ticks) < _LEAST_SEEN:
         raise Unusable(f"the person was found in only {share:.0%} of it")
     times_s = [seen.ticks_s[seen.ticks[rows]] for rows in people]
@@ -75,7 +77,7 @@ def _skeletons(seen: Sightings, people: Sequence[Ints], ticks: int, rate_hz: flo
 
 
 def _keyframes(
-    seen: Sightings, actions: NDArray[np.bool_], missed: NDArray[np.bool_]
+    seen: PseudoLabels, actions: NDArray[np.bool_], missed: NDArray[np.bool_]
 ) -> list[Keyframe]:
     known, keypoints = np.asarray(actions.any(axis=1)), seen.keypoints.copy()
     keypoints[..., 2] *= keypoints[..., 2] >= VISIBLE_SCORE  # A guess is no label.
@@ -127,19 +129,19 @@ class Tracks:
             rate_hz = round(1 / each.step_s, 3)
             yield from self._clips(each, each.times_s[has], each.keypoints[has], rate_hz, False)
 
-    def posed_clips(self, watcher: Watcher) -> Iterator[SkeletonClip]:
+    def posed_clips(self, auto_labeller: AutoLabeller) -> Iterator[SkeletonClip]:
         if not self.boxed:
             return
-        trails = []
+        tracks = []
         for each in self.boxed:
             _, starts_s, ends_s = zip(*each.acts(), strict=True)
             span = float(min(starts_s)), float(max(ends_s))
-            trails.append(Trail(span, each.times_s, each.boxes_xyxy))
-        seen = watcher.find_joints(open_video(self._video.path, self._video.fps), trails)
+            tracks.append(BoxTrack(span, each.times_s, each.boxes_xyxy))
+        seen = auto_labeller.find_joints(open_video(self._video.path, self._video.fps), tracks)
         for rows in split_by_track(seen.tracks):
             each, times_s = self.boxed[seen.tracks[rows[0]]], seen.ticks_s[seen.ticks[rows]]
             yield from self._clips(
-                each, times_s, seen.keypoints[rows], watcher.manifest.rate_hz, True
+                each, times_s, seen.keypoints[rows], auto_labeller.manifest.rate_hz, True
             )
 
     def _clips(

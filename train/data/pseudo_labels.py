@@ -22,7 +22,7 @@ class Unusable(Exception):
 
 
 @dataclass(frozen=True)
-class Sightings:
+class PseudoLabels:
     """A row for each person at each tick, in order of time."""
 
     ticks_s: NDArray[np.float64]  # Every tick that was looked at, even those with nobody.
@@ -48,8 +48,8 @@ def on_ticks(times_s: NDArray[np.float64], poses: Floats, span: Span, rate_hz: f
     return poses[np.maximum(np.searchsorted(times_s, ticks_s + 0.5 / rate_hz) - 1, 0)]
 
 
-def actors(seen: Sightings, ticks: Ints, who: str) -> list[Ints]:
-    """The rows of each person whom a segment is about. `who` is as in `Segment`, or "pair"."""
+def actors(seen: PseudoLabels, ticks: Ints, who: str) -> list[Ints]:
+    """The rows of each person whom a segment is about. `who` is a segment's, or "pair"."""
     if not len(ticks):
         raise Unusable("it holds no frame")
     people = _people(seen, np.arange(*np.searchsorted(seen.ticks, [ticks[0], ticks[-1] + 1])))
@@ -74,7 +74,7 @@ def actors(seen: Sightings, ticks: Ints, who: str) -> list[Ints]:
     return chosen
 
 
-def _people(seen: Sightings, rows: Ints) -> list[Ints]:
+def _people(seen: PseudoLabels, rows: Ints) -> list[Ints]:
     """Rows by person. A track that starts near where another ended is the same person."""
     tracks = [rows[places] for places in split_by_track(seen.tracks[rows])]
     people: list[list[Ints]] = []
@@ -94,10 +94,10 @@ def _people(seen: Sightings, rows: Ints) -> list[Ints]:
     return [np.concatenate(parts) for parts in people]
 
 
-def _prominence(seen: Sightings, rows: Ints) -> float:
+def _prominence(seen: PseudoLabels, rows: Ints) -> float:
     """Time in view, times size, times the bundle's confidence."""
     return float(np.sqrt(area(seen.boxes_xyxy[rows])) @ seen.scores[rows])
 
 
-def _together(seen: Sightings, one: Ints, other: Ints) -> bool:
+def _together(seen: PseudoLabels, one: Ints, other: Ints) -> bool:
     return bool(np.isin(seen.ticks[one], seen.ticks[other]).any())

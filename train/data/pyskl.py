@@ -12,14 +12,14 @@ from ...common.errors import ActedgeError
 from ...evaluate.datasets.pickles import read_pickle
 from ...evaluate.datasets.rows import Mistakes, read_text
 from ...runtime.keypoints.frame import is_3d
-from .dataset import Draft, SkeletonClip
+from .dataset import RawDataset, SkeletonClip
 
 _NTU_HW = (1080, 1920)
 _MOST_PEOPLE = 2
 _MOST_CLASSES = 10_000
 
 
-def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> Draft:
+def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> RawDataset:
     """The clips of `split`, or else of the training split. `labels` may name the classes."""
     contents: Any = read_pickle(path)
     entries = contents.get("annotations") if isinstance(contents, dict) else contents
@@ -27,7 +27,7 @@ def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> Draft:
         raise ActedgeError(f"{path} is not a PYSKL pickle: it has no list of `annotations`.")
     wanted = _members(path, contents.get("split") if isinstance(contents, dict) else None, split)
     names = _class_names(path) or labels
-    draft, mistakes = Draft(), Mistakes()
+    raw, mistakes = RawDataset(), Mistakes()
     for index, entry in enumerate(entries):
         name = str(entry.get("frame_dir", entry.get("filename", index)))
         if wanted is not None and name not in wanted:
@@ -41,15 +41,15 @@ def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> Draft:
             mistakes.add(ActedgeError(f"{where}: {error}."))
         else:
             if clip.keypoints.size:
-                draft.clips.append(clip)
+                raw.clips.append(clip)
             else:
-                draft.skipped.append(f"{where}: nobody is in it")
+                raw.skipped.append(f"{where}: nobody is in it")
     mistakes.raise_any()
-    count = max((clip.label + 1 for clip in draft.clips), default=0)
+    count = max((clip.label + 1 for clip in raw.clips), default=0)
     for number, name in enumerate(names or [f"class {number}" for number in range(count)]):
-        if draft.column(name) != number:
+        if raw.column(name) != number:
             raise ActedgeError(f"The classes of {path} include {name!r} twice.")
-    return draft
+    return raw
 
 
 def _members(path: Path, splits: object, chosen: str) -> set[str] | None:

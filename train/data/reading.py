@@ -14,11 +14,11 @@ from ...common.errors import ActedgeError
 from ...evaluate.datasets.rows import Mistakes
 from ...runtime.pipeline import Pipeline
 from ...runtime.video.frame import check_file
-from .auto_label import Watcher
+from .auto_label import AutoLabeller
 from .ava import read_ava
 from .coco import read_coco
 from .cvat import read_cvat
-from .dataset import Draft, Material
+from .dataset import Dataset, RawDataset
 from .labelling import Tracks, label_segments
 from .pyskl import read_pyskl
 from .segments import has_header, read_class_folders, read_segment_table
@@ -38,7 +38,7 @@ def read_material(
     pair_labels: Collection[str] = (),
     cache: Path | None = None,
     threads: int | None = None,
-) -> Material:
+) -> Dataset:
     """Read and join every path, whatever its format. All are checked before any network runs.
 
     `labeller` is the bundle that finds the people where the files do not say, or a function that
@@ -46,58 +46,58 @@ def read_material(
     have none. `labels` fixes the classes and their order. A clip of one of `pair_labels` is about
     two people. What the bundle saw is kept in the folder `cache`, for the next run.
     """
-    draft = read_draft(paths, labels)
-    return complete(draft, labeller, skeletons, pair_labels, cache, threads)
+    raw = read_raw(paths, labels)
+    return complete(raw, labeller, skeletons, pair_labels, cache, threads)
 
 
 def complete(
-    draft: Draft,
+    raw: RawDataset,
     labeller: str | os.PathLike[str] | Callable[[], Path] | None,
     skeletons: bool,
     pair_labels: Collection[str],
     cache: Path | None,
     threads: int | None = None,
-) -> Material:
+) -> Dataset:
     """The slow half of `read_material`, in which the networks run."""
-    if draft.segments and labeller is None:
+    if raw.segments and labeller is None:
         raise ActedgeError(
-            f"{draft.segments[0].where} says what happens but not where the people are. "
+            f"{raw.segments[0].where} says what happens but not where the people are. "
             "Give a bundle that finds them."
         )
-    tracks = [Tracks(video) for video in draft.videos] if skeletons else []
-    draft.clips += [clip for each in tracks for clip in each.drawn_clips()]
+    tracks = [Tracks(video) for video in raw.videos] if skeletons else []
+    raw.clips += [clip for each in tracks for clip in each.drawn_clips()]
     boxed = [each for each in tracks if each.boxed]
-    if labeller is not None and (draft.segments or boxed):
+    if labeller is not None and (raw.segments or boxed):
         with Pipeline(labeller() if callable(labeller) else labeller, threads=threads) as pipeline:
-            watcher = Watcher(pipeline, cache)
-            if draft.segments:
-                label_segments(draft, watcher, pair_labels)
-            if boxed and watcher.manifest.pose:
+            auto_labeller = AutoLabeller(pipeline, cache)
+            if raw.segments:
+                label_segments(raw, auto_labeller, pair_labels)
+            if boxed and auto_labeller.manifest.pose:
                 for each in tqdm(boxed, "Finding joints", unit="video", disable=None):
-                    draft.clips += each.posed_clips(watcher)
-    report = "".join(f"\n  {line}" for line in draft.skipped[:_MOST_LOGGED])
-    if len(draft.skipped) > _MOST_LOGGED:
-        report += f"\n  and {len(draft.skipped) - _MOST_LOGGED} more"
-    if not draft.videos and not draft.clips:
+                    raw.clips += each.posed_clips(auto_labeller)
+    report = "".join(f"\n  {line}" for line in raw.skipped[:_MOST_LOGGED])
+    if len(raw.skipped) > _MOST_LOGGED:
+        report += f"\n  and {len(raw.skipped) - _MOST_LOGGED} more"
+    if not raw.videos and not raw.clips:
         raise ActedgeError(f"The data holds nothing to train on.{report}")
     if report:
         log.warning("Skipped:%s", report)
-    return Material(draft.labels, draft.videos, draft.clips, draft.skipped, draft.given_labels())
+    return Dataset(raw.labels, raw.videos, raw.clips, raw.skipped, raw.given_labels())
 
 
-def read_draft(paths: Iterable[str | os.PathLike[str]], labels: Sequence[str] | None) -> Draft:
+def read_raw(paths: Iterable[str | os.PathLike[str]], labels: Sequence[str] | None) -> RawDataset:
     """The quick half of `read_material`."""
-    whole, mistakes = Draft(list(labels or ())), Mistakes()
-    drafts = []
+    whole, mistakes = RawDataset(list(labels or ())), Mistakes()
+    parts = []
     for path in {path.resolve(): path for path in map(Path, paths)}.values():
         with mistakes:
-            drafts.append(read_path(path, labels))
-            if labels and (new := [each for each in drafts[-1].labels if not whole.knows(each)]):
+            parts.append(read_path(path, labels))
+            if labels and (new := [each for each in parts[-1].labels if not whole.knows(each)]):
                 raise ActedgeError(
                     f"{path} has the label {new[0]!r}, which is none of {', '.join(labels)}."
                 )
     mistakes.raise_any()
-    return whole.with_all(drafts)
+    return whole.with_all(parts)
 
 
 _PICKLES = (".pkl", ".pickle")
@@ -111,7 +111,7 @@ _ANNOTATIONS = (
 )
 
 
-def read_path(path: Path, labels: Sequence[str] | None) -> Draft:
+def read_path(path: Path, labels: Sequence[str] | None) -> RawDataset:
     if path.is_dir():
         return _read_folder(path, labels)
     name, _, split = str(path).rpartition("#")
@@ -143,19 +143,19 @@ def read_path(path: Path, labels: Sequence[str] | None) -> Draft:
     return read_ava(path)
 
 
-def _read_folder(root: Path, labels: Sequence[str] | None) -> Draft:
+def _read_folder(root: Path, labels: Sequence[str] | None) -> RawDataset:
     if is_ucf_layout(root):
         return read_ucf(root)
     # `train` and `test` are not classes.
     names = {path.name.casefold(): path for path in root.iterdir()}
     is_split = "train" in names and not _HELD_OUT.isdisjoint(names)
     if files := _training_part(_annotation_files(root), root):
-        drafts, mistakes = [], Mistakes()
+        parts, mistakes = [], Mistakes()
         for path in files:
             with mistakes:
-                drafts.append(read_path(path, labels))
+                parts.append(read_path(path, labels))
         mistakes.raise_any()
-        return Draft().with_all(drafts)
+        return RawDataset().with_all(parts)
     if is_split:
         return read_path(names["train"], labels)
     return read_class_folders(root)

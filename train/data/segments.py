@@ -21,7 +21,7 @@ from ...runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ...runtime.keypoints.file import KeypointFile
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ...runtime.video.images import IMAGE_SUFFIXES, natural_key
-from .dataset import Draft, Segment, SkeletonClip
+from .dataset import LabelledSegment, RawDataset, SkeletonClip
 from .footage import open_video
 from .pseudo_labels import on_ticks
 
@@ -29,8 +29,8 @@ _HEADINGS = {**SEGMENT_HEADINGS, "who": ()}
 _WHO = 4
 
 
-def read_class_folders(root: Path) -> Draft:
-    draft, mistakes = Draft(), Mistakes()
+def read_class_folders(root: Path) -> RawDataset:
+    raw, mistakes = RawDataset(), Mistakes()
     folders = sorted(filter(_is_shown_folder, root.iterdir()), key=natural_key)
     if not folders:
         raise ActedgeError(
@@ -38,29 +38,29 @@ def read_class_folders(root: Path) -> Draft:
             "file that labels them."
         )
     if loose := [path for path in root.iterdir() if _is_clip_file(path)]:
-        draft.skipped += [f"{path}: it is in no class's folder" for path in sorted(loose)]
+        raw.skipped += [f"{path}: it is in no class's folder" for path in sorted(loose)]
     for folder in folders:
-        label, clips = draft.column(folder.name), _clips_in(folder, draft.skipped)
+        label, clips = raw.column(folder.name), _clips_in(folder, raw.skipped)
         if not clips:
             mistakes.add(ActedgeError(f"{folder} holds no videos and no folders of frames."))
         for path in clips:
             with mistakes:
                 if path.suffix.lower() in KEYPOINT_SUFFIXES:
-                    _add_keypoint_file(draft, path, label)
+                    _add_keypoint_file(raw, path, label)
                 else:
                     open_video(path)
-                    draft.segments.append(Segment(path, label, str(path)))
+                    raw.segments.append(LabelledSegment(path, label, str(path)))
     mistakes.raise_any()
-    return draft
+    return raw
 
 
 def has_header(path: Path) -> bool:
     return table_rows(path, _HEADINGS, CLIP_HEADINGS, Mistakes()) is not None
 
 
-def read_segment_table(path: Path) -> Draft | None:
+def read_segment_table(path: Path) -> RawDataset | None:
     """None if the file has no header with `file` and `label`."""
-    draft, mistakes = Draft(), Mistakes()
+    raw, mistakes = RawDataset(), Mistakes()
     rows = table_rows(path, _HEADINGS, CLIP_HEADINGS, mistakes)
     if rows is None:
         return None
@@ -68,7 +68,7 @@ def read_segment_table(path: Path) -> Draft | None:
     for row in rows:
         with mistakes:
             clip = clip_in(row)
-            file, label = Path(os.path.normpath(path.parent / clip.file)), draft.column(clip.label)
+            file, label = Path(os.path.normpath(path.parent / clip.file)), raw.column(clip.label)
             start_s, end_s = span_in(row)
             who = row.cells[_WHO].casefold()
             if who not in ("", "left", "right", "all"):
@@ -78,7 +78,7 @@ def read_segment_table(path: Path) -> Draft | None:
                 raise row.error("a keypoint file is one clip; leave its start and end empty")
             try:
                 if is_keypoints:
-                    _add_keypoint_file(draft, file, label)
+                    _add_keypoint_file(raw, file, label)
                     continue
                 if file not in durations_s:
                     durations_s[file] = open_video(file).duration_s or math.inf
@@ -89,16 +89,16 @@ def read_segment_table(path: Path) -> Draft | None:
                     f"it starts at {start_s:g} s, but {clip.file} is {durations_s[file]:.1f} s long"
                 )
             where = f"{path}, line {row.line}"
-            draft.segments.append(Segment(file, label, where, start_s, end_s, who))
+            raw.segments.append(LabelledSegment(file, label, where, start_s, end_s, who))
     mistakes.raise_any()
-    return draft
+    return raw
 
 
-def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:
+def _add_keypoint_file(raw: RawDataset, path: Path, label: int) -> None:
     people, frame_hw = read_skeletons(path)
     if not len(people):
-        draft.skipped.append(f"{path}: nobody is in it")
-        draft.skipped_labels.add(label)
+        raw.skipped.append(f"{path}: nobody is in it")
+        raw.skipped_labels.add(label)
         return
     times_s, rate_hz = np.array([frame.time_s for frame in KeypointFile(path)]), None
     # Frames that are seconds apart are no motion to cut windows from.
@@ -107,7 +107,7 @@ def _add_keypoint_file(draft: Draft, path: Path, label: int) -> None:
         span = times_s[seen[0]][0], times_s[seen[0]][-1]
         each = zip(people, seen, strict=True)
         people = np.stack([on_ticks(times_s[has], own[has], span, rate_hz) for own, has in each])
-    draft.clips.append(SkeletonClip(people, frame_hw, label, str(path), rate_hz))
+    raw.clips.append(SkeletonClip(people, frame_hw, label, str(path), rate_hz))
 
 
 def _clips_in(folder: Path, skipped: list[str]) -> list[Path]:

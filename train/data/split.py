@@ -13,7 +13,7 @@ import numpy as np
 
 from ...common.errors import ActedgeError
 from ...runtime.geometry import area
-from .dataset import LabelledVideo, Material
+from .dataset import Dataset, LabelledVideo
 
 # The clips of one of UCF101's groups were cut from the same video.
 _UCF101_GROUP = re.compile(r"v_\w+_g\d\d(?=_c\d\d)")
@@ -26,8 +26,8 @@ def box_labels(video: LabelledVideo) -> list[int]:
     return [label for actions in in_view for label in np.nonzero(actions)[1].tolist()]
 
 
-def origins_of(material: Material) -> set[str]:
-    return {clip.origin for clip in material.clips} | {str(each.path) for each in material.videos}
+def origins_of(dataset: Dataset) -> set[str]:
+    return {clip.origin for clip in dataset.clips} | {str(each.path) for each in dataset.videos}
 
 
 def check_apart(training: Iterable[str | Path], validation: Iterable[str | Path]) -> None:
@@ -80,29 +80,29 @@ def _held_out(labels: Mapping[str, set[int]], share: float, seed: int) -> set[st
     return held_out
 
 
-def usable(material: Material, stages: Collection[str]) -> Material:
+def usable(dataset: Dataset, stages: Collection[str]) -> Dataset:
     """What those stages learn from."""
     return replace(
-        material,
+        dataset,
         videos=[
             video
-            for video in material.videos
+            for video in dataset.videos
             if "detector" in stages or ("pose" in stages and video.has_joints)
         ],
-        clips=material.clips if "skeleton" in stages else [],
+        clips=dataset.clips if "skeleton" in stages else [],
     )
 
 
-def split_material(
-    material: Material, share: float, seed: int, stages: Collection[str] = ("detector", "skeleton")
-) -> tuple[Material, Material]:
+def split_dataset(
+    dataset: Dataset, share: float, seed: int, stages: Collection[str] = ("detector", "skeleton")
+) -> tuple[Dataset, Dataset]:
     """Training and validation. A video with a class's boxes may well have no clip of it, so each
     stage's classes count by themselves."""
-    material, count = usable(material, stages), len(material.labels)
+    dataset, count = usable(dataset, stages), len(dataset.labels)
     classes: dict[str, set[int]] = defaultdict(set)
-    for clip in material.clips:
+    for clip in dataset.clips:
         classes[clip.origin].add(clip.label)
-    for video in material.videos:
+    for video in dataset.videos:
         own = classes[str(video.path)]
         if "detector" in stages:
             own.update(count + label for label in box_labels(video))
@@ -110,9 +110,9 @@ def split_material(
             own.add(2 * count)
     held_out = held_out_origins(classes, share, seed)
 
-    def part(held: bool) -> Material:
-        videos = [video for video in material.videos if (str(video.path) in held_out) == held]
-        clips = [clip for clip in material.clips if (clip.origin in held_out) == held]
-        return replace(material, videos=videos, clips=clips)
+    def part(held: bool) -> Dataset:
+        videos = [video for video in dataset.videos if (str(video.path) in held_out) == held]
+        clips = [clip for clip in dataset.clips if (clip.origin in held_out) == held]
+        return replace(dataset, videos=videos, clips=clips)
 
     return part(False), part(True)

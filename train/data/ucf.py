@@ -13,7 +13,7 @@ from ...evaluate.datasets import ucf
 from ...evaluate.datasets.rows import Mistakes
 from ...runtime.bundle.settings import TrackingSettings
 from ...runtime.people.tracking import Tracker
-from .dataset import Draft, Keyframe, LabelledVideo
+from .dataset import Keyframe, LabelledVideo, RawDataset
 from .footage import find_video, fps_of, frame_times_s, open_video
 
 _UCF_FPS, _JHMDB_FPS = 25.0, 30.0
@@ -23,24 +23,24 @@ def is_ucf_layout(root: Path) -> bool:
     return any(root.glob("labels/*/*/*.txt"))
 
 
-def read_ucf(root: Path, split: Path | None = None) -> Draft:
+def read_ucf(root: Path, split: Path | None = None) -> RawDataset:
     """The videos that `split` lists, or else the training videos."""
     folders = ucf.find_label_folders(root)
-    draft, mistakes = Draft(), Mistakes()
-    names = ucf.read_split(split, folders) if split else _training_videos(root, folders, draft)
+    raw, mistakes = RawDataset(), Mistakes()
+    names = ucf.read_split(split, folders) if split else _training_videos(root, folders, raw)
     for label in sorted({folders[name].parent.name for name in names}):
-        draft.column(label)
+        raw.column(label)
     for name in names:
         with mistakes:
             path = find_video([root, root / "videos"], name)
             if path is None:
                 raise ActedgeError(f"{folders[name]} has no video: {root} lacks rgb-images/{name}.")
-            draft.videos.append(_video(path, folders[name], draft))
+            raw.videos.append(_video(path, folders[name], raw))
     mistakes.raise_any()
-    return draft
+    return raw
 
 
-def _training_videos(root: Path, annotated: Collection[str], draft: Draft) -> list[str]:
+def _training_videos(root: Path, annotated: Collection[str], raw: RawDataset) -> list[str]:
     def first_list(word: str) -> Path | None:
         patterns = f"{word}list*.txt", f"splitfiles/{word}list*.txt"
         return next((path for each in patterns for path in sorted(root.glob(each))), None)
@@ -52,11 +52,11 @@ def _training_videos(root: Path, annotated: Collection[str], draft: Draft) -> li
     else:
         tested = {name for name in annotated if ucf.is_ucf101(name) and ucf.in_ucf_test_split(name)}
     if tested:
-        draft.skipped.append(f"{root}: {len(tested)} videos of the test split")
+        raw.skipped.append(f"{root}: {len(tested)} videos of the test split")
     return [name for name in annotated if name not in tested]
 
 
-def _video(path: Path, labels: Path, draft: Draft) -> LabelledVideo:
+def _video(path: Path, labels: Path, raw: RawDataset) -> LabelledVideo:
     boxes = ucf.read_frame_labels(labels)
     # Folders of frames have no rate, and the two sets differ in their images' format.
     fps = _JHMDB_FPS if (path / "00001.png").exists() else _UCF_FPS
@@ -66,7 +66,7 @@ def _video(path: Path, labels: Path, draft: Draft) -> LabelledVideo:
         raise ActedgeError(
             f"{labels} labels frame {boxes[-1].start_frame + 1}, but {path} has {len(times_s)}."
         )
-    action = np.arange(len(draft.labels)) == draft.column(boxes[0].label)
+    action = np.arange(len(raw.labels)) == raw.column(boxes[0].label)
     # The files do not say who is who.
     tracker, previous = Tracker(TrackingSettings(), fps, 0.0), -1
     keyframes = []

@@ -20,7 +20,7 @@ from ..batches import collate
 from ..task import Batch, Scores
 from ..tasks.detector.depthwise import PlanarDepthwise
 from .rounding import Int8Rounding
-from .tuner import Inputs
+from .tuner import RecordedInputs
 
 Outputs = dict[str, Tensor]
 
@@ -32,7 +32,7 @@ _DRIFT_WEIGHT = 0.1
 _BATCH = 16
 
 
-class Reading(Protocol):
+class Comparison(Protocol):
     """How one kind of network is run, and how two of its answers are compared."""
 
     def run(self, network: nn.Module, inputs: Tensor) -> Outputs: ...
@@ -45,12 +45,17 @@ class Distillation:
     """The teacher is `network` as it is now. Errors count in units of those that INT8 gives it."""
 
     def __init__(
-        self, network: nn.Module, reading: Reading, examples: Inputs, held_out: Inputs, streams: int
+        self,
+        network: nn.Module,
+        comparison: Comparison,
+        examples: RecordedInputs,
+        held_out: RecordedInputs,
+        streams: int,
     ) -> None:
         for layer in (module for module in network.modules() if isinstance(module, nn.Conv2d)):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
         self.network, self.examples = network, examples
-        self._reading, self._held_out, self._streams = reading, held_out, streams
+        self._comparison, self._held_out, self._streams = comparison, held_out, streams
         self._teacher = deepcopy(network).eval().requires_grad_(False)
 
     def loss(self, batch: Batch) -> Outputs:
@@ -78,7 +83,7 @@ class Distillation:
         return {"noise_removed": 1 - noise, "drift": drift}
 
     def _error(self, outputs: Outputs, reference: Outputs) -> Tensor:
-        errors = self._reading.errors(outputs, reference)
+        errors = self._comparison.errors(outputs, reference)
         return torch.stack([error / self._units[name] for name, error in errors.items()]).mean()
 
     @cached_property
@@ -87,7 +92,7 @@ class Distillation:
         with torch.no_grad():
             for inputs, share in self._batches():
                 rounded, exact = (self._run(self._teacher, inputs, c) for c in (1.0, 0.0))
-                for name, error in self._reading.errors(rounded, exact).items():
+                for name, error in self._comparison.errors(rounded, exact).items():
                     units[name] = units.get(name, 1e-20) + share * float(error)
         return units
 
@@ -105,7 +110,7 @@ class Distillation:
         rounding = Int8Rounding(coarseness, self._streams) if coarseness else nullcontext()
         # Mixed precision would add as much noise as that which is being measured.
         with torch.autocast(inputs.device.type, enabled=False), PlanarDepthwise(), rounding:
-            return self._reading.run(network, inputs)
+            return self._comparison.run(network, inputs)
 
 
 # Only the likeliest cells can become people.
@@ -113,7 +118,7 @@ _CANDIDATES = 128
 
 
 @dataclass(frozen=True)
-class DetectorReading:
+class DetectorComparison:
     ends: DetectorEnds
     nms_iou: float
 
@@ -154,7 +159,7 @@ class DetectorReading:
 
 
 @dataclass(frozen=True)
-class PoseReading:
+class PoseComparison:
     normalise: Normalise
 
     def run(self, network: nn.Module, inputs: Tensor) -> Outputs:
@@ -170,7 +175,7 @@ class PoseReading:
 
 
 @dataclass(frozen=True)
-class SkeletonReading:
+class SkeletonComparison:
     slots: int
 
     def run(self, network: nn.Module, inputs: Tensor) -> Outputs:

@@ -34,8 +34,8 @@ from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT
 from ...runtime.streams.reader import AnySource
 from ...runtime.streams.sources import open_footage
-from ..data.dataset import Material
-from ..lesson import Lesson
+from ..data.dataset import Dataset
+from ..job import TrainJob
 from ..loop import train
 from ..output import RECIPE_NAME, Output, stage_changes
 from ..processes import on_first, start_accelerator
@@ -43,7 +43,13 @@ from ..stages import Stage, trainable_stages, with_settings
 from ..task import Example, Schedule
 from ..tasks.detector.network import typical_weight
 from ..trainer import Trained
-from .distillation import DetectorReading, Distillation, PoseReading, Reading, SkeletonReading
+from .distillation import (
+    Comparison,
+    DetectorComparison,
+    Distillation,
+    PoseComparison,
+    SkeletonComparison,
+)
 
 _STEPS, _BATCH = 600, 8
 # Of the size of a typical weight.
@@ -80,18 +86,18 @@ def train_for_int8(
     on_first(accelerator, out.check)
     recipe = fitted_to_weights(recipe)
     names, training, held_out = on_first(accelerator, lambda: _record(recipe, footage, chosen))
-    lessons = {stage: list(_lessons(stage, recipe, training, held_out)) for stage in chosen}
+    jobs = {stage: list(_jobs(stage, recipe, training, held_out)) for stage in chosen}
     histories = {}
     # A run is resumed only on the same footage.
-    with out.claimed(recipe, chosen, Material(names)) if first else nullcontext():
+    with out.claimed(recipe, chosen, Dataset(names)) if first else nullcontext():
         accelerator.wait_for_everyone()
-        for lesson in (lesson for stage in chosen for lesson in lessons[stage]):
-            name = lesson.name
-            histories[name] = train(lesson.task, lesson.schedule, out.logs / name, name)
+        for job in (job for stage in chosen for job in jobs[stage]):
+            name = job.name
+            histories[name] = train(job.task, job.schedule, out.logs / name, name)
             if first:
-                out.write_weights(name, lesson.task.network)
+                out.write_weights(name, job.task.network)
         if first:
-            changes = {s: stage_changes(s, recipe, lessons[s], False) for s in chosen}
+            changes = {s: stage_changes(s, recipe, jobs[s], False) for s in chosen}
             out.write_recipe(recipe, changes)
     accelerator.wait_for_everyone()
     return Trained(out.folder / RECIPE_NAME, histories)
@@ -113,9 +119,9 @@ def _record(
     return [source.name for source in sources], *record_inputs(stages, sources, roles)
 
 
-def _lessons(
+def _jobs(
     stage: Stage, recipe: Recipe, training: _Recorded, held_out: _Recorded
-) -> Iterator[Lesson]:
+) -> Iterator[TrainJob]:
     parts = [
         [item for role in _ROLES[stage] for item in recorded.get(role, [])]
         for recorded in (training, held_out)
@@ -126,31 +132,33 @@ def _lessons(
             "move in it, or name other stages with --stage."
         )
 
-    def lesson(
-        name: str, network: nn.Module, reading: Reading, inputs: list[list[Any]], **kept: Any
-    ) -> Lesson:
+    def job(
+        name: str, network: nn.Module, comparison: Comparison, inputs: list[list[Any]], **kept: Any
+    ) -> TrainJob:
         rate = _RATES[stage] * typical_weight(network)
         schedule = Schedule(_STEPS, _BATCH, rate, weight_decay=0, validations=1)
         streams = len(recipe.skeleton.weights) if recipe.skeleton and stage == "skeleton" else 1
-        task = Distillation(network, reading, Inputs(inputs[0]), Inputs(inputs[1]), streams)
-        return with_settings(Lesson(name, task, schedule, kept), stage, recipe)
+        task = Distillation(
+            network, comparison, RecordedInputs(inputs[0]), RecordedInputs(inputs[1]), streams
+        )
+        return with_settings(TrainJob(name, task, schedule, kept), stage, recipe)
 
     if stage == "detector" and (detector := recipe.detector):
         yowo = detector_to_export(load_detector(detector), detector)
         _hold_clip_stem(yowo)
-        boxes = DetectorReading(detector_ends(detector, yowo), detector.nms_iou)
+        boxes = DetectorComparison(detector_ends(detector, yowo), detector.nms_iou)
         labels = read_labels(detector.labels, yowo.config.classes, stage)
-        yield lesson(stage, yowo, boxes, parts, labels=labels)
+        yield job(stage, yowo, boxes, parts, labels=labels)
     elif stage == "pose" and (pose := recipe.pose):
         rtmpose = load_checkpoint(fetch_weights(pose.weights, pose.licence), stage, RtmPose)
-        yield lesson(stage, rtmpose, PoseReading(Normalise(pose.input or IMAGENET)), parts)
+        yield job(stage, rtmpose, PoseComparison(Normalise(pose.input or IMAGENET)), parts)
     elif skeleton := recipe.skeleton:
         for place, (stream, location) in enumerate(skeleton.weights.items()):
             agcn = load_checkpoint(fetch_weights(location, skeleton.licence), stage, Agcn)
             own = [[item[place] for item in part] for part in parts]
             labels = read_labels(skeleton.labels, agcn.config.classes, stage)
-            logits = SkeletonReading(agcn.config.slots)
-            yield lesson(stream, agcn, logits, own, labels=labels, convention=skeleton.convention)
+            logits = SkeletonComparison(agcn.config.slots)
+            yield job(stream, agcn, logits, own, labels=labels, convention=skeleton.convention)
 
 
 def _hold_clip_stem(network: nn.Module) -> None:
@@ -166,7 +174,7 @@ _MOST_SAMPLES, _HELD_OUT = 50_000, 128
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RecordedInputs:
     items: Sequence[Any]
 
     def __len__(self) -> int:

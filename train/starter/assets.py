@@ -16,7 +16,7 @@ from ...runtime import Pipeline
 from ...runtime.results import Image, People
 from ...runtime.video import Frame
 from .catalogue import read_catalogue, textures_of
-from .footage import RealClip, Shot, load_bystanders, load_footage
+from .footage import LabelledFrames, RealClip, load_bystanders, load_footage
 from .mannequins import Mannequin, load_mannequin
 
 _PANORAMA_XY = (1024, 512)
@@ -24,9 +24,9 @@ _PHOTOGRAPH_XY = (400, 400)
 
 
 @dataclass(frozen=True)
-class Material:
+class Assets:
     footage: list[RealClip] = field(default_factory=list)
-    bystanders: list[Shot] = field(default_factory=list)
+    bystanders: list[LabelledFrames] = field(default_factory=list)
     mannequins: list[Mannequin] = field(default_factory=list)
     # The rest show nobody.
     photographs: list[Image] = field(default_factory=list)
@@ -34,27 +34,27 @@ class Material:
     furniture: list[Image] = field(default_factory=list)
 
 
-def load_material(footage_dir: Path | None, extras_dir: Path | None, rate_hz: float) -> Material:
+def load_assets(footage_dir: Path | None, extras_dir: Path | None, rate_hz: float) -> Assets:
     """The README in this folder lists what the two folders hold."""
     if extras_dir and not (extras_dir / "teacher").is_dir():
         raise ActedgeError(f"{extras_dir} has no bundle named teacher, to find boxes and joints.")
     footage = load_footage(footage_dir, rate_hz) if footage_dir else []
     if extras_dir is None:
-        return Material(footage)
+        return Assets(footage)
 
     def files(*suffixes: str) -> list[Path]:
         return sorted(path for path in extras_dir.iterdir() if path.suffix.lower() in suffixes)
 
     entries = [entry for path in files(".sh3f") for entry in read_catalogue(path)]
     things = [entry for entry in entries if not entry.is_person]
-    with Pipeline(extras_dir / "teacher") as teacher:
+    with Pipeline(extras_dir / "teacher") as labeller:
 
         def people_in(image: Image) -> People:
-            return next(iter(teacher.run(_Picture(image)))).people
+            return next(iter(labeller.run(_Picture(image)))).people
 
-        return Material(
+        return Assets(
             footage,
-            [load_bystanders(path, teacher, rate_hz) for path in files(".mp4", ".mkv")],
+            [load_bystanders(path, labeller, rate_hz) for path in files(".mp4", ".mkv")],
             [load_mannequin(entry, people_in) for entry in entries if entry.is_person],
             [*map(_panorama, files(".exr")), *map(_photograph, files(".jpg", ".png"))],
             textures_of(things),

@@ -19,7 +19,7 @@ _TEXTURE_SIDE = 128
 
 
 @dataclass(frozen=True)
-class Entry:
+class CatalogueEntry:
     library: zipfile.ZipFile
     name: str
     icon: str
@@ -43,14 +43,14 @@ class Entry:
         return np.asarray(PIL.Image.open(self.library.open(self.icon)).convert("RGBA"))
 
 
-def read_catalogue(path: Path) -> list[Entry]:
+def read_catalogue(path: Path) -> list[CatalogueEntry]:
     library = zipfile.ZipFile(io.BytesIO(path.read_bytes()))
     text = library.read("PluginFurnitureCatalog.properties").decode("latin-1")
     entries: dict[str, dict[str, str]] = defaultdict(dict)
     for key, number, value in re.findall(r"^(\w+)#(\d+)=(.*?)\r?$", text, re.MULTILINE):
         entries[number][key] = value
     return [
-        Entry(
+        CatalogueEntry(
             library,
             entry["name"],
             entry["icon"].lstrip("/"),
@@ -62,7 +62,7 @@ def read_catalogue(path: Path) -> list[Entry]:
     ]
 
 
-def textures_of(entries: list[Entry]) -> list[Image]:
+def textures_of(entries: list[CatalogueEntry]) -> list[Image]:
     """The photographs of wood, cloth, print and so on that the models are covered with."""
     folders = {entry.model.rpartition("/")[0] for entry in entries}
     textures = []

@@ -28,7 +28,7 @@ _ACTS = ("stay", "glide", "lie", "topple", "rise")
 
 
 @dataclass(frozen=True)
-class Performance:
+class SpriteSequence:
     """One person, with a row a frame. Standing, they would be some 130 pixels tall."""
 
     sprites: list[Sprite]
@@ -49,7 +49,7 @@ def excerpt(rng: np.random.Generator, clip: RealClip, ticks: Ints) -> tuple[Ints
     return rows, np.where(backwards & np.isin(labels, (FALL, NO_LABEL)), LYING, labels)
 
 
-def cut_out(rng: np.random.Generator, rooms: Rooms, clip: RealClip, ticks: Ints) -> Performance:
+def cut_out(rng: np.random.Generator, rooms: Rooms, clip: RealClip, ticks: Ints) -> SpriteSequence:
     rows, labels = excerpt(rng, clip, ticks)
     cloths = [rooms.cloth(_CLOTH_HW) if rng.random() < 0.5 else None for _ in _GARMENTS[1:]]
     light_seed = rng.integers(2**32)
@@ -62,10 +62,10 @@ def cut_out(rng: np.random.Generator, rooms: Rooms, clip: RealClip, ticks: Ints)
         sprite.rgba[..., :3] = recolour(np.random.default_rng(light_seed), sprite.rgba[..., :3], 1)
         sprites[row] = _laid_down(sprite, degrees) if laid_down else sprite
     labels = np.full_like(labels, LYING) if laid_down else labels
-    return Performance([sprites[row] for row in rows], labels, clip.trusted[rows])
+    return SpriteSequence([sprites[row] for row in rows], labels, clip.trusted[rows])
 
 
-def posed(rng: np.random.Generator, mannequin: Mannequin, ticks: Ints) -> Performance:
+def posed(rng: np.random.Generator, mannequin: Mannequin, ticks: Ints) -> SpriteSequence:
     """A mannequin that stays as it is, glides along, lies, topples or rises."""
     mannequin = mannequin.restyled(rng)
     facing = turned((0, 1, 0), rng.uniform(0, math.tau))
@@ -91,7 +91,7 @@ def posed(rng: np.random.Generator, mannequin: Mannequin, ticks: Ints) -> Perfor
         labels[:] = UP
         way = np.sin(rng.uniform(0, math.tau) + ticks / 12)[:, None] * rng.normal(0, (40, 8))
         sprites = [_shifted(sprite, shift) for sprite, shift in zip(sprites, way, strict=True)]
-    return Performance(sprites, labels, np.ones(len(ticks), bool))
+    return SpriteSequence(sprites, labels, np.ones(len(ticks), bool))
 
 
 def _dressed(clip: RealClip, row: int, cloths: list[Image | None]) -> Sprite:

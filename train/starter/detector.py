@@ -24,10 +24,10 @@ from ..task import Batch, Example, Schedule
 from ..tasks.losses import detection_loss, grid_cells
 from .compositing import recolour
 from .labels import ACTIONS
-from .rooms import SIZE_HW as SHOT_HW
+from .rooms import SIZE_HW as SAMPLE_HW
 from .rooms import pick
-from .synthesis import Studio
-from .task import Replay, StreamTask
+from .synthesis import Synthesiser
+from .task import ReplayBuffer, StreamTask
 
 SIZE_HW = (96, 160)
 CLIP_FRAMES = 8
@@ -77,10 +77,10 @@ def new_detector() -> YowoV2:
     return network
 
 
-def train_on_stills(network: YowoV2, studio: Studio, steps: int, folder: Path) -> None:
+def train_on_stills(network: YowoV2, synthesiser: Synthesiser, steps: int, folder: Path) -> None:
     """Teach appearance with the clip branch switched off, which makes a sample cheaper."""
-    rng = studio.rng
-    stills = Replay(rng, lambda: _clips(studio, 1, shot_frames=1), 5, capacity=2000)
+    rng = synthesiser.rng
+    stills = ReplayBuffer(rng, lambda: _clips(synthesiser, 1, sample_frames=1), 5, capacity=2000)
     cells = grid_cells(SIZE_HW, network.strides)
 
     def loss(batch: Batch) -> dict[str, Tensor]:
@@ -95,13 +95,15 @@ def train_on_stills(network: YowoV2, studio: Studio, steps: int, folder: Path) -
 
 def train_on_clips(
     network: YowoV2,
-    studio: Studio,
+    synthesiser: Synthesiser,
     steps: int,
     folder: Path,
     false_alarms: Sequence[_Clip],
 ) -> None:
-    rng = studio.rng
-    store = Replay(rng, lambda: _clips(studio, CLIP_FRAMES, shot_frames=12), 2.5, capacity=2000)
+    rng = synthesiser.rng
+    store = ReplayBuffer(
+        rng, lambda: _clips(synthesiser, CLIP_FRAMES, sample_frames=12), 2.5, capacity=2000
+    )
     cells, branch = grid_cells(SIZE_HW, network.strides), _clip_branch(network)
 
     def draw() -> Example:
@@ -122,9 +124,11 @@ def train_on_clips(
 
 
 @torch.no_grad()
-def find_false_alarms(network: YowoV2, studio: Studio, rooms: int) -> list[_Clip]:
+def find_false_alarms(network: YowoV2, synthesiser: Synthesiser, rooms: int) -> list[_Clip]:
     """The sixth of `rooms` empty rooms in whose stills the network comes nearest to a person."""
-    stills = np.stack([resize_frame(studio.rooms.room(), SIZE_HW, "bicubic") for _ in range(rooms)])
+    stills = np.stack(
+        [resize_frame(synthesiser.rooms.room(), SIZE_HW, "bicubic") for _ in range(rooms)]
+    )
     scores = []
     for images in torch.from_numpy(stills).split(_BATCH):
         cls, reg = network.eval().backbone_2d(images.float().permute(0, 3, 1, 2))
@@ -162,9 +166,9 @@ def _fix_motion_stem(branch: ShuffleNet3d) -> None:
     branch.conv1.get_parameter("1.bias").fill_(-3 / 32)
 
 
-def _clips(studio: Studio, length: int, shot_frames: int) -> list[_Clip]:
-    rng, shot = studio.rng, studio.shoot(shot_frames)
-    frames = np.stack([resize_frame(frame, SIZE_HW, "bicubic") for frame in shot.frames])
+def _clips(synthesiser: Synthesiser, length: int, sample_frames: int) -> list[_Clip]:
+    rng, sample = synthesiser.rng, synthesiser.sample(sample_frames)
+    frames = np.stack([resize_frame(frame, SIZE_HW, "bicubic") for frame in sample.frames])
     if rng.random() < 0.2:
         # Pasted people are softer or sharper than their rooms, and blur hides that.
         sigma = rng.uniform(0.4, 0.8)
@@ -172,11 +176,11 @@ def _clips(studio: Studio, length: int, shot_frames: int) -> list[_Clip]:
     if rng.random() < 0.3:
         noise = rng.integers(0, rng.integers(2, 12), frames.shape, np.uint8)
         frames = np.minimum(frames, 255 - noise) + noise
-    boxes = shot.boxes_xyxy * np.tile(np.divide(SIZE_HW, SHOT_HW)[::-1], 2).astype(np.float32)
+    boxes = sample.boxes_xyxy * np.tile(np.divide(SIZE_HW, SAMPLE_HW)[::-1], 2).astype(np.float32)
     return [
-        _Clip(frames[last - length + 1 : last + 1], boxes[last], shot.labels[last])
-        for last in range(length - 1, shot_frames)
-        if shot.trusted[last]
+        _Clip(frames[last - length + 1 : last + 1], boxes[last], sample.labels[last])
+        for last in range(length - 1, sample_frames)
+        if sample.trusted[last]
     ]
 
 

@@ -37,7 +37,7 @@ _LIMBS = ((5, 7), (6, 8), (7, 9), (8, 10), (11, 13), (12, 14), (13, 15), (14, 16
 
 
 @dataclass(frozen=True)
-class Shot:
+class LabelledFrames:
     """Arrays are [frames, people, ...]. Someone out of view has an empty box."""
 
     frames: Image
@@ -80,9 +80,9 @@ def load_footage(folder: Path, rate_hz: float) -> list[RealClip]:
         ]
 
 
-def load_bystanders(path: Path, teacher: Pipeline, rate_hz: float) -> Shot:
-    """A video in which nobody falls, with the people that `teacher` finds."""
-    results = list(teacher.run(path))
+def load_bystanders(path: Path, labeller: Pipeline, rate_hz: float) -> LabelledFrames:
+    """A video in which nobody falls, with the people that `labeller` finds."""
+    results = list(labeller.run(path))
     rows, frames, scale = _at_ticks(path, np.array([r.time_s for r in results]), rate_hz)
     seen = [results[row].people for row in rows]
     tracks = np.unique(np.concatenate([people.tracks for people in seen]))
@@ -93,7 +93,9 @@ def load_bystanders(path: Path, teacher: Pipeline, rate_hz: float) -> Shot:
         boxes[tick, columns] = people.boxes_xyxy * scale
         keypoints[tick, columns] = people.keypoints * (scale, scale, 1)
     keypoints[..., 2] = keypoints[..., 2] > _SURE_JOINT
-    return Shot(frames, boxes, keypoints, np.full(boxes.shape[:2], UP), np.ones(len(rows), bool))
+    return LabelledFrames(
+        frames, boxes, keypoints, np.full(boxes.shape[:2], UP), np.ones(len(rows), bool)
+    )
 
 
 def label_ticks(segments: list[dict[str, Any]], times_s: NDArray[Any], tops: Floats) -> Ints:

@@ -11,7 +11,7 @@ import numpy as np
 import trimesh
 
 from ...runtime.results import Floats, Image, Ints, People
-from .catalogue import Entry
+from .catalogue import CatalogueEntry
 from .compositing import cloth_colour, outline_box
 from .labels import LYING, SIT, STAND
 
@@ -82,8 +82,8 @@ def turned(axis: Sequence[float], angle: float) -> Floats:
     return np.asarray(cv2.Rodrigues(np.multiply(axis, angle, dtype=np.float64))[0], np.float32)
 
 
-def load_mannequin(entry: Entry, teacher: Callable[[Image], People]) -> Mannequin:
-    """Sample a model's surface, and triangulate the joints that `teacher` finds on it."""
+def load_mannequin(entry: CatalogueEntry, labeller: Callable[[Image], People]) -> Mannequin:
+    """Sample a model's surface, and triangulate the joints that `labeller` finds on it."""
     files = entry.files()
     model = io.BytesIO(files[entry.model.rpartition("/")[2]])
     meshes = trimesh.load_scene(model, "obj", trimesh.resolvers.ZipResolver(files)).dump()
@@ -113,16 +113,16 @@ def load_mannequin(entry: Entry, teacher: Callable[[Image], People]) -> Mannequi
         np.zeros((17, 4), np.float32),
         {"Lying": LYING, "Sitting": SIT}.get(entry.name.split()[0], STAND),
     )
-    return mannequin if mannequin.label == LYING else _with_joints(mannequin, teacher)
+    return mannequin if mannequin.label == LYING else _with_joints(mannequin, labeller)
 
 
-def _with_joints(mannequin: Mannequin, teacher: Callable[[Image], People]) -> Mannequin:
+def _with_joints(mannequin: Mannequin, labeller: Callable[[Image], People]) -> Mannequin:
     axes, seen = [], []
     for yaw in _SURVEY_YAWS:
         rotation = turned((0, 1, 0), yaw)
         sprite = mannequin.draw(rotation)
         picture = np.where(sprite.rgba[..., 3:] > 127, sprite.rgba[..., :3], 170).astype(np.uint8)
-        people = teacher(np.pad(picture, ((40, 40), (80, 80), (0, 0)), constant_values=170))
+        people = labeller(np.pad(picture, ((40, 40), (80, 80), (0, 0)), constant_values=170))
         if len(people):
             axes.append(rotation[:2] * [[1], [-1]])
             seen.append(people.keypoints[0] + [*(sprite.corner_xy - (80, 40)), 0])

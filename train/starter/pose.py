@@ -16,8 +16,8 @@ from ..loop import train
 from ..task import Batch, Example, Schedule
 from ..tasks.losses import simcc_loss
 from .compositing import recolour
-from .synthesis import Studio
-from .task import Replay, StreamTask
+from .synthesis import Synthesiser
+from .task import ReplayBuffer, StreamTask
 
 # Square, because people who have fallen matter as much as those who stand.
 SIZE_HW = (96, 96)
@@ -38,17 +38,17 @@ def new_pose() -> RtmPose:
     return network
 
 
-def train_pose(network: RtmPose, studio: Studio, steps: int, folder: Path) -> None:
+def train_pose(network: RtmPose, synthesiser: Synthesiser, steps: int, folder: Path) -> None:
     def photograph() -> list[tuple[Image, Floats, Floats]]:
-        shot = studio.shoot(2, step=12)
-        usable = shot.trusted[:, None] & (area(shot.boxes_xyxy) > 0)
-        usable &= shot.keypoints[..., 2].any(axis=-1)
+        sample = synthesiser.sample(2, step=12)
+        usable = sample.trusted[:, None] & (area(sample.boxes_xyxy) > 0)
+        usable &= sample.keypoints[..., 2].any(axis=-1)
         return [
-            (shot.frames[tick], shot.boxes_xyxy[tick, person], shot.keypoints[tick, person])
+            (sample.frames[tick], sample.boxes_xyxy[tick, person], sample.keypoints[tick, person])
             for tick, person in np.argwhere(usable)
         ]
 
-    people = Replay(studio.rng, photograph, reuse=5, capacity=2000)
+    people = ReplayBuffer(synthesiser.rng, photograph, reuse=5, capacity=2000)
 
     def loss(batch: Batch) -> dict[str, Tensor]:
         x, y, known = batch["joints"].unbind(-1)
@@ -58,7 +58,7 @@ def train_pose(network: RtmPose, studio: Studio, steps: int, folder: Path) -> No
             "y": simcc_loss(simcc_y.float(), y * BINS_PER_PIXEL, known) / 2,
         }
 
-    task = StreamTask(network, lambda: _example(studio.rng, *people.draw()), loss)
+    task = StreamTask(network, lambda: _example(synthesiser.rng, *people.draw()), loss)
     train(task, Schedule(steps, _BATCH, 2e-3, workers=0), folder, "pose")
 
 

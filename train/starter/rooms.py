@@ -10,7 +10,7 @@ import numpy as np
 
 from ...runtime.results import Image
 from ...scenes import Scene
-from .assets import Material
+from .assets import Assets
 from .compositing import Matrix, cloth_colour, paste, placement, recolour, warp
 
 FIRST_TRAINING_SEED = 1_000_000
@@ -26,11 +26,11 @@ Item = TypeVar("Item")
 class Rooms:
     """A few real rooms are too few to generalise from, so no two of these are alike."""
 
-    def __init__(self, rng: np.random.Generator, material: Material) -> None:
-        self._rng, self._furniture = rng, material.furniture
-        homes = [clip.room for clip in material.footage]
-        self._views = [views for views in (material.photographs, homes) if views]
-        self._textures = material.textures or homes
+    def __init__(self, rng: np.random.Generator, assets: Assets) -> None:
+        self._rng, self._furniture = rng, assets.furniture
+        homes = [clip.room for clip in assets.footage]
+        self._views = [views for views in (assets.photographs, homes) if views]
+        self._textures = assets.textures or homes
 
     def scene(self, people: int) -> Scene:
         seed = int(self._rng.integers(FIRST_TRAINING_SEED, 2**62))

@@ -21,7 +21,7 @@ from ..tasks.losses import NO_LABEL, action_loss
 from .labels import FALL, FALLEN, LYING, UP
 from .pose import MIRRORED_JOINTS, estimate_joints, jitter_boxes
 from .rooms import SIZE_HW, pick
-from .synthesis import Studio
+from .synthesis import Synthesiser
 from .task import StreamTask
 
 FRAMES = 12
@@ -33,12 +33,12 @@ NO_OPINION = len(LABELS)
 # Equal scores are below the recipe's `min_score`, which leaves the say to the detector.
 _TARGETS = np.vstack([np.eye(len(LABELS)), np.full(len(LABELS), 1 / len(LABELS))]).astype("f4")
 _BATCH = 64
-_SHOT_FRAMES = 40
+_SAMPLE_FRAMES = 40
 _FALL_TICKS = 5
 
 
 @dataclass(frozen=True)
-class Window:
+class SkeletonWindow:
     """Up to WINDOW ticks of one person."""
 
     keypoints: Floats
@@ -56,29 +56,29 @@ def window_label(labels: Ints) -> int:
     return NO_OPINION if last == UP else last
 
 
-def collect_windows(pose: RtmPose, studio: Studio, shots: int) -> list[Window]:
-    rng, windows = studio.rng, []
-    for _ in range(shots):
-        shot = studio.shoot(_SHOT_FRAMES)
-        for boxes, labels in zip(shot.boxes_xyxy.swapaxes(0, 1), shot.labels.T, strict=True):
-            seen = shot.trusted & (area(boxes) > 0)
+def collect_windows(pose: RtmPose, synthesiser: Synthesiser, samples: int) -> list[SkeletonWindow]:
+    rng, windows = synthesiser.rng, []
+    for _ in range(samples):
+        sample = synthesiser.sample(_SAMPLE_FRAMES)
+        for boxes, labels in zip(sample.boxes_xyxy.swapaxes(0, 1), sample.labels.T, strict=True):
+            seen = sample.trusted & (area(boxes) > 0)
             if not seen.any():
                 continue
             jittered = jitter_boxes(rng, boxes, rng.uniform(0.01, 0.04))
-            joints = estimate_joints(pose, shot.frames, jittered)
+            joints = estimate_joints(pose, sample.frames, jittered)
             # A track that goes undetected holds its last pose.
-            first, latest = seen.argmax(), np.maximum.accumulate(seen * np.arange(_SHOT_FRAMES))
+            first, latest = seen.argmax(), np.maximum.accumulate(seen * np.arange(_SAMPLE_FRAMES))
             for last in np.flatnonzero(seen):
                 ticks = slice(max(last + 1 - WINDOW, first), last + 1)
                 if last - first + 1 >= SHORTEST_WINDOW and window_label(labels[ticks]) != NO_LABEL:
-                    windows.append(Window(joints[latest[ticks]], labels[ticks]))
+                    windows.append(SkeletonWindow(joints[latest[ticks]], labels[ticks]))
     return windows
 
 
 def train_stream(
     network: Agcn,
     stream: Stream,
-    windows: list[Window],
+    windows: list[SkeletonWindow],
     rng: np.random.Generator,
     steps: int,
     folder: Path,

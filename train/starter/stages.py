@@ -23,8 +23,8 @@ from ...models.loading import load_network
 from ...models.rtmpose import RtmPose
 from ...models.yowov2 import YowoV2
 from . import detector, pose, skeleton
-from .assets import Material, load_material
-from .synthesis import Studio
+from .assets import Assets, load_assets
+from .synthesis import Synthesiser
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _STILL_STEPS = 3600
 _EMPTY_ROOMS = 6000
 _CLIP_STEPS = 2700
 _POSE_STEPS = 1400
-_SKELETON_SHOTS = 450
+_SKELETON_SAMPLES = 450
 _SKELETON_STEPS = 700
 
 Network = TypeVar("Network", YowoV2, RtmPose, Agcn)
@@ -70,7 +70,7 @@ def train_starter(
     except OSError as error:
         raise ActedgeError(f"Cannot write to {out_dir}: {error.strerror}.") from error
 
-    run = _Round(out_dir, start_dir, load_material(footage_dir, extras_dir, RATE_HZ), effort)
+    run = _StarterRun(out_dir, start_dir, load_assets(footage_dir, extras_dir, RATE_HZ), effort)
     trainers = {"detector": run.detector, "pose": run.pose, "skeleton": run.skeleton}
     for stage in (stage for stage in STAGES if stage in stages):
         logger.info("Training the %s stage", stage)
@@ -91,41 +91,45 @@ def save_weights(network: nn.Module, path: Path) -> None:
 
 
 @dataclass(frozen=True)
-class _Round:
+class _StarterRun:
     out_dir: Path
     start_dir: Path | None
-    material: Material
+    assets: Assets
     effort: float
 
     def detector(self, snapshots: Path) -> None:
-        studio = self._studio(0, real_share=0.6)
+        synthesiser = self._synthesiser(0, real_share=0.6)
         network = self._started(detector.new_detector(), "detector")
-        detector.train_on_stills(network, studio, self._scaled(_STILL_STEPS), snapshots / "stills")
-        studio = self._studio(1, real_share=0.5)
-        false_alarms = detector.find_false_alarms(network, studio, self._scaled(_EMPTY_ROOMS))
+        detector.train_on_stills(
+            network, synthesiser, self._scaled(_STILL_STEPS), snapshots / "stills"
+        )
+        synthesiser = self._synthesiser(1, real_share=0.5)
+        false_alarms = detector.find_false_alarms(network, synthesiser, self._scaled(_EMPTY_ROOMS))
         steps = self._scaled(_CLIP_STEPS)
-        detector.train_on_clips(network, studio, steps, snapshots / "clips", false_alarms)
+        detector.train_on_clips(network, synthesiser, steps, snapshots / "clips", false_alarms)
         save_weights(network, self.out_dir / "detector.safetensors")
 
     def pose(self, snapshots: Path) -> None:
-        studio = self._studio(2, real_share=0.65)
+        synthesiser = self._synthesiser(2, real_share=0.65)
         network = self._started(pose.new_pose(), "pose")
-        pose.train_pose(network, studio, self._scaled(_POSE_STEPS), snapshots)
+        pose.train_pose(network, synthesiser, self._scaled(_POSE_STEPS), snapshots)
         save_weights(network, self.out_dir / "pose.safetensors")
 
     def skeleton(self, snapshots: Path) -> None:
-        studio = self._studio(3, real_share=0.5)
+        synthesiser = self._synthesiser(3, real_share=0.5)
         estimator = _loaded(pose.new_pose(), self.out_dir / "pose.safetensors").eval()
-        windows = skeleton.collect_windows(estimator, studio, self._scaled(_SKELETON_SHOTS))
+        windows = skeleton.collect_windows(estimator, synthesiser, self._scaled(_SKELETON_SAMPLES))
         for stream in ("joint", "bone"):
             network = self._started(Agcn(skeleton.CONFIG), stream)
             steps = self._scaled(_SKELETON_STEPS)
-            skeleton.train_stream(network, stream, windows, studio.rng, steps, snapshots / stream)
+            skeleton.train_stream(
+                network, stream, windows, synthesiser.rng, steps, snapshots / stream
+            )
             save_weights(network, self.out_dir / f"{stream}.safetensors")
 
-    def _studio(self, seed: int, real_share: float) -> Studio:
+    def _synthesiser(self, seed: int, real_share: float) -> Synthesiser:
         torch.manual_seed(seed)
-        return Studio(np.random.default_rng(seed), self.material, RATE_HZ, real_share)
+        return Synthesiser(np.random.default_rng(seed), self.assets, RATE_HZ, real_share)
 
     def _started(self, network: Network, name: str) -> Network:
         if self.start_dir is None:

@@ -41,7 +41,7 @@ class StreamTask:
 Item = TypeVar("Item")
 
 
-class Replay(Generic[Item]):
+class ReplayBuffer(Generic[Item]):
     """Draws from the latest `capacity` items, and makes a new one every `reuse` draws."""
 
     def __init__(

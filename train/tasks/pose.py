@@ -22,12 +22,12 @@ from ...models.loading import load_checkpoint
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.results import Floats
 from ..data.classes import Count, class_scores
-from ..data.dataset import LabelledVideo, Material
-from ..lesson import Lesson
+from ..data.dataset import Dataset, LabelledVideo
+from ..job import TrainJob
 from ..processes import divisor
 from ..task import Batch, Schedule, Scores
 from .losses import simcc_loss
-from .pose_crops import Cropping, People, PoseExamples
+from .pose_crops import Cropping, PersonCrops, PoseExamples
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class PoseTask:
     network: RtmPose
     examples: PoseExamples
     normalise: Normalise
-    held_out: People
+    held_out: PersonCrops
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         # A joint's score is its raw logit, so a network must keep the loss that scaled its logits.
@@ -117,7 +117,7 @@ def _joint_count(recipe: Recipe, videos: Sequence[LabelledVideo]) -> int:
     return joints
 
 
-def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache: Path) -> Lesson:
+def pose_job(recipe: Recipe, training: Dataset, validation: Dataset, cache: Path) -> TrainJob:
     stage, from_scratch = recipe.pose, recipe.train.from_scratch
     assert stage
     joints = _joint_count(recipe, [*training.videos, *validation.videos])
@@ -134,14 +134,14 @@ def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache:
             module.requires_grad_(from_scratch)
 
     cropping = Cropping(network.config.size_hw, stage.padding, recipe.rate_hz)
-    people = People(training.videos, cropping, cache)
+    people = PersonCrops(training.videos, cropping, cache)
     if not len(people):
         raise ActedgeError("The training part of the data has nobody with labelled joints.")
     task = PoseTask(
         network,
         PoseExamples(people, recipe.train.pose.rotation_degrees),
         Normalise(stage.input or IMAGENET),
-        People(validation.videos, cropping, cache),
+        PersonCrops(validation.videos, cropping, cache),
     )
     passes, least, rate = (60, 3000, 4e-3)
     if not from_scratch:
@@ -149,7 +149,7 @@ def pose_lesson(recipe: Recipe, training: Material, validation: Material, cache:
     batch = recipe.train.pose.batch or _BATCH
     steps = max(math.ceil(passes * len(people) / batch), least)
     counts = {"person": Count(len(people), len(task.held_out))}
-    return Lesson("pose", task, Schedule(steps, batch, rate), counts=counts)
+    return TrainJob("pose", task, Schedule(steps, batch, rate), counts=counts)
 
 
 def _is_published(network: RtmPose) -> bool:

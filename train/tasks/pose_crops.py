@@ -41,7 +41,7 @@ class Cropping:
     rate_hz: float
 
 
-class People:
+class PersonCrops:
     """Everyone who has a known joint, each in the middle of a square JPEG in a file in `folder`.
 
     A square has the scale of the runtime's crop, which is therefore its middle.
@@ -120,7 +120,7 @@ def _people(video: LabelledVideo, cropping: Cropping) -> Iterator[tuple[Image, F
 
 @dataclass(frozen=True)
 class PoseExamples:
-    people: People
+    people: PersonCrops
     rotation_degrees: float
 
     def __len__(self) -> int:

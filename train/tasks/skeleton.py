@@ -25,8 +25,8 @@ from ...runtime.people.skeleton.classifier import worth_classifying
 from ...runtime.people.skeleton.features import Stream
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS
 from ..data.classes import class_scores, count_examples, recalls
-from ..data.dataset import Material, SkeletonClip
-from ..lesson import Lesson, may_mirror, shared_classes
+from ..data.dataset import Dataset, SkeletonClip
+from ..job import TrainJob, may_mirror, shared_classes
 from ..task import Batch, Schedule, Scores
 from .losses import action_loss
 from .skeleton_forward import skeleton_logits
@@ -86,7 +86,7 @@ def _check_choice(classes: int) -> None:
         )
 
 
-def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -> list[Lesson]:
+def skeleton_jobs(recipe: Recipe, training: Dataset, validation: Dataset) -> list[TrainJob]:
     """One for each of the recipe's streams. Its classes are the labels that have clips."""
     stage, settings = recipe.skeleton, recipe.train.skeleton
     assert stage
@@ -125,14 +125,14 @@ def skeleton_lessons(recipe: Recipe, training: Material, validation: Material) -
         **timing,
         **_motion_gate(clips, windowing, labels),
     }
-    mirror, lessons = may_mirror(labels, settings.mirror), []
+    mirror, jobs = may_mirror(labels, settings.mirror), []
     counts = count_examples(labels, *([clip.label for clip in part] for part in (clips, held_out)))
     for stream, network in networks.items():
         examples = SkeletonExamples(clips, windowing, stream, mirror)
         task = SkeletonTask(network, examples, windowing, stream, held_out, labels)
         schedule = _schedule(network, len(examples), recipe.train)
-        lessons.append(Lesson(stream, task, schedule, changes, counts))
-    return lessons
+        jobs.append(TrainJob(stream, task, schedule, changes, counts))
+    return jobs
 
 
 def _pair_labels(

@@ -25,14 +25,14 @@ def read(tmp_path, blank_video):
         (tmp_path / "annotations.xml").write_text(
             f"<annotations>{meta}{''.join(tracks)}</annotations>"
         )
-        material = read_material([tmp_path])
-        return material, {round(k.time_s * 10): k for k in material.videos[0].keyframes}
+        dataset = read_material([tmp_path])
+        return dataset, {round(k.time_s * 10): k for k in dataset.videos[0].keyframes}
 
     return read
 
 
 def test_actions_as_attributes(read):
-    material, frames = read(
+    dataset, frames = read(
         track(
             "worker",
             box(2, 0, action="walk", waving="false"),
@@ -42,7 +42,7 @@ def test_actions_as_attributes(read):
         ),
         meta="<stop_frame>11</stop_frame>",
     )
-    assert material.labels == ["walk", "waving"]
+    assert dataset.labels == ["walk", "waving"]
     lefts = [keyframe.boxes_xyxy[:, 0].tolist() for keyframe in frames.values()]
     assert list(frames) == list(range(2, 12))
     assert lefts == [[0], [2], [4], [6], [8], [8], [], [], [0], [0]]
@@ -51,33 +51,33 @@ def test_actions_as_attributes(read):
 
 
 def test_actions_as_labels_say_nothing_of_other_frames(read):
-    material, frames = read(
+    dataset, frames = read(
         track("fall", box(0, 0), box(4, 0, outside=1)),
         track("shout", box(2, 1), box(4, 1, outside=1), box(8, 40), box(10, 40, outside=1)),
         meta="<frame_filter>step=2</frame_filter>"
         "<original_size><width>128</width><height>96</height></original_size>",
     )
-    assert (material.labels, list(frames)) == (["fall", "shout"], [0, 2, 8])
+    assert (dataset.labels, list(frames)) == (["fall", "shout"], [0, 2, 8])
     assert frames[2].actions.tolist() == [[True, True]]
     assert frames[8].boxes_xyxy.tolist() == [[20, 0, 30, 20]]
 
 
 def test_tracks_that_list_every_frame_end_at_their_last(read):
-    material, frames = read(
+    dataset, frames = read(
         track("pedestrian", *(box(n, n, action="walking") for n in range(3))),
         track("ped", *(box(n, 40) for n in range(1, 4))),
         track("ped", box(5, 40)),
         track("traffic_light", box(0, 20, state="red")),
     )
-    assert material.labels == ["walking"]
+    assert dataset.labels == ["walking"]
     assert [len(each.boxes_xyxy) for each in frames.values()] == [1, 2, 2, 1, 0, 1]
     assert frames[1].actions_known.tolist() == [True, False]
-    assert "`traffic_light` is no person" in material.skipped[0]
+    assert "`traffic_light` is no person" in dataset.skipped[0]
 
 
 def test_people_without_any_action_are_boxes_only(read):
-    material, frames = read(track("person", box(39, 10, more='rotation="90"')))
-    assert material.labels == [] and not frames[39].actions_known.any()
+    dataset, frames = read(track("person", box(39, 10, more='rotation="90"')))
+    assert dataset.labels == [] and not frames[39].actions_known.any()
     np.testing.assert_allclose(frames[39].boxes_xyxy, [[0, 10, 40, 30]], atol=1e-4)
 
 
@@ -93,13 +93,13 @@ def test_a_skeleton_joins_its_box_in_cocos_order(read):
     labels = "".join(
         f"<label><name>{name}</name><parent>body</parent></label>" for name in sorted(COCO17_JOINTS)
     )
-    material, frames = read(
+    dataset, frames = read(
         track("body", skeleton(0, 0), skeleton(4, 4)),
         track("wave", box(0, 0)),
         meta=f"<stop_frame>4</stop_frame><labels>{labels}</labels>",
     )
     assert frames[2].keypoints.tolist() == [[[i + 2, 2 * i, i != 3] for i in range(17)]]
-    (clip,) = material.clips
+    (clip,) = dataset.clips
     assert (clip.keypoints.shape, clip.rate_hz, clip.model_labelled) == ((1, 5, 17, 3), 10, False)
 
 

@@ -24,8 +24,8 @@ def test_a_bundle_finds_the_people_of_labelled_time(folder, starter_bundle, monk
     rows = ["file,start,end,label", "gap.mp4,0,1,a", "gap.mp4,5,8,b", "gap.mp4,7,8,a"]
     (folder / "t.csv").write_text("\n".join([*rows, "gap.mp4,6.2,6.21,b,", "gap.mp4,6.21,6.22,a"]))
     options = {"labeller": lambda: starter_bundle, "threads": 1, "cache": tmp_path}
-    material = read_material([folder / "t.csv"], **options)
-    (video,) = material.videos
+    dataset = read_material([folder / "t.csv"], **options)
+    (video,) = dataset.videos
     times_s = np.array([keyframe.time_s for keyframe in video.keyframes])
     assert video.model_labelled and len(times_s) >= 30
     assert not ((times_s >= 1) & (times_s < 5)).any(), "unlabelled time"
@@ -39,15 +39,15 @@ def test_a_bundle_finds_the_people_of_labelled_time(folder, starter_bundle, monk
         assert overlap > (0.999 if keyframe.time_s < 1 else 0.9)
         time_s = keyframe.time_s + 1e-6
         assert keyframe.actions[actor].tolist() == [[not 1 <= time_s < 7, time_s >= 5]]
-    assert [(c.label, c.rate_hz, c.model_labelled) for c in material.clips] == [
+    assert [(c.label, c.rate_hz, c.model_labelled) for c in dataset.clips] == [
         (label, 10, True) for label in (0, 1, 0)
     ]
-    assert material.clips[1].keypoints.shape == (1, 30, 17, 3)
-    assert ["line 5" in material.skipped[0], "line 6" in material.skipped[1]] == [True, True]
+    assert dataset.clips[1].keypoints.shape == (1, 30, 17, 3)
+    assert ["line 5" in dataset.skipped[0], "line 6" in dataset.skipped[1]] == [True, True]
 
     monkeypatch.delattr(Pipeline, "run")
     again = read_material([folder / "t.csv"], **options)
-    np.testing.assert_array_equal(again.clips[1].keypoints, material.clips[1].keypoints)
+    np.testing.assert_array_equal(again.clips[1].keypoints, dataset.clips[1].keypoints)
 
 
 def test_boxes_a_second_apart_get_skeletons_at_every_tick(tmp_path, starter_bundle):
@@ -60,9 +60,9 @@ def test_boxes_a_second_apart_get_skeletons_at_every_tick(tmp_path, starter_bund
     ]
     (tmp_path / "ava.csv").write_text("\n".join(",".join(map(str, row)) for row in rows))
     assert not read_material([tmp_path], labeller=pytest.fail, skeletons=False).clips
-    material = read_material([tmp_path], labeller=starter_bundle, threads=1)
-    assert not material.videos[0].model_labelled
-    long, short = material.clips
+    dataset = read_material([tmp_path], labeller=starter_bundle, threads=1)
+    assert not dataset.videos[0].model_labelled
+    long, short = dataset.clips
     assert (long.label, long.keypoints.shape, long.model_labelled) == (0, (1, 20, 17, 3), True)
     assert (short.label, short.keypoints.shape) == (1, (1, 10, 17, 3))
     truth = np.array([scene.truth(time_s).keypoints[0] for time_s in np.arange(5, 25) / 10])

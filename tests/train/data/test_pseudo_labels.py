@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from actedge.train.data.pseudo_labels import Sightings, Unusable, actors, on_ticks
+from actedge.train.data.pseudo_labels import PseudoLabels, Unusable, actors, on_ticks
 
 TICKS = np.arange(10)
 
@@ -11,7 +11,7 @@ def seen(*people):
     rows = sorted((t, track, x, size) for track, (ts, x, size) in enumerate(people) for t in ts)
     ticks, tracks, x, size = np.array(rows, np.int64).reshape(-1, 4).T
     boxes = np.stack([x, 0 * x, x + size, size], axis=1).astype(np.float32)
-    return Sightings(TICKS / 10, ticks, tracks, boxes, np.ones(len(x)), np.zeros((len(x), 0, 3)))
+    return PseudoLabels(TICKS / 10, ticks, tracks, boxes, np.ones(len(x)), np.zeros((len(x), 0, 3)))
 
 
 @pytest.mark.parametrize(

@@ -43,9 +43,9 @@ def test_ucf_never_trains_on_its_test_videos(ucf):
 
 
 def test_ucf_keyframes(ucf):
-    material = read_material([ucf])
-    first, second = material.videos[1].keyframes
-    assert (material.labels, material.videos[1].fps) == (["Bike", "Dive"], 25)
+    dataset = read_material([ucf])
+    first, second = dataset.videos[1].keyframes
+    assert (dataset.labels, dataset.videos[1].fps) == (["Bike", "Dive"], 25)
     assert (first.time_s, second.time_s) == (0.04, 0.08)
     assert first.boxes_xyxy.tolist() == [[1, 2, 9, 20], [20, 2, 30, 20]]
     assert first.actions.tolist() == [[False, True]] * 2
@@ -69,9 +69,9 @@ def ava(tmp_path, blank_video):
 def test_ava_joins_a_persons_rows(ava, marks):
     rows = "film,0902,0,0,0.5,1,3,0\nfilm,0902,0.5,0,1,0.5,7,1\nfilm,0902,0,0,0.5,1,7,0\n"
     write(ava, (rows + "film,0901\nfilm,0904,0,0,1,1,3,0").translate(str.maketrans(",.", marks)))
-    material = read_material([ava.parent.parent])
-    nobody, two = material.videos[0].keyframes
-    assert material.labels == ["sit", "talk"]
+    dataset = read_material([ava.parent.parent])
+    nobody, two = dataset.videos[0].keyframes
+    assert dataset.labels == ["sit", "talk"]
     assert (nobody.time_s, nobody.actions.shape, two.time_s) == (1, (0, 2), 2)
     assert two.boxes_xyxy.tolist() == [[0, 0, 32, 48], [32, 0, 64, 24]]
     assert two.actions.tolist() == [[True, True], [False, True]]
@@ -85,9 +85,9 @@ def test_ava_mistakes(ava):
 
 
 def test_coco_photographs(test_data):
-    material = read_material([test_data / "data/images"])
-    keyframes = [video.keyframes[0] for video in material.videos]
-    assert (len(keyframes), material.labels, material.clips) == (4, [], [])
+    dataset = read_material([test_data / "data/images"])
+    keyframes = [video.keyframes[0] for video in dataset.videos]
+    assert (len(keyframes), dataset.labels, dataset.clips) == (4, [], [])
     assert sum(each.keypoints[..., 2].any(axis=1).sum() for each in keyframes) == 12
 
 
@@ -98,11 +98,11 @@ def test_coco_with_other_joints(tmp_path):
     image = {"id": 1, "file_name": "a.jpg", "width": 32, "height": 24}
     coco = {"images": [image, image | {"id": 2}], "annotations": [person, person | {"iscrowd": 1}]}
     path = write(tmp_path / "annotations/person_keypoints_train2017.json", json.dumps(coco))
-    material = read_material([tmp_path])
-    (keyframe,) = material.videos[0].keyframes
+    dataset = read_material([tmp_path])
+    (keyframe,) = dataset.videos[0].keyframes
     assert keyframe.boxes_xyxy.tolist() == [[1, 2, 4, 6]]
     assert keyframe.keypoints.tolist() == [[[1, 2, 1], [0, 0, 0]]]
-    assert not keyframe.actions_known.any() and "1 images" in material.skipped[0]
+    assert not keyframe.actions_known.any() and "1 images" in dataset.skipped[0]
     image["width"] = 64
     with pytest.raises(ActedgeError, match="annotated at 64x24"):
         read_material([write(path, json.dumps(coco))])
@@ -126,9 +126,9 @@ def pyskl(path, splits, **changes):
 
 def test_pyskl_splits_and_names(tmp_path):
     path = pyskl(tmp_path / "set.pkl", {"train": ["a", "c"], "test": [np.str_("b")]})
-    material = read_material([path])
-    assert [(clip.origin, clip.label) for clip in material.clips] == [("a", 0), ("c", 2)]
-    assert material.clips[1].keypoints[0, 4, 16].tolist() == [3, 3, 0.5]
+    dataset = read_material([path])
+    assert [(clip.origin, clip.label) for clip in dataset.clips] == [("a", 0), ("c", 2)]
+    assert dataset.clips[1].keypoints[0, 4, 16].tolist() == [3, 3, 0.5]
     write(tmp_path / "set.txt", "\ufeffx\r\ny\r\nz\r\n")
     tested = read_material([f"{path}#test"])
     assert (tested.labels, [clip.label for clip in tested.clips]) == (["x", "y", "z"], [1])

@@ -9,15 +9,15 @@ from PIL import Image
 from actedge.common.errors import ActedgeError
 from actedge.evaluate.datasets.rows import Row
 from actedge.train.data import read_material
-from actedge.train.data.dataset import Draft
+from actedge.train.data.dataset import RawDataset
 from actedge.train.data.reading import read_path
 
 
 def segments(path, root):
-    draft = read_path(path, None)
+    raw = read_path(path, None)
     return [
-        (each.path.relative_to(root).as_posix(), each.start_s, each.end_s, draft.labels[each.label])
-        for each in draft.segments
+        (each.path.relative_to(root).as_posix(), each.start_s, each.end_s, raw.labels[each.label])
+        for each in raw.segments
     ]
 
 
@@ -87,9 +87,9 @@ def test_paths_are_joined_by_label_and_keypoint_files_need_no_bundle(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         np.savez(tmp_path / name, keypoints=np.ones((5, 17, 3)), fps=10, image_hw=(4, 6))
     paths = [tmp_path / "one", tmp_path / "two", tmp_path / "one/../one"]
-    material = read_material(paths)
-    assert material.labels == ["sit", "Fall"]
-    assert [clip.label for clip in material.clips] == [0, 1, 0]
+    dataset = read_material(paths)
+    assert dataset.labels == ["sit", "Fall"]
+    assert [clip.label for clip in dataset.clips] == [0, 1, 0]
     assert [c.label for c in read_material(paths, labels=["x", "fall", "sit"]).clips] == [2, 1, 2]
     with pytest.raises(ActedgeError, match="two has the label 'Fall', which is none of sit"):
         read_material(paths, labels=["sit"])
@@ -109,7 +109,7 @@ def test_a_header_that_cannot_be_trusted_is_refused(tmp_path, text, message):
 
 
 def test_accents_match_however_they_are_encoded():
-    assert Draft(["caf\u00e9"]).column("Cafe\u0301") == 0
+    assert RawDataset(["caf\u00e9"]).column("Cafe\u0301") == 0
 
 
 def test_a_keypoint_file_keeps_its_rate_and_holds_a_missed_pose(tmp_path):

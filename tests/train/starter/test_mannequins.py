@@ -77,9 +77,9 @@ def test_joints_are_triangulated_and_turn_with_the_body(mannequin):
 
 def test_a_mannequin_falls_only_while_its_head_goes_down(mannequin):
     rng, falls = np.random.default_rng(0), 0
-    for acted in (posed(rng, mannequin, np.arange(0, 40, 4)) for _ in range(25)):
-        if FALL in acted.labels and acted.labels[-1] == LYING:
-            first, last = (acted.sprites[row].keypoints[0, 1] for row in (0, -1))
+    for sequence in (posed(rng, mannequin, np.arange(0, 40, 4)) for _ in range(25)):
+        if FALL in sequence.labels and sequence.labels[-1] == LYING:
+            first, last = (sequence.sprites[row].keypoints[0, 1] for row in (0, -1))
             assert last > first
             falls += 1
     assert falls

@@ -5,13 +5,13 @@ import cv2
 import numpy as np
 import pytest
 
-from actedge.train.starter.assets import Material
+from actedge.train.starter.assets import Assets
 from actedge.train.starter.cutouts import excerpt
 from actedge.train.starter.footage import RealClip, label_ticks, load_footage
 from actedge.train.starter.labels import ACTIONS, FALL, FALLEN, LYING, STAND, UP
 from actedge.train.starter.skeleton import NO_OPINION, window_label
-from actedge.train.starter.synthesis import Studio
-from actedge.train.starter.task import Replay
+from actedge.train.starter.synthesis import Synthesiser
+from actedge.train.starter.task import ReplayBuffer
 from actedge.train.tasks.losses import NO_LABEL
 
 
@@ -82,26 +82,28 @@ def test_boxes_and_joints_follow_a_real_person_through_every_augmentation():
     Other seeds can exceed 1.5 pixels for a block that was laid down at a slant, and reach 4 where
     the frame cuts off a corner: a clipped box keeps the height of the whole person.
     """
-    studio = Studio(np.random.default_rng(0), Material([white_block([STAND])]), 10, real_share=1)
-    studio.rooms.room = lambda: np.zeros((180, 320, 3), np.uint8)
-    studio.rooms.thing = lambda: np.zeros((8, 8, 4), np.uint8)
+    synthesiser = Synthesiser(
+        np.random.default_rng(0), Assets([white_block([STAND])]), 10, real_share=1
+    )
+    synthesiser.rooms.room = lambda: np.zeros((180, 320, 3), np.uint8)
+    synthesiser.rooms.thing = lambda: np.zeros((8, 8, 4), np.uint8)
     labels = []
-    for shot in (studio.shoot(1) for _ in range(100)):
-        if shot.labels.shape == (1, 1):
-            grey = shot.frames[0].max(axis=2)
+    for sample in (synthesiser.sample(1) for _ in range(100)):
+        if sample.labels.shape == (1, 1):
+            grey = sample.frames[0].max(axis=2)
             x, y, width, height = cv2.boundingRect((grey > grey.max() / 2).astype("B"))
-            box = shot.boxes_xyxy[0, 0]
+            box = sample.boxes_xyxy[0, 0]
             assert box == pytest.approx([x, y, x + width, y + height], abs=1.5)
             if 0 < box[0] < box[2] < 320:
-                assert shot.keypoints[0, 0, 0, 0] == pytest.approx(box[::2].mean(), abs=1)
-            labels.append(shot.labels[0, 0])
+                assert sample.keypoints[0, 0, 0, 0] == pytest.approx(box[::2].mean(), abs=1)
+            labels.append(sample.labels[0, 0])
     assert len(labels) > 30
     assert LYING in labels
 
 
 def test_replay_makes_one_item_for_every_few_drawn():
     made = count()
-    replay = Replay(np.random.default_rng(0), lambda: [next(made)], reuse=4, capacity=10)
+    replay = ReplayBuffer(np.random.default_rng(0), lambda: [next(made)], reuse=4, capacity=10)
     drawn = [replay.draw() for _ in range(410)]
     assert next(made) == 110
     assert drawn[-1] >= 100

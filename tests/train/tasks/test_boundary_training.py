@@ -13,8 +13,8 @@ from actedge.models.boundaries import Encoder, EncoderConfig
 from actedge.models.motion_squeeze import MsNet
 from actedge.runtime import ActedgeError
 from actedge.train.batches import collate
-from actedge.train.frame_cache import TickStore
-from actedge.train.tasks.boundaries.networks import read_start, with_motion
+from actedge.train.frame_cache import TickCache
+from actedge.train.tasks.boundaries.networks import read_encoder, with_motion
 from actedge.train.tasks.boundaries.pretraining import (
     Pretraining,
     Queue,
@@ -22,7 +22,7 @@ from actedge.train.tasks.boundaries.pretraining import (
     intra_frame_loss,
     nce,
 )
-from actedge.train.tasks.boundaries.task import Curves, Stretches
+from actedge.train.tasks.boundaries.task import BoundaryExamples, Curves
 from actedge.train.tasks.boundaries.videos import read_videos
 from support.boundaries import SIZE_HW, narrow_network, write_shots
 
@@ -37,7 +37,7 @@ def marks(tmp_path_factory):
 @pytest.fixture(scope="module")
 def store(marks, tmp_path_factory):
     videos = [marks.with_name(f"{seed}.mp4") for seed in range(3)]
-    return TickStore(videos, analysis_of(TABLE), tmp_path_factory.mktemp("store"))
+    return TickCache(videos, analysis_of(TABLE), tmp_path_factory.mktemp("store"))
 
 
 def test_the_losses_give_the_golden_values(test_data):
@@ -91,7 +91,7 @@ def test_the_four_losses_reach_every_weight_of_the_query_network_alone(store):
 
 
 def test_a_stretch_labels_only_whole_windows_by_the_most_agreed_rater(store):
-    stretches = Stretches(store, {0: RatedVideo(4, [[0.5], [2.0]], best_rater=1)}, TABLE, True)
+    stretches = BoundaryExamples(store, {0: RatedVideo(4, [[0.5], [2.0]], best_rater=1)}, TABLE, True)
     drawn = [stretches.example(0, np.random.default_rng(seed)) for seed in range(8)]
     first = max(drawn, key=lambda example: example["labels"][0])
     assert first["labels"].tolist() == [0] * 19 + [1] * 3 + [0] * 5 + [-1] * 5
@@ -132,7 +132,7 @@ def test_training_starts_from_any_published_resnet(tmp_path, layout):
         "pc": pc.state_dict(),
     }[layout]
     torch.save({"state_dict": tensors}, tmp_path / "start.pth")
-    start = read_start(tmp_path / "start.pth")
+    start = read_encoder(tmp_path / "start.pth")
     assert bool(start.encoder.motion) == (layout == "msnet")
     start = with_motion(start, True)
     vclr, classifier = start.vclr(), start.boundary_net(compares=True)
@@ -148,7 +148,7 @@ def test_a_start_that_lacks_a_tensor_is_refused(tmp_path):
     del tensors["layer3.0.conv2.weight"]
     torch.save(tensors, tmp_path / "start.pth")
     with pytest.raises(ActedgeError, match=r"lacks the ResNet tensor layer3\.0\.conv2"):
-        read_start(tmp_path / "start.pth")
+        read_encoder(tmp_path / "start.pth")
 
 
 @pytest.mark.slow
@@ -176,7 +176,7 @@ def test_train_export_run_and_eval_find_unseen_cuts(marks, tmp_path, capsys, lab
     times_s = [json.loads(line)["time_s"] for line in events.read_text().splitlines()]
     assert times_s == pytest.approx(pickle.loads(found.read_bytes())["20.mp4"])
     table = load_recipe(out / "recipe.toml").analyses["boundaries"]
-    curves = Curves(*load_networks(table), TickStore([video], analysis_of(table), tmp_path), table)
+    curves = Curves(*load_networks(table), TickCache([video], analysis_of(table), tmp_path), table)
     level = np.log(table.threshold / (1 - table.threshold))
     assert times_s == pytest.approx(curves.of(0).boundaries_s(level, table.window, 10))
     actedge("motion", out / "recipe.toml", video, "-o", tmp_path / "motion.png")

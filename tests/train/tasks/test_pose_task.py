@@ -8,11 +8,11 @@ import torch
 from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
 from actedge.runtime.preprocess.host import crop_people, crop_regions
-from actedge.train.data.dataset import Keyframe, LabelledVideo, Material
+from actedge.train.data.dataset import Dataset, Keyframe, LabelledVideo
 from actedge.train.loop import train
-from actedge.train.tasks.pose import pose_lesson, published_simcc_loss
-from actedge.train.tasks.pose_crops import Cropping, People, PoseExamples
-from support.material import scene_material
+from actedge.train.tasks.pose import pose_job, published_simcc_loss
+from actedge.train.tasks.pose_crops import Cropping, PersonCrops, PoseExamples
+from support.dataset import scene_dataset
 
 BOX = np.array([[60, 30, 120, 130]], np.float32)
 CROPPING = Cropping((64, 48), 1.25, 10)
@@ -30,19 +30,19 @@ def photograph(folder, joints=17):
 
 def test_an_unchanged_crop_is_the_runtimes(tmp_path):
     image, video = photograph(tmp_path)
-    crop, _ = People([video], CROPPING, tmp_path).crop(0)
+    crop, _ = PersonCrops([video], CROPPING, tmp_path).crop(0)
     wanted = crop_people(image, crop_regions(BOX, (64, 48), 1.25), (64, 48))[0]
     assert np.abs(crop.astype(int) - wanted).max() < 16  # JPEG rings round a white spot.
 
 
 def test_an_earlier_runs_crops_are_not_taken_for_other_data(tmp_path):
     _, video = photograph(tmp_path)
-    assert [len(People([video] * count, CROPPING, tmp_path)) for count in (1, 2)] == [1, 2]
+    assert [len(PersonCrops([video] * count, CROPPING, tmp_path)) for count in (1, 2)] == [1, 2]
 
 
 def test_joints_follow_the_picture_and_change_sides_in_a_mirror(tmp_path, monkeypatch):
     monkeypatch.setattr("actedge.train.tasks.pose_crops._COVERED_SHARE", 0)
-    examples = PoseExamples(People([photograph(tmp_path)[1]], CROPPING, tmp_path), 60)
+    examples = PoseExamples(PersonCrops([photograph(tmp_path)[1]], CROPPING, tmp_path), 60)
     sides = set()
     for seed in range(20):
         example = examples.example(0, np.random.default_rng(seed))
@@ -61,21 +61,21 @@ def test_the_published_loss_is_least_at_mmposes_target():
 
 
 def test_other_joints_get_a_new_layer_and_need_the_skeleton_stage_gone(tmp_path):
-    material = Material([], [photograph(tmp_path, joints=13)[1]])
+    dataset = Dataset([], [photograph(tmp_path, joints=13)[1]])
     with pytest.raises(ActedgeError, match="skeleton=false"):
-        pose_lesson(load_recipe("starter"), material, Material([]), tmp_path)
-    lesson = pose_lesson(load_recipe("starter", ["skeleton=false"]), material, material, tmp_path)
-    assert lesson.task.network.config.joints == 13
-    assert 0 <= lesson.task.validate()["oks"] <= 1
+        pose_job(load_recipe("starter"), dataset, Dataset([]), tmp_path)
+    job = pose_job(load_recipe("starter", ["skeleton=false"]), dataset, dataset, tmp_path)
+    assert job.task.network.config.joints == 13
+    assert 0 <= job.task.validate()["oks"] <= 1
 
 
 @pytest.mark.slow
 def test_fine_tuning_learns_another_way_of_labelling(tmp_path):
     """These labels put every joint a tenth of the box lower than the starter does."""
-    parts = [scene_material(tmp_path, seeds, duration_s=0.3) for seeds in (range(8), range(8, 12))]
+    parts = [scene_dataset(tmp_path, seeds, duration_s=0.3) for seeds in (range(8), range(8, 12))]
     for keyframe in (key for part in parts for video in part.videos for key in video.keyframes):
         keyframe.keypoints[..., 1] += 0.1 * np.diff(keyframe.boxes_xyxy[:, 1::2])
-    lesson = pose_lesson(load_recipe("starter"), *parts, tmp_path)
-    before = lesson.task.validate()["oks"]
-    history = train(lesson.task, replace(lesson.schedule, steps=40, batch=8, validations=1))
+    job = pose_job(load_recipe("starter"), *parts, tmp_path)
+    before = job.task.validate()["oks"]
+    history = train(job.task, replace(job.schedule, steps=40, batch=8, validations=1))
     assert history.scores["oks"] > before + 0.15

@@ -9,19 +9,19 @@ from actedge.models import load_network
 from actedge.models.graphs import adjacency
 from actedge.runtime.bundle.settings import SkeletonSettings
 from actedge.runtime.people.skeleton.layouts import JOINT_COUNTS
-from actedge.train.data.dataset import Material
+from actedge.train.data.dataset import Dataset
 from actedge.train.tasks.augmentation import MIRRORED_JOINTS
-from actedge.train.tasks.skeleton import skeleton_lessons
+from actedge.train.tasks.skeleton import skeleton_jobs
 from actedge.train.tasks.skeleton_forward import skeleton_logits
 from actedge.train.tasks.skeleton_windows import SkeletonExamples, Windowing
 from support.networks import tiny_agcn
-from support.skeleton_clips import skeleton_clip, skeleton_material, skeleton_recipe
+from support.skeleton_clips import skeleton_clip, skeleton_dataset, skeleton_recipe
 
 WINDOWING = Windowing(SkeletonSettings(frames=8, min_window_s=0.4), 10, "mmaction2", "coco17", 2)
 
 
-def lesson_for(recipe, material):
-    return skeleton_lessons(recipe, material, Material(material.labels))[0]
+def job_for(recipe, dataset):
+    return skeleton_jobs(recipe, dataset, Dataset(dataset.labels))[0]
 
 
 @pytest.mark.parametrize("flavour", ["mmaction2", "paper"])
@@ -80,7 +80,7 @@ def test_two_people_appear_under_every_label_if_one_is_about_two():
 def test_only_the_rows_of_new_classes_are_new(tmp_path, caplog, flavour):
     caplog.set_level("INFO", "actedge")
     recipe = skeleton_recipe(tmp_path, flavour=flavour)
-    new = lesson_for(recipe, skeleton_material(["kick", "bow", "nod"])).task.network.eval()
+    new = job_for(recipe, skeleton_dataset(["kick", "bow", "nod"])).task.network.eval()
     skeletons = torch.randn(2, 2, 8, 17, 3)
     old_logits = load_network(tmp_path / "old.safetensors")(skeletons)
     torch.testing.assert_close(new(skeletons)[:, [0, 2]], old_logits[:, [2, 0]])
@@ -90,8 +90,8 @@ def test_only_the_rows_of_new_classes_are_new(tmp_path, caplog, flavour):
 def test_the_recipes_label_lists_follow_the_new_classes(tmp_path):
     lists = 'allow=["wave", "hug"]', 'pair_labels=["hug", "nod"]', 'label_map={wave="a", hug="b"}'
     recipe = skeleton_recipe(tmp_path, *(f"skeleton.{setting}" for setting in lists))
-    material = replace(skeleton_material(["bow", "hug"], people=2), labels=["bow", "hug", "unseen"])
-    assert lesson_for(recipe, material).changes == {
+    dataset = replace(skeleton_dataset(["bow", "hug"], people=2), labels=["bow", "hug", "unseen"])
+    assert job_for(recipe, dataset).changes == {
         "labels": ["bow", "hug"],
         "convention": "mmaction2",
         "allow": None,
@@ -102,18 +102,18 @@ def test_the_recipes_label_lists_follow_the_new_classes(tmp_path):
 
 def test_a_class_that_was_shown_by_one_person_is_reported_for_one(tmp_path):
     recipe = skeleton_recipe(tmp_path, 'skeleton.pair_labels=["hug"]')
-    assert lesson_for(recipe, skeleton_material(["bow", "hug"])).changes["pair_labels"] == []
+    assert job_for(recipe, skeleton_dataset(["bow", "hug"])).changes["pair_labels"] == []
 
 
 def test_a_smaller_batch_keeps_the_number_of_passes(tmp_path):
-    lesson = lesson_for(skeleton_recipe(tmp_path), skeleton_material(["bow", "hug"], each=20))
-    assert (len(lesson.task.examples), lesson.schedule.batch) == (80, 4)
-    assert lesson.schedule.steps == 15 * 80 / 4
+    job = job_for(skeleton_recipe(tmp_path), skeleton_dataset(["bow", "hug"], each=20))
+    assert (len(job.task.examples), job.schedule.batch) == (80, 4)
+    assert job.schedule.steps == 15 * 80 / 4
 
 
 def test_the_runtime_is_set_to_ask_about_short_and_still_actions(tmp_path):
-    material = skeleton_material(["sleep", "lie"], frames=5, reach=0)
-    changes = lesson_for(skeleton_recipe(tmp_path), material).changes
+    dataset = skeleton_dataset(["sleep", "lie"], frames=5, reach=0)
+    changes = job_for(skeleton_recipe(tmp_path), dataset).changes
     assert (changes["window_s"], changes["min_motion"]) == (0.5, 0)
 
 
@@ -127,4 +127,4 @@ def test_the_runtime_is_set_to_ask_about_short_and_still_actions(tmp_path):
 )
 def test_mistakes_are_named(tmp_path, labels, setting, message):
     with pytest.raises(ActedgeError, match=message):
-        lesson_for(skeleton_recipe(tmp_path, setting, slots=1), skeleton_material(labels, people=2))
+        job_for(skeleton_recipe(tmp_path, setting, slots=1), skeleton_dataset(labels, people=2))

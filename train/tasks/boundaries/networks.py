@@ -30,7 +30,7 @@ _NEW_MOTION_GAIN = 0.1
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialEncoder:
     encoder: Encoder
     # VCLR's heads, by its names for their tensors.
     heads: dict[str, Tensor] = field(default_factory=dict)
@@ -53,19 +53,19 @@ class Start:
             bias.copy_(self.classifier["bias"])
         return network
 
-    def after(self, trained: Vclr) -> Start:
+    def after(self, trained: Vclr) -> InitialEncoder:
         """With the encoder of `trained`, for whose features no classifier is known."""
         tensors = trained.state_dict()
         self.encoder.load_state_dict({key: tensors[key] for key in self.encoder.state_dict()})
-        return Start(self.encoder, tensors)
+        return InitialEncoder(self.encoder, tensors)
 
 
-def new_start(settings: BoundaryTraining) -> Start:
+def new_encoder(settings: BoundaryTraining) -> InitialEncoder:
     resnet = replace(_BACKBONES[settings.backbone], width=settings.width)
-    return Start(Encoder(EncoderConfig(resnet, settings.width if settings.motion else 0)))
+    return InitialEncoder(Encoder(EncoderConfig(resnet, settings.width if settings.motion else 0)))
 
 
-def read_start(path: Path) -> Start:
+def read_encoder(path: Path) -> InitialEncoder:
     """Every tensor of the checkpoint's encoder must fit. Heads that do not are left behind."""
     try:
         tensors = read_tensors(path)
@@ -87,17 +87,17 @@ def read_start(path: Path) -> Start:
     weight = tensors.get("fc.weight", torch.empty(0))
     classifies = weight.shape in [(2, parts * encoder.shape.features) for parts in (2, 3)]
     classifier = {"weight": weight, "bias": tensors.get("fc.bias", torch.zeros(2))}
-    return Start(encoder, heads | inner, classifier if classifies else {})
+    return InitialEncoder(encoder, heads | inner, classifier if classifies else {})
 
 
-def with_motion(start: Start, wanted: bool) -> Start:
+def with_motion(initial: InitialEncoder, wanted: bool) -> InitialEncoder:
     """Adds MotionSqueeze to a checkpoint's encoder, or takes it out."""
-    old = start.encoder
+    old = initial.encoder
     if wanted == bool(old.motion):
-        return start
+        return initial
     encoder = Encoder(EncoderConfig(old.config, old.config.width if wanted else 0))
     encoder.load_state_dict(old.state_dict(), strict=False)
     if encoder.motion:
         *_, last_norm = (m for m in encoder.motion.modules() if isinstance(m, nn.BatchNorm2d))
         nn.init.constant_(last_norm.weight, _NEW_MOTION_GAIN)
-    return replace(start, encoder=encoder)
+    return replace(initial, encoder=encoder)

@@ -14,7 +14,7 @@ from torch.nn import functional
 from ....export.recipe.schema import IMAGENET
 from ....export.stages.heads import Normalise
 from ....models.boundaries import EMBEDDING, SEGMENTS, Vclr
-from ...frame_cache import TickStore
+from ...frame_cache import TickCache
 from ...task import Batch, Example, Scores
 from .augmentation import STRONG
 
@@ -78,11 +78,11 @@ def _of_all_processes(rows: Tensor) -> Tensor:
 
 
 class Tuples:
-    def __init__(self, store: TickStore, videos: Sequence[int], rate_hz: float) -> None:
-        self._store = store
+    def __init__(self, cache: TickCache, videos: Sequence[int], rate_hz: float) -> None:
+        self._cache = cache
         self._pieces: list[tuple[int, int, int]] = []
         for video in videos:
-            ticks = len(store.times_s[video])
+            ticks = len(cache.times_s[video])
             edges = np.linspace(0, ticks, max(round(ticks / rate_hz / _PIECE_S), 1) + 1).astype(int)
             self._pieces += [(video, start, stop) for start, stop in pairwise(edges.tolist())]
 
@@ -99,7 +99,7 @@ class Tuples:
             return np.minimum(firsts[:, None] + np.arange(length), stop - 1).tolist()  # type: ignore[no-any-return]
 
         def views(clips: Sequence[Sequence[int]]) -> np.ndarray:
-            return np.stack([STRONG(self._store.frames(video, clip), rng) for clip in clips])
+            return np.stack([STRONG(self._cache.frames(video, clip), rng) for clip in clips])
 
         stills = ticks(1)[:: rng.choice((1, -1))]
         example = {

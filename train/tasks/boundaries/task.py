@@ -17,7 +17,7 @@ from ....export.stages.boundaries import BoundaryRecipe
 from ....export.stages.heads import Normalise
 from ....models.boundaries import BoundaryNet, Encoder
 from ....runtime.results import Ints
-from ...frame_cache import TickStore
+from ...frame_cache import TickCache
 from ...processes import divisor
 from ...task import Batch, Example, Scores
 from .augmentation import MILD
@@ -27,21 +27,17 @@ _POSITIVE_WITHIN_S = 0.15
 _IGNORED = -1
 
 
-class Stretches:
+class BoundaryExamples:
     def __init__(
-        self,
-        store: TickStore,
-        truth: Mapping[int, RatedVideo],
-        table: BoundaryRecipe,
-        has_motion: bool,
+        self, cache: TickCache, truth: Mapping[int, RatedVideo], table: BoundaryRecipe, has_motion: bool
     ) -> None:
-        self._store, self._truth, self._has_motion = store, truth, has_motion
+        self._cache, self._truth, self._has_motion = cache, truth, has_motion
         self._side, self._within_s = table.window.side, max(_POSITIVE_WITHIN_S, 0.5 / table.rate_hz)
         self._length = 6 * self._side + 2
         self._parts = [
             (video, first)
             for video in truth
-            for first in range(0, len(store.times_s[video]), self._length)
+            for first in range(0, len(cache.times_s[video]), self._length)
         ]
 
     def __len__(self) -> int:
@@ -49,7 +45,7 @@ class Stretches:
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
         video, first = self._parts[index]
-        times_s, marked, length = self._store.times_s[video], self._truth[video], self._length
+        times_s, marked, length = self._cache.times_s[video], self._truth[video], self._length
         count = len(times_s)
         middle = int(rng.integers(first, min(first + length, count)))
         start = max(min(middle - length // 2, count - length), 0)
@@ -60,24 +56,24 @@ class Stretches:
         offsets_s = times_s[ticks, None] - np.array(marked.raters[marked.best_rater])
         is_boundary = (np.abs(offsets_s) <= self._within_s + 1e-6).any(1)
         return {
-            "frames": MILD(self._store.frames(video, ticks), rng),
+            "frames": MILD(self._cache.frames(video, ticks), rng),
             "windows": windows.clip(0, length - 1),
             "labels": np.where(whole & (moments < count), is_boundary, _IGNORED),
         }
 
 
-class Classifying:
+class BoundaryTask:
     def __init__(
         self,
         network: BoundaryNet,
-        store: TickStore,
+        cache: TickCache,
         table: BoundaryRecipe,
         training: Mapping[int, RatedVideo],
         validation: Mapping[int, RatedVideo],
     ) -> None:
         self.network, self._validation = network, validation
-        self.examples = Stretches(store, training, table, bool(network.backbone.motion))
-        self._curves = Curves(network.backbone, network.fc, store, table)
+        self.examples = BoundaryExamples(cache, training, table, bool(network.backbone.motion))
+        self._curves = Curves(network.backbone, network.fc, cache, table)
         self._normalise = Normalise(IMAGENET)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -116,19 +112,19 @@ class Curves:
 
     encoder: Encoder
     judge: nn.Module
-    store: TickStore
+    cache: TickCache
     table: BoundaryRecipe
 
     @torch.no_grad()
     def of(self, video: int) -> Curve:
         """In log odds."""
-        times_s, device = self.store.times_s[video], self.encoder.conv1.weight.device
+        times_s, device = self.cache.times_s[video], self.encoder.conv1.weight.device
         normalise, count = Normalise(IMAGENET).to(device), len(times_s)
         starts = range(0, count, _TICKS_AT_ONCE)
 
         def encoded(start: int) -> Tensor:
             ticks = np.arange(start - 1, min(start + _TICKS_AT_ONCE, count)).clip(0)
-            frames = torch.from_numpy(self.store.frames(video, ticks)).to(device)
+            frames = torch.from_numpy(self.cache.frames(video, ticks)).to(device)
             return self.encoder.encode_clips(normalise(frames)[None])[0, 1:]
 
         features = torch.cat([encoded(start) for start in starts])

@@ -12,14 +12,14 @@ from ....common.errors import ActedgeError
 from ....export.recipe.weights import fetch_weights
 from ....export.stages.boundaries import BoundaryRecipe, analysis_of
 from ....models.boundaries import SideDistance, Vclr
-from ...context import Course
+from ...context import TrainContext
 from ...data.classes import Count
-from ...frame_cache import TickStore
+from ...frame_cache import TickCache
 from ...processes import on_first, start_accelerator
 from ...task import Schedule, Scores
-from .networks import Start, new_start, read_start, with_motion
+from .networks import InitialEncoder, new_encoder, read_encoder, with_motion
 from .pretraining import Pretraining, Tuples
-from .task import Classifying, Curves
+from .task import BoundaryTask, Curves
 from .videos import Videos, count_boundaries, read_videos
 
 logger = logging.getLogger(__name__)
@@ -32,79 +32,79 @@ _NEW_RATE, _TUNING_RATE = 3e-3, 3e-4
 _MOST_VIDEOS_FOR_RATE = 500
 
 
-def teach(course: Course) -> dict[str, Any]:
-    table: BoundaryRecipe = course.table
-    analysis, settings = analysis_of(table), course.settings
-    videos = read_videos(course.data, course.validation, settings.validation_share, settings.seed)
+def teach(context: TrainContext) -> dict[str, Any]:
+    table: BoundaryRecipe = context.table
+    analysis, settings = analysis_of(table), context.settings
+    videos = read_videos(context.data, context.validation, settings.validation_share, settings.seed)
     count = Count(*(count_boundaries(p.values()) for p in (videos.labelled, videos.validation)))
     if videos.labelled and not count.training:
         raise ActedgeError("The labelled training videos hold no boundary.")
     torch.manual_seed(settings.seed)
     if settings.from_scratch:
-        start = new_start(table.train)
+        initial = new_encoder(table.train)
     elif table.weights:
-        start = read_start(fetch_weights(table.weights, table.licence))
+        initial = read_encoder(fetch_weights(table.weights, table.licence))
     else:
         raise ActedgeError(
             "The boundaries stage has no weights. Set boundaries.weights, or pass --from-scratch."
         )
     pretrains = table.train.pretrain
     if pretrains is None:
-        pretrains = not (videos.labelled and start.classifier)
+        pretrains = not (videos.labelled and initial.classifier)
     if pretrains or videos.labelled:
-        start = with_motion(start, table.train.motion)
+        initial = with_motion(initial, table.train.motion)
     elif settings.from_scratch:
         raise ActedgeError("With no labels, no weights and `pretrain = false`, nothing is learned.")
 
     if videos.labelled:
         held_out = (videos.paths[video] for video in videos.validation)
-        course.record_split(_NAME, "boundaries", {"boundary": count}, held_out)
-    store = TickStore(videos.paths, analysis, course.cache)
+        context.record_split(_NAME, "boundaries", {"boundary": count}, held_out)
+    cache = TickCache(videos.paths, analysis, context.cache)
     if pretrains:
-        start = _pretrain(course, start, Tuples(store, videos.training, table.rate_hz))
+        initial = _pretrain(context, initial, Tuples(cache, videos.training, table.rate_hz))
     if videos.labelled:
-        network = start.boundary_net(table.train.compare_sides)
-        task = Classifying(network, store, table, videos.labelled, videos.validation)
-        schedule = _schedule(course, len(task.examples), _CLASSIFIER_EPOCHS, _CLASSIFIER_BATCH)
-        scores = course.fit(_NAME, task, schedule, table.train.classifier).scores
-        weights = course.save(_NAME, network)
+        network = initial.boundary_net(table.train.compare_sides)
+        task = BoundaryTask(network, cache, table, videos.labelled, videos.validation)
+        schedule = _schedule(context, len(task.examples), _CLASSIFIER_EPOCHS, _CLASSIFIER_BATCH)
+        scores = context.fit(_NAME, task, schedule, table.train.classifier).scores
+        weights = context.save(_NAME, network)
     else:
-        encoder = start.vclr().eval()
-        scores = _distance_scores(encoder, store, table, videos)
-        weights = course.save(_NAME, encoder)
-    course.class_scores.pop(f"{_NAME}-pretraining", None)
+        encoder = initial.vclr().eval()
+        scores = _distance_scores(encoder, cache, table, videos)
+        weights = context.save(_NAME, encoder)
+    context.class_scores.pop(f"{_NAME}-pretraining", None)
     if "f1" in scores:
-        course.class_scores[_NAME] = {"boundary": scores["f1"]}
+        context.class_scores[_NAME] = {"boundary": scores["f1"]}
         logger.info("boundaries: F1 %.3f on the videos that chose the threshold.", scores["f1"])
     return {"weights": weights, "threshold": scores.get("threshold", 0.5)}
 
 
-def _pretrain(course: Course, start: Start, examples: Tuples) -> Start:
+def _pretrain(context: TrainContext, initial: InitialEncoder, examples: Tuples) -> InitialEncoder:
     if len(examples) < 2:
         raise ActedgeError(
             "Pre-training tells videos apart, so it needs at least two, or one of 15 s. "
             "Add some, or set `pretrain = false` under [boundaries.train]."
         )
-    network, overrides = start.vclr(), course.table.train.pretraining
-    schedule = _schedule(course, len(examples), _PRETRAINING_EPOCHS, _PRETRAINING_BATCH)
+    network, overrides = initial.vclr(), context.table.train.pretraining
+    schedule = _schedule(context, len(examples), _PRETRAINING_EPOCHS, _PRETRAINING_BATCH)
     steps, batch = overrides.steps or schedule.steps, overrides.batch or schedule.batch
     task = Pretraining(network, examples, steps, batch)
-    course.fit(f"{_NAME}-pretraining", task, schedule, overrides)
-    return start.after(network)
+    context.fit(f"{_NAME}-pretraining", task, schedule, overrides)
+    return initial.after(network)
 
 
-def _schedule(course: Course, examples: int, epochs: int, batch: int) -> Schedule:
-    rate = _NEW_RATE if course.settings.from_scratch else _TUNING_RATE
+def _schedule(context: TrainContext, examples: int, epochs: int, batch: int) -> Schedule:
+    rate = _NEW_RATE if context.settings.from_scratch else _TUNING_RATE
     return Schedule(max(epochs * examples // batch, _FEWEST_STEPS), batch, rate, validations=4)
 
 
 def _distance_scores(
-    encoder: Vclr, store: TickStore, table: BoundaryRecipe, videos: Videos
+    encoder: Vclr, cache: TickCache, table: BoundaryRecipe, videos: Videos
 ) -> Scores:
     accelerator = start_accelerator()
 
     def measure() -> Scores:
-        curves = Curves(encoder.to(accelerator.device), SideDistance(), store, table)
+        curves = Curves(encoder.to(accelerator.device), SideDistance(), cache, table)
         if videos.validation:
             return curves.best(videos.validation)
         some = np.random.default_rng(0).permutation(videos.training)[:_MOST_VIDEOS_FOR_RATE]

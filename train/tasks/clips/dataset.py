@@ -15,19 +15,18 @@ from ....evaluate.datasets.clips import is_clip_list, read_clip_list
 from ....evaluate.datasets.rows import Mistakes
 from ....runtime.analyses.clips.analyser import cut_clips
 from ....runtime.analyses.contract import Analysis
-from ...context import Course
+from ...context import TrainContext
 from ...data.classes import count_examples
-from ...data.dataset import Draft, Segment
-from ...data.footage import ROUNDING_S
+from ...data.dataset import ROUNDING_S, LabelledSegment, RawDataset
 from ...data.reading import read_path
 from ...data.split import check_apart, held_out_origins, recording_of
-from ...frame_cache import TickStore
+from ...frame_cache import TickCache
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Stretch:
+class TickSpan:
     video: int  # In the store.
     ticks: range
     label: int
@@ -38,21 +37,25 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Footage:
+class ClipDataset:
     labels: list[str]
-    store: TickStore
-    training: list[Stretch]
-    validation: list[Stretch]
+    cache: TickCache
+    training: list[TickSpan]
+    validation: list[TickSpan]
     # For each video in the store, a number that it shares with others cut from the same one.
     recordings: list[int]
 
 
-def read_footage(course: Course, analysis: Analysis, validation_share: float) -> Footage:
-    known = _read(course.data, Draft())
+def read_clip_dataset(
+    context: TrainContext, analysis: Analysis, validation_share: float
+) -> ClipDataset:
+    known = _read(context.data, RawDataset())
     labels = known.labels
     if len(labels) < 2:
         raise ActedgeError(f"A classifier needs two classes, and the data has only {labels[0]!r}.")
-    checked = _read(course.validation, Draft(list(labels))) if course.validation else Draft()
+    checked = (
+        _read(context.validation, RawDataset(list(labels))) if context.validation else RawDataset()
+    )
     if new := checked.labels[len(labels) :]:
         raise ActedgeError(f"The validation data has the label {new[0]!r}, and --data does not.")
 
@@ -61,51 +64,51 @@ def read_footage(course: Course, analysis: Analysis, validation_share: float) ->
         by_video[_origin(segment)].add(segment.label)
     held_out = set(map(_origin, checked.segments))
     check_apart(by_video, held_out)
-    held_out = held_out or held_out_origins(by_video, validation_share, course.settings.seed)
+    held_out = held_out or held_out_origins(by_video, validation_share, context.settings.seed)
 
     segments = [*known.segments, *checked.segments]
     sides = ([s.label for s in segments if (_origin(s) in held_out) == h] for h in (False, True))
-    course.record_split("clips", "clips", count_examples(labels, *sides), map(Path, held_out))
+    context.record_split("clips", "clips", count_examples(labels, *sides), map(Path, held_out))
     places = {origin: row for row, origin in enumerate(dict.fromkeys(map(_origin, segments)))}
-    store = TickStore([Path(origin) for origin in places], analysis, course.cache)
-    parts: tuple[list[Stretch], list[Stretch]] = ([], [])
+    cache = TickCache([Path(origin) for origin in places], analysis, context.cache)
+    parts: tuple[list[TickSpan], list[TickSpan]] = ([], [])
     for segment in segments:
         origin = _origin(segment)
-        times_s = store.times_s[places[origin]] + ROUNDING_S
+        times_s = cache.times_s[places[origin]] + ROUNDING_S
         first, end = np.searchsorted(times_s, [segment.start_s, segment.end_s]).tolist()
         # One that falls between two ticks takes the nearest that there is.
         first = min(first, len(times_s) - 1)
         ticks = range(first, max(end, first + 1))
-        parts[origin in held_out].append(Stretch(places[origin], ticks, segment.label))
+        parts[origin in held_out].append(TickSpan(places[origin], ticks, segment.label))
     numbers: dict[str, int] = {}
     recordings = [numbers.setdefault(recording_of(origin), len(numbers)) for origin in places]
-    return Footage(labels, store, *parts, recordings)
+    return ClipDataset(labels, cache, *parts, recordings)
 
 
-def _origin(segment: Segment) -> str:
+def _origin(segment: LabelledSegment) -> str:
     return str(segment.path.resolve())
 
 
-def _read(paths: Sequence[Path], whole: Draft) -> Draft:
-    drafts, mistakes = [], Mistakes()
+def _read(paths: Sequence[Path], whole: RawDataset) -> RawDataset:
+    parts, mistakes = [], Mistakes()
     for path in {path.resolve(): path for path in paths}.values():
         with mistakes:
-            draft = _read_list(path) if is_clip_list(path) else read_path(path, None)
-            if draft.videos or draft.clips or not draft.segments:
+            raw = _read_list(path) if is_clip_list(path) else read_path(path, None)
+            if raw.videos or raw.clips or not raw.segments:
                 raise ActedgeError(
                     f"{path} labels people or joints, and the clips stage learns from whole "
                     "pictures. Give a folder of videos for each class, or a CSV of file and label."
                 )
-            drafts.append(draft)
+            parts.append(raw)
     mistakes.raise_any()
-    for line in whole.with_all(drafts).skipped:
+    for line in whole.with_all(parts).skipped:
         logger.warning("Skipped %s", line)
     return whole
 
 
-def _read_list(path: Path) -> Draft:
+def _read_list(path: Path) -> RawDataset:
     # UCF101's archives unpack side by side, as ucfTrainTestlist/ and UCF-101/.
-    above, draft = path.resolve().parent.parent, Draft()
+    above, raw = path.resolve().parent.parent, RawDataset()
     for video, label in read_clip_list(path, [path.parent, above / "UCF-101", above]):
-        draft.segments.append(Segment(video, draft.column(label), str(path)))
-    return draft
+        raw.segments.append(LabelledSegment(video, raw.column(label), str(path)))
+    return raw

@@ -27,7 +27,7 @@ from ....runtime.analyses.clips.descriptions import mean_features, similarity_ve
 from ....runtime.bundle.model import Outputs
 from ....runtime.results import Floats, Ints
 from ...data.classes import parted, top1_scores
-from .dataset import Footage, Stretch
+from .dataset import ClipDataset, TickSpan
 from .task import run_clips, spread
 
 logger = logging.getLogger(__name__)
@@ -36,43 +36,43 @@ logger = logging.getLogger(__name__)
 _MOST_ROWS, _MOST_SINGLE_CLIPS = 8192, 8
 
 
-def add_svm(network: C3d, table: ClipRecipe, footage: Footage, seed: int) -> dict[str, float]:
+def add_svm(network: C3d, table: ClipRecipe, dataset: ClipDataset, seed: int) -> dict[str, float]:
     """Give a backbone an SVM and a same-action classifier, in one pass over the footage."""
-    training, settings = footage.training, table.train
+    training, settings = dataset.training, table.train
     singles = int(np.clip(_MOST_ROWS // len(training) - 1, 0, _MOST_SINGLE_CLIPS))
     paired, features, rows = to_pair(len(training), seed), {}, []
-    for place, stretch in enumerate(tqdm(training, "Describing", disable=None)):
-        means, clips = _describe(network, table, footage, stretch, singles)
+    for place, span in enumerate(tqdm(training, "Describing", disable=None)):
+        means, clips = _describe(network, table, dataset, span, singles)
         rows.append(unit(np.stack([means["fc6"], *clips])))
         if place in paired:
             features[place] = means
     owners = [each for each, own in zip(training, rows, strict=True) for _ in own]
-    labels, videos = np.array([(each.label, footage.recordings[each.video]) for each in owners]).T
+    labels, videos = np.array([(each.label, dataset.recordings[each.video]) for each in owners]).T
     svm, figures = fit_classifier(
-        np.concatenate(rows), labels, videos, settings.pca, settings.svm_c, footage.labels
+        np.concatenate(rows), labels, videos, settings.pca, settings.svm_c, dataset.labels
     )
 
     def scores(means: Outputs) -> Floats:
         return np.asarray(softmax(svm(unit(means["fc6"]))), np.float32)
 
-    if footage.validation:
-        described = (_describe(network, table, footage, each)[0] for each in footage.validation)
+    if dataset.validation:
+        described = (_describe(network, table, dataset, each)[0] for each in dataset.validation)
         found = [scores(means).argmax() for means in described]
-        truth = [stretch.label for stretch in footage.validation]
+        truth = [span.label for span in dataset.validation]
         # The classes' scores are then those of the validation data, and no longer of the folds.
-        figures = parted(figures)[0] | top1_scores("top1", found, truth, footage.labels)
+        figures = parted(figures)[0] | top1_scores("top1", found, truth, dataset.labels)
     network.svm = _layer(svm)
-    network.config = replace(network.config, classes=len(footage.labels), has_svm=True)
+    network.config = replace(network.config, classes=len(dataset.labels), has_svm=True)
     scored = [means | {"scores": scores(means)} for means in features.values()]
     _add_same(network, scored, np.array([training[place].label for place in features]), seed)
     return figures
 
 
-def add_same(network: C3d, table: ClipRecipe, footage: Footage, seed: int) -> None:
-    chosen = [footage.training[place] for place in sorted(to_pair(len(footage.training), seed))]
-    stretches = tqdm(chosen, "Describing", disable=None)
-    features = [_describe(network, table, footage, stretch)[0] for stretch in stretches]
-    _add_same(network, features, np.array([stretch.label for stretch in chosen]), seed)
+def add_same(network: C3d, table: ClipRecipe, dataset: ClipDataset, seed: int) -> None:
+    chosen = [dataset.training[place] for place in sorted(to_pair(len(dataset.training), seed))]
+    spans = tqdm(chosen, "Describing", disable=None)
+    features = [_describe(network, table, dataset, span)[0] for span in spans]
+    _add_same(network, features, np.array([span.label for span in chosen]), seed)
 
 
 def _add_same(network: C3d, features: Sequence[Outputs], labels: Ints, seed: int) -> None:
@@ -86,10 +86,10 @@ def _add_same(network: C3d, features: Sequence[Outputs], labels: Ints, seed: int
 
 
 def _describe(
-    network: C3d, table: ClipRecipe, footage: Footage, stretch: Stretch, singles: int = 0
+    network: C3d, table: ClipRecipe, dataset: ClipDataset, span: TickSpan, singles: int = 0
 ) -> tuple[Outputs, list[Floats]]:
     """A stretch's mean features, and the fc6 of up to `singles` of its clips."""
-    clips = stretch.clips(table.stride)
+    clips = span.clips(table.stride)
     wanted, seen = spread(len(clips), singles), 0
     kept: list[Floats] = []
 
@@ -99,7 +99,7 @@ def _describe(
         seen += len(outputs["fc6"])
         return outputs
 
-    return mean_features(map(keep, run_clips(network, table, footage.store, stretch, clips))), kept
+    return mean_features(map(keep, run_clips(network, table, dataset.cache, span, clips))), kept
 
 
 def _layer(linear: Linear) -> nn.Linear:

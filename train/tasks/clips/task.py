@@ -17,10 +17,10 @@ from ....runtime.analyses.clips.descriptions import mean_features
 from ....runtime.analyses.clips.settings import FRAMES
 from ....runtime.bundle.model import Outputs
 from ...data.classes import top1_scores
-from ...frame_cache import TickStore
-from ...lesson import may_mirror
+from ...frame_cache import TickCache
+from ...job import may_mirror
 from ...task import Batch, Example, Scores
-from .dataset import Footage, Stretch
+from .dataset import ClipDataset, TickSpan
 
 # As in the paper's test, a video is judged by ten of its clips.
 _VALIDATION_CLIPS = 10
@@ -29,30 +29,30 @@ _BATCH = 8
 
 @dataclass(frozen=True)
 class ClipExamples:
-    store: TickStore
-    stretches: Sequence[Stretch]
+    cache: TickCache
+    spans: Sequence[TickSpan]
     size_hw: tuple[int, int]
     mirror: bool
 
     def __len__(self) -> int:
-        return len(self.stretches)
+        return len(self.spans)
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
-        stretch, (height, width) = self.stretches[index], self.size_hw
-        first = stretch.ticks[rng.integers(max(len(stretch.ticks) - FRAMES, 0) + 1)]
-        ticks = np.minimum(first + np.arange(FRAMES), stretch.ticks[-1])
-        frames = self.store.frames(stretch.video, ticks)
+        span, (height, width) = self.spans[index], self.size_hw
+        first = span.ticks[rng.integers(max(len(span.ticks) - FRAMES, 0) + 1)]
+        ticks = np.minimum(first + np.arange(FRAMES), span.ticks[-1])
+        frames = self.cache.frames(span.video, ticks)
         top, left = rng.integers(np.subtract(frames.shape[1:3], self.size_hw) + 1)
         clip = frames[:, top : top + height, left : left + width]
         mirrored = self.mirror and rng.random() < 0.5
-        return {"clips": clip[:, :, ::-1] if mirrored else clip, "labels": np.array(stretch.label)}
+        return {"clips": clip[:, :, ::-1] if mirrored else clip, "labels": np.array(span.label)}
 
 
 class ClipTask:
-    def __init__(self, network: C3d, table: ClipRecipe, footage: Footage) -> None:
-        self.network, self._table, self._footage = network, table, footage
-        mirror = may_mirror(footage.labels, table.train.mirror)
-        self.examples = ClipExamples(footage.store, footage.training, table.size_hw, mirror)
+    def __init__(self, network: C3d, table: ClipRecipe, dataset: ClipDataset) -> None:
+        self.network, self._table, self._dataset = network, table, dataset
+        mirror = may_mirror(dataset.labels, table.train.mirror)
+        self.examples = ClipExamples(dataset.cache, dataset.training, table.size_hw, mirror)
         self._normalise = normaliser(table)
 
     def loss(self, batch: Batch) -> dict[str, Tensor]:
@@ -62,13 +62,13 @@ class ClipTask:
 
     def validate(self) -> Scores:
         found = []
-        for stretch in self._footage.validation:
-            clips = stretch.clips(self._table.stride)
+        for span in self._dataset.validation:
+            clips = span.clips(self._table.stride)
             clips = [clips[row] for row in spread(len(clips), _VALIDATION_CLIPS)]
-            outputs = run_clips(self.network, self._table, self._footage.store, stretch, clips)
+            outputs = run_clips(self.network, self._table, self._dataset.cache, span, clips)
             found.append(int(mean_features(outputs)["scores"].argmax()))
-        truth = [stretch.label for stretch in self._footage.validation]
-        return top1_scores("top1", found, truth, self._footage.labels) if found else {}
+        truth = [span.label for span in self._dataset.validation]
+        return top1_scores("top1", found, truth, self._dataset.labels) if found else {}
 
 
 def spread(count: int, most: int) -> list[int]:
@@ -79,8 +79,8 @@ def spread(count: int, most: int) -> list[int]:
 def run_clips(
     network: C3d,
     table: ClipRecipe,
-    store: TickStore,
-    stretch: Stretch,
+    cache: TickCache,
+    span: TickSpan,
     clips: Sequence[Sequence[int]],
 ) -> Iterator[Outputs]:
     """What the exported network would give, a batch at a time."""
@@ -89,7 +89,7 @@ def run_clips(
     for start in range(0, len(clips), _BATCH):
         batch = np.array(clips[start : start + _BATCH])
         ticks, places = np.unique(batch, return_inverse=True)
-        frames = store.framed(stretch.video, ticks)[places.reshape(batch.shape)]
+        frames = cache.framed(span.video, ticks)[places.reshape(batch.shape)]
         with torch.no_grad():
             outputs = module(torch.from_numpy(frames).to(device))
         yield {name: each.cpu().numpy() for name, each in zip(head.names, outputs, strict=True)}

@@ -17,12 +17,12 @@ from ....export.recipe.schema import Normalisation, StageTraining
 from ....export.stages.clips import ClipRecipe, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.settings import FRAMES, NAME
-from ...context import Course
+from ...context import TrainContext
 from ...data.classes import parted
-from ...lesson import shared_classes
+from ...job import shared_classes
 from ...processes import start_accelerator
 from ...task import Schedule
-from .dataset import Footage, read_footage
+from .dataset import ClipDataset, read_clip_dataset
 from .svm import add_same, add_svm
 from .task import ClipTask, initialise
 
@@ -32,10 +32,10 @@ _CENTRED = Normalisation(mean=(128, 128, 128), std=(64, 64, 64))
 _BATCH = 16
 
 
-def teach(course: Course) -> dict[str, Any]:
-    from_scratch, seed = course.settings.from_scratch, course.settings.seed
-    by_svm = _is_by_svm(course.table, from_scratch)
-    network, table = _untrained(course.table) if from_scratch else load_c3d(course.table)
+def teach(context: TrainContext) -> dict[str, Any]:
+    from_scratch, seed = context.settings.from_scratch, context.settings.seed
+    by_svm = _is_by_svm(context.table, from_scratch)
+    network, table = _untrained(context.table) if from_scratch else load_c3d(context.table)
     known = []
     if network.fc8 and not by_svm:
         known = read_labels(table.labels, len(network.fc8.bias), NAME)
@@ -45,28 +45,28 @@ def teach(course: Course) -> dict[str, Any]:
             f"{network.config.hidden} values."
         )
     # The SVM validates itself in folds, so few labelled clips all go to use.
-    share = 0 if by_svm else course.settings.validation_share
-    footage = read_footage(course, sampling(table), share)
+    share = 0 if by_svm else context.settings.validation_share
+    dataset = read_clip_dataset(context, sampling(table), share)
 
-    published, accelerator = network.fc8, start_accelerator(course.settings.mixed_precision)
+    published, accelerator = network.fc8, start_accelerator(context.settings.mixed_precision)
     network.fc8 = network.svm = network.same = None
     network.config = replace(network.config, classes=0, has_svm=False, measures=0)
     if not by_svm:
-        network.fc8 = _new_fc8(network, published, known, footage.labels)
-        network.config = replace(network.config, classes=len(footage.labels))
-        task = ClipTask(network, table, footage)
-        course.fit(NAME, task, _schedule(footage, from_scratch), table.train)
+        network.fc8 = _new_fc8(network, published, known, dataset.labels)
+        network.config = replace(network.config, classes=len(dataset.labels))
+        task = ClipTask(network, table, dataset)
+        context.fit(NAME, task, _schedule(dataset, from_scratch), table.train)
     if accelerator.is_main_process:
         network.to(accelerator.device).eval()
         if by_svm:
-            figures, course.class_scores["svm"] = parted(add_svm(network, table, footage, seed))
-            course.figures["svm"] = figures
+            figures, context.class_scores["svm"] = parted(add_svm(network, table, dataset, seed))
+            context.figures["svm"] = figures
             logger.info("SVM: %s", ", ".join(f"{k} {v:.3g}" for k, v in figures.items()))
         else:
-            add_same(network, table, footage, seed)
+            add_same(network, table, dataset, seed)
     return {
-        "weights": course.save(NAME, network.cpu()),
-        "labels": footage.labels,
+        "weights": context.save(NAME, network.cpu()),
+        "labels": dataset.labels,
         # The new file's layout no longer says where these came from.
         "input": msgspec.to_builtins(table.input),
         "scale_to": table.scale_to,
@@ -111,8 +111,8 @@ def _new_fc8(network: C3d, old: nn.Linear | None, known: list[str], labels: list
     return layer
 
 
-def _schedule(footage: Footage, from_scratch: bool) -> Schedule:
-    batches = sum(len(stretch.ticks) for stretch in footage.training) / FRAMES / _BATCH
+def _schedule(dataset: ClipDataset, from_scratch: bool) -> Schedule:
+    batches = sum(len(span.ticks) for span in dataset.training) / FRAMES / _BATCH
     if from_scratch:
         return Schedule(int(np.clip(16 * batches, 200, 200_000)), _BATCH, 3e-3)
     steps = int(np.clip(3 * batches, 100, 20_000))

@@ -12,13 +12,13 @@ from ....runtime.geometry import area
 from ....runtime.preprocess.host import input_extent
 from ....runtime.results import Floats, Image, Ints
 from ...data.dataset import LabelledVideo
-from ...frame_cache import FrameStore, Sampling
+from ...frame_cache import ClipCache, Sampling
 from ...task import Example
 from ..augmentation import Augmentation
 from ..losses import NO_LABEL
 
 
-class ClipExamples:
+class DetectorExamples:
     """Every usable keyframe of `videos`, those with nobody in them included.
 
     Everyone has a row of `boxes_xyxy`, in pixels of the network's input, and one of `actions`, as
@@ -34,7 +34,7 @@ class ClipExamples:
         augmentation: Augmentation | None = None,
     ) -> None:
         self.labels, self.size_hw = list(labels), sampling.size_hw
-        self._store = FrameStore(videos, sampling, folder)
+        self._cache = ClipCache(videos, sampling, folder)
         self._augmentation = augmentation
         input_size = np.array(sampling.size_hw[::-1] * 2, np.float32)
         scales = [
@@ -42,7 +42,7 @@ class ClipExamples:
             for video in videos
         ]
         boxes, actions = [np.empty((0, 4), np.float32)], [np.empty((0, len(labels)), np.int8)]
-        for index, place in self._store.origins.tolist():
+        for index, place in self._cache.origins.tolist():
             video, keyframe = videos[index], videos[index].keyframes[place]
             inside = keyframe.boxes_xyxy.clip(0, video.size_hw[::-1] * 2)
             in_view = area(inside) > 0
@@ -56,10 +56,10 @@ class ClipExamples:
         self.actions: NDArray[np.int8] = np.concatenate(actions)
 
     def __len__(self) -> int:
-        return len(self._store)
+        return len(self._cache)
 
     def clip(self, index: int) -> Image:
-        return self._store.clip(index)
+        return self._cache.clip(index)
 
     def people(self, index: int) -> tuple[Floats, NDArray[np.int8]]:
         """The boxes and actions in a clip's last frame."""

@@ -20,7 +20,7 @@ from ....models import CheckpointError, read_tensors
 from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2
 from ....runtime.results import Floats
-from ...lesson import shared_classes
+from ...job import shared_classes
 
 _PERSON_PRIOR = 0.01
 # A confidence of 0.05. Much lower, and the squared error of a sigmoid has no gradient left.
@@ -29,7 +29,7 @@ _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
 
 
 @dataclass(frozen=True)
-class Start:
+class InitialDetector:
     network: Yowo | YowoV2
     # The labels that its class layers know. None where it is newly initialised.
     labels: list[str] | None
@@ -39,7 +39,7 @@ class Start:
     is_whole: bool
 
 
-def starting_network(recipe: DetectorRecipe, training: Training) -> Start:
+def initial_detector(recipe: DetectorRecipe, training: Training) -> InitialDetector:
     settings = training.detector
     if settings.architecture and not training.from_scratch:
         raise ActedgeError("train.detector.architecture needs train.from_scratch = true.")
@@ -78,7 +78,7 @@ def starting_network(recipe: DetectorRecipe, training: Training) -> Start:
     is_whole = network is given and not settings.backbone_3d_weights
     if is_whole:
         _hold_foundations(network)
-    return Start(network, labels, is_trained, is_whole)
+    return InitialDetector(network, labels, is_trained, is_whole)
 
 
 @torch.no_grad()

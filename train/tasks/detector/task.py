@@ -19,7 +19,7 @@ from ...data.classes import class_scores
 from ...task import Batch, Scores
 from ..losses import NO_LABEL, detection_loss, grid_cells
 from .depthwise import PlanarDepthwise
-from .examples import ClipExamples
+from .examples import DetectorExamples
 from .yowo_loss import YowoLoss
 
 _MOST_VALIDATION_CLIPS = 2000
@@ -37,8 +37,8 @@ class DetectorTask:
         self,
         network: Yowo | YowoV2,
         recipe: DetectorRecipe,
-        examples: ClipExamples,
-        held_out: ClipExamples,
+        examples: DetectorExamples,
+        held_out: DetectorExamples,
     ) -> None:
         assert isinstance(recipe.labels, list)
         self.network, self.examples, self._held_out = network, examples, held_out

@@ -18,7 +18,7 @@ from ....evaluate.datasets.segments import (
     is_annotations,
     read_annotations,
 )
-from ...data.dataset import Draft
+from ...data.dataset import RawDataset
 from ...data.footage import open_video
 from ...data.reading import read_path
 from ...data.split import check_apart, held_out_origins
@@ -30,7 +30,7 @@ Videos = dict[Path, list[Action]]
 
 
 @dataclass(frozen=True)
-class Annotated:
+class AnnotatedSplit:
     """Whatever has no action in it is background."""
 
     labels: list[str]
@@ -40,9 +40,9 @@ class Annotated:
 
 def read_videos(
     data: Sequence[Path], validation: Sequence[Path], folder: str | None, share: float, seed: int
-) -> Annotated:
+) -> AnnotatedSplit:
     """Without `validation`, a `share` of the videos is held out."""
-    names = Draft()
+    names = RawDataset()
     training = _read_all(data, folder, FOR_TRAINING, names)
     labels = list(names.labels)
     held_out = _read_all(validation, folder, FOR_SCORING, names)
@@ -57,11 +57,11 @@ def read_videos(
         }
         chosen = sorted(map(Path, held_out_origins(present, share, seed)))
         held_out = {path: training.pop(path) for path in chosen}
-    return Annotated(labels, training, held_out)
+    return AnnotatedSplit(labels, training, held_out)
 
 
 def _read_all(
-    paths: Sequence[Path], folder: str | None, usual: Sequence[str], names: Draft
+    paths: Sequence[Path], folder: str | None, usual: Sequence[str], names: RawDataset
 ) -> Videos:
     videos: Videos = {}
     for path in paths:
@@ -83,15 +83,15 @@ def _read(path: Path, folder: str | None, usual: Sequence[str]) -> Videos:
         return _read_benchmark(Path(name), subset, folder, usual)
     if is_annotations(path):
         return _read_benchmark(path, None, folder, usual)
-    draft = read_path(path, None)
-    if not draft.segments:
+    raw = read_path(path, None)
+    if not raw.segments:
         raise ActedgeError(
             f"{path} does not say when actions happen. Give a .csv of file, start, end and label, "
             "ActivityNet's .json, or the folder of THUMOS14's annotations."
         )
     videos: Videos = {}
-    for each in draft.segments:
-        action = Action(draft.labels[each.label], each.start_s, each.end_s)
+    for each in raw.segments:
+        action = Action(raw.labels[each.label], each.start_s, each.end_s)
         videos.setdefault(each.path, []).append(action)
     return videos
 

@@ -23,7 +23,7 @@ from ....models.segment_detector import Modality
 from ....runtime.analyses.contract import Analysis
 from ....runtime.analyses.segments.candidates import Doubles
 from ....runtime.results import Image, Ints
-from ...frame_cache import TickStore
+from ...frame_cache import TickCache
 from .annotations import PAST_THE_END, Videos
 
 logger = logging.getLogger(__name__)
@@ -34,11 +34,11 @@ _MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
-class Reel:
+class ActionVideo:
     """Holds no pixels, and so goes cheaply to a worker process."""
 
-    store: TickStore
-    video: int
+    cache: TickCache
+    number: int  # In the cache.
     ticks: int
     size_hw: tuple[int, int]
     bounds: Doubles  # [actions, 2], in ticks
@@ -52,37 +52,39 @@ class Reel:
             flow = np.memmap(self.flow_path, np.int8, "r").reshape(self.ticks, *self.size_hw, 2)
             return np.asarray(flow[now] * (now > before)[:, None, None, None])
         if modality == "gradient":
-            frames = self.store.frames(self.video, [before[0], *now])
+            frames = self.cache.frames(self.number, [before[0], *now])
             return np.asarray(np.subtract(frames[1:], frames[:-1], dtype=np.int16))
-        return self.store.frames(self.video, now)
+        return self.cache.frames(self.number, now)
 
     @property
     def flow_path(self) -> Path:
-        return self.store.paths[self.video].with_suffix(".flow")
+        return self.cache.paths[self.number].with_suffix(".flow")
 
 
-def store_reels(videos: Videos, analysis: Analysis, folder: Path, flow: bool) -> list[Reel]:
+def cache_videos(
+    annotated: Videos, analysis: Analysis, folder: Path, flow: bool
+) -> list[ActionVideo]:
     """Processes that use the same `folder` at once, and later runs, share its files."""
     # JPEG's errors would look like motion.
-    store, reels = TickStore(list(videos), analysis, folder, exact=True), []
-    for video, (path, actions) in enumerate(videos.items()):
-        times_s, (_, height, width, _) = store.times_s[video], store.frames(video, [0]).shape
+    cache, videos = TickCache(list(annotated), analysis, folder, exact=True), []
+    for number, (path, actions) in enumerate(annotated.items()):
+        times_s, (_, height, width, _) = cache.times_s[number], cache.frames(number, [0]).shape
         on_ticks = _on_ticks(path, actions, times_s, analysis)
-        reels.append(Reel(store, video, len(times_s), (height, width), *on_ticks))
+        videos.append(ActionVideo(cache, number, len(times_s), (height, width), *on_ticks))
     if flow:
         try:
             with ThreadPoolExecutor(_MAX_THREADS) as pool:
-                list(tqdm(pool.map(_store_flow, reels), "Optical flow", len(reels), disable=None))
+                list(tqdm(pool.map(_store_flow, videos), "Optical flow", len(videos), disable=None))
         except OSError as error:
             raise ActedgeError(f"Cannot store flow in {folder}: {error.strerror}.") from error
-    return reels
+    return videos
 
 
-def _store_flow(reel: Reel) -> None:
-    with FileLock(reel.flow_path.with_suffix(".lock")):
-        if not reel.flow_path.exists():
-            with replacing(reel.flow_path) as scratch, scratch.open("wb") as file:
-                file.writelines(field.tobytes() for field in _flow_fields(reel))
+def _store_flow(video: ActionVideo) -> None:
+    with FileLock(video.flow_path.with_suffix(".lock")):
+        if not video.flow_path.exists():
+            with replacing(video.flow_path) as scratch, scratch.open("wb") as file:
+                file.writelines(field.tobytes() for field in _flow_fields(video))
 
 
 def _on_ticks(
@@ -98,14 +100,14 @@ def _on_ticks(
     return bounds[inside], labels[inside]
 
 
-def _flow_fields(reel: Reel) -> Iterator[NDArray[np.int8]]:
+def _flow_fields(video: ActionVideo) -> Iterator[NDArray[np.int8]]:
     """Farnebäck's flow from the tick before to each tick."""
 
     def grey(tick: int) -> Image:
-        return np.asarray(cv2.cvtColor(reel.read("rgb", tick, tick + 1)[0], cv2.COLOR_RGB2GRAY))
+        return np.asarray(cv2.cvtColor(video.read("rgb", tick, tick + 1)[0], cv2.COLOR_RGB2GRAY))
 
-    yield np.zeros((*reel.size_hw, 2), np.int8)
-    field = np.empty((*reel.size_hw, 2), np.float32)
-    for before, now in pairwise(map(grey, range(reel.ticks))):
+    yield np.zeros((*video.size_hw, 2), np.int8)
+    field = np.empty((*video.size_hw, 2), np.float32)
+    for before, now in pairwise(map(grey, range(video.ticks))):
         cv2.calcOpticalFlowFarneback(before, now, field, 0.5, 3, 9, 3, 5, 1.1, 0)
         yield np.rint(field * _FLOW_STEPS).clip(-127, 127).astype(np.int8)

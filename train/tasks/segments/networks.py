@@ -22,14 +22,14 @@ from ....models.segment_detector import (
     fused_width,
 )
 from ....models.tsm import TSM18, TSM50, Tsm
-from ...lesson import shared_classes
+from ...job import shared_classes
 from .task import Learner
 
 _CLASS_LAYER = "joint_head.cls_head.cls_head."
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelFactory:
     """The architecture that both networks share, and the weights that they start from."""
 
     backbone: ResNet2dConfig
@@ -39,7 +39,7 @@ class Origin:
     earlier: tuple[SegmentDetector, list[int], list[int]] | None
 
     @classmethod
-    def of(cls, table: SegmentRecipe, labels: list[str], from_scratch: bool) -> Origin:
+    def of(cls, table: SegmentRecipe, labels: list[str], from_scratch: bool) -> ModelFactory:
         options = table.train
         backbone = TSM50 if options.backbone == "tsm50" else TSM18
         backbone = replace(backbone, width=options.width, depths=options.depths or backbone.depths)

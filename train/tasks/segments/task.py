@@ -24,7 +24,7 @@ from ....runtime.analyses.segments.candidates import Candidates
 from ....runtime.analyses.segments.settings import SegmentSettings, settings_for_scoring
 from ...data.classes import class_scores
 from ...task import Batch, Example, Scores
-from .labelled_videos import Reel
+from .labelled_videos import ActionVideo
 from .losses import Normaliser, assign, detection_loss, feature_loss, response_loss
 
 # Brings gradients in grey levels, and flow in its stored steps, near the size of normalised RGB.
@@ -45,8 +45,8 @@ class SegmentTask:
         self,
         learner: Learner,
         teacher: SegmentDetector | None,
-        examples: Crops,
-        held_out: Sequence[Reel],
+        examples: WindowExamples,
+        held_out: Sequence[ActionVideo],
         analysis: Analysis,
         options: SegmentTraining,
     ) -> None:
@@ -101,7 +101,7 @@ class SegmentTask:
         }
         if not any(truth.values()):
             return {}
-        found = {str(index): self._detect(reel) for index, reel in enumerate(self._held_out)}
+        found = {str(index): self._detect(video) for index, video in enumerate(self._held_out)}
         by_threshold = segment_map(truth, found, THUMOS14_TIOUS)
         overall = {"average_map": average_map(by_threshold), "map@0.5": by_threshold[0.5].mean}
         by_class = {
@@ -110,7 +110,7 @@ class SegmentTask:
         }
         return class_scores(overall, by_class, labels)
 
-    def _detect(self, reel: Reel) -> list[Action]:
+    def _detect(self, video: ActionVideo) -> list[Action]:
         detector, settings = self.network.detector, self._settings
         device, modality = self.network.normaliser.value.device, detector.config.modality
 
@@ -119,16 +119,16 @@ class SegmentTask:
             return logits.cpu().numpy(), offsets.cpu().numpy()
 
         height, width = size_hw = self._analysis.framing.size_hw
-        top, left = np.subtract(reel.size_hw, size_hw) // 2
+        top, left = np.subtract(video.size_hw, size_hw) // 2
         windows, found = Windows(settings, head), Candidates.none()
         chunk = settings.window_steps * settings.snippet_frames
-        padded = reel.ticks + -reel.ticks % settings.snippet_frames
+        padded = video.ticks + -video.ticks % settings.snippet_frames
         for start in range(0, padded, chunk):
-            pixels = reel.read(modality, start, min(start + chunk, padded))
+            pixels = video.read(modality, start, min(start + chunk, padded))
             middle = torch.from_numpy(pixels[:, top : top + height, left : left + width])
             features = snippet_features(detector.base_model, prepare(middle.to(device), modality))
             found += windows.add(features.cpu().numpy())
-        spans = spans_of(found + windows.finish(), settings, self._analysis.labels, reel.ticks)
+        spans = spans_of(found + windows.finish(), settings, self._analysis.labels, video.ticks)
         return [Action(s.label, s.start_tick, s.end_tick or 0, s.score) for s in spans]
 
 
@@ -149,12 +149,12 @@ def _encode(detector: SegmentDetector, batch: Batch) -> Tensor:
     return detector.encode(prepare(shown.flatten(0, 1), modality), mask)
 
 
-class Crops:
+class WindowExamples:
     """All `modalities` show one window, so that teacher and student pair up point by point."""
 
     def __init__(
         self,
-        reels: Sequence[Reel],
+        videos: Sequence[ActionVideo],
         modalities: Sequence[Modality],
         settings: SegmentSettings,
         size_hw: tuple[int, int],
@@ -164,34 +164,36 @@ class Crops:
         self._modalities, self._settings, self._size_hw = modalities, settings, size_hw
         self._classes, self._mirror = classes, mirror
         self._ticks = settings.window_steps * settings.snippet_frames
-        self._reels = [reel for reel in reels for _ in range(math.ceil(reel.ticks / self._ticks))]
+        self._videos = [
+            video for video in videos for _ in range(math.ceil(video.ticks / self._ticks))
+        ]
 
     def __len__(self) -> int:
-        return len(self._reels)
+        return len(self._videos)
 
     def example(self, index: int, rng: np.random.Generator) -> Example:
-        reel, settings = self._reels[index], self._settings
+        video, settings = self._videos[index], self._settings
         frames, window = settings.snippet_frames, settings.window_steps
         # Like the runtime's first and last, some windows begin with the video or overhang its end.
-        spare = min(self._ticks, reel.ticks) // 4
-        start = max(int(rng.integers(-spare, max(reel.ticks - self._ticks, 0) + spare + 1)), 0)
-        steps = min(math.ceil((reel.ticks - start) / frames), window)
+        spare = min(self._ticks, video.ticks) // 4
+        start = max(int(rng.integers(-spare, max(video.ticks - self._ticks, 0) + spare + 1)), 0)
+        steps = min(math.ceil((video.ticks - start) / frames), window)
 
         # An action that the window cuts is taught as far as it shows: the runtime joins the pieces.
-        whole = (reel.bounds - start) / frames - 0.5
+        whole = (video.bounds - start) / frames - 0.5
         bounds = whole.clip(-0.5, steps - 0.5)
         shown = np.ptp(bounds, axis=1) >= np.minimum(np.ptp(whole, axis=1) / 2, 1)
-        targets = assign(bounds[shown], reel.labels[shown], self._classes, window, settings.levels)
+        targets = assign(bounds[shown], video.labels[shown], self._classes, window, settings.levels)
         example = {
             "mask": (np.arange(window) < steps).astype(np.float32)[None],
             **targets._asdict(),
         }
 
         height, width = self._size_hw
-        top, left = rng.integers(np.subtract(reel.size_hw, self._size_hw) + 1)
+        top, left = rng.integers(np.subtract(video.size_hw, self._size_hw) + 1)
         mirrored = self._mirror and rng.random() < 0.5
         for modality in self._modalities:
-            pixels = reel.read(modality, start, start + steps * frames)
+            pixels = video.read(modality, start, start + steps * frames)
             pixels = pixels[:, top : top + height, left : left + width]
             if mirrored:
                 pixels = pixels[:, :, ::-1]

@@ -11,14 +11,14 @@ import torch
 from ....export.stages.segments import SegmentRecipe, analysis_of
 from ....models.segment_detector import Fusion, Modality, SegmentDetector
 from ....runtime.analyses.segments.settings import SegmentSettings
-from ...context import Course
+from ...context import TrainContext
 from ...data.classes import count_examples, require_examples
-from ...lesson import may_mirror
+from ...job import may_mirror
 from ...task import Schedule
 from .annotations import read_videos
-from .labelled_videos import store_reels
-from .networks import Origin
-from .task import Crops, SegmentTask
+from .labelled_videos import cache_videos
+from .networks import ModelFactory
+from .task import SegmentTask, WindowExamples
 
 _EPOCHS = 35
 _LEAST_STEPS = 300
@@ -29,53 +29,57 @@ _FINE_TUNING_RATE = 1e-3
 _BACKBONE_FACTOR = 0.1
 
 
-def teach(course: Course) -> dict[str, Any]:
-    table: SegmentRecipe = course.table
-    options, common = table.train, course.settings
+def teach(context: TrainContext) -> dict[str, Any]:
+    table: SegmentRecipe = context.table
+    options, common = table.train, context.settings
     videos = read_videos(
-        course.data, course.validation, options.videos_folder, common.validation_share, common.seed
+        context.data,
+        context.validation,
+        options.videos_folder,
+        common.validation_share,
+        common.seed,
     )
     labels = sorted(videos.labels)
     given = (labels.index(action.label) for each in videos.training.values() for action in each)
     require_examples("segments", count_examples(labels, given, ()))
-    origin = Origin.of(table, labels, common.from_scratch)
-    analysis = analysis_of(table, labels, len(origin.head.windows))
+    factory = ModelFactory.of(table, labels, common.from_scratch)
+    analysis = analysis_of(table, labels, len(factory.head.windows))
     settings = msgspec.convert(analysis.settings, SegmentSettings)
     distils, teacher = options.distillation != "none", None
     if distils and options.teacher_weights:
-        teacher = origin.stored_teacher(options.teacher_weights, table)
+        teacher = factory.stored_teacher(options.teacher_weights, table)
 
-    folder = Path(options.frames_folder or course.cache)
+    folder = Path(options.frames_folder or context.cache)
     training, held_out = (
-        store_reels(part, analysis, folder, flow=distils and options.motion == "flow")
+        cache_videos(part, analysis, folder, flow=distils and options.motion == "flow")
         for part in (videos.training, videos.validation)
     )
-    sides = ([n for reel in part for n in reel.labels.tolist()] for part in (training, held_out))
-    course.record_split("segments", "actions", count_examples(labels, *sides), videos.validation)
+    sides = ([n for video in part for n in video.labels.tolist()] for part in (training, held_out))
+    context.record_split("segments", "actions", count_examples(labels, *sides), videos.validation)
     mirror = may_mirror(labels, options.mirror)
 
     def fit(
         name: str, modality: Modality, fusion: Fusion | None, teacher: SegmentDetector | None
     ) -> SegmentDetector:
         torch.manual_seed(common.seed)
-        learner = origin.learner(modality, fusion)
+        learner = factory.learner(modality, fusion)
         modalities = [modality, teacher.config.modality] if teacher else [modality]
-        crops = Crops(training, modalities, settings, table.size_hw, len(labels), mirror)
+        crops = WindowExamples(training, modalities, settings, table.size_hw, len(labels), mirror)
         batch = options.batch or _BATCH
         schedule = Schedule(
             steps=max(_EPOCHS * len(crops) // batch, _LEAST_STEPS),
             batch=batch,
-            learning_rate=_FINE_TUNING_RATE if origin.pretrained else _RATE,
-            rate_factors={"detector.base_model.": _BACKBONE_FACTOR} if origin.pretrained else {},
+            learning_rate=_FINE_TUNING_RATE if factory.pretrained else _RATE,
+            rate_factors={"detector.base_model.": _BACKBONE_FACTOR} if factory.pretrained else {},
             validations=4,
         )
         task = SegmentTask(learner, teacher, crops, held_out, analysis, options)
-        course.fit(name, task, schedule, options)
+        context.fit(name, task, schedule, options)
         return learner.detector
 
     if distils and not teacher:
         teacher = fit("segments-teacher", options.motion, None, None)
-        course.save("segments-teacher", teacher)
+        context.save("segments-teacher", teacher)
     fusion = options.fusion if options.distillation == "decomposed" else None
     student = fit("segments", "rgb", fusion, teacher)
-    return {"weights": course.save("segments", student), "labels": labels}
+    return {"weights": context.save("segments", student), "labels": labels}

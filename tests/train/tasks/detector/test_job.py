@@ -15,11 +15,11 @@ from actedge.export import load_recipe
 from actedge.models import load_network
 from actedge.scenes import LABELS
 from actedge.train.batches import collate
-from actedge.train.data.dataset import Material
+from actedge.train.data.dataset import Dataset
 from actedge.train.loop import train
 from actedge.train.tasks.detector.network import relabel, typical_weight
-from actedge.train.tasks.detector.training import detector_lesson
-from support.material import scene_material
+from actedge.train.tasks.detector.training import detector_job
+from support.dataset import scene_dataset
 from support.recipes import write_recipe
 from support.yowo import tiny_yowo, tiny_yowov2
 
@@ -30,18 +30,18 @@ SHARING = """
 import os, pathlib, pickle, numpy
 from actedge.export import load_recipe
 from actedge.train.loop import train
-from actedge.train.tasks.detector.training import detector_lesson
+from actedge.train.tasks.detector.training import detector_job
 
-material, schedule = pickle.loads(pathlib.Path("given.pickle").read_bytes())
-lesson = detector_lesson(load_recipe("recipe.toml"), material, material, pathlib.Path("shared"))
-numpy.savetxt(f"losses{os.environ['RANK']}.txt", train(lesson.task, schedule).losses)
+dataset, schedule = pickle.loads(pathlib.Path("given.pickle").read_bytes())
+job = detector_job(load_recipe("recipe.toml"), dataset, dataset, pathlib.Path("shared"))
+numpy.savetxt(f"losses{os.environ['RANK']}.txt", train(job.task, schedule).losses)
 """
 
 
 @pytest.fixture(scope="module")
-def material(tmp_path_factory):
+def dataset(tmp_path_factory):
     groups = {"moving": ["walk", "jump"], **POSES}
-    return scene_material(
+    return scene_dataset(
         tmp_path_factory.mktemp("scenes"), [0, 1], groups, duration_s=0.5, people=3
     )
 
@@ -52,8 +52,8 @@ def checkpoint(build):
 
 
 @pytest.fixture
-def lesson_for(tmp_path, material):
-    def lesson_for(build, *settings, training=material, validation=material):
+def job_for(tmp_path, dataset):
+    def job_for(build, *settings, training=dataset, validation=dataset):
         (tmp_path / "start.pt").write_bytes(checkpoint(build))
         text = """rate_hz = 10
             [detector]
@@ -62,24 +62,24 @@ def lesson_for(tmp_path, material):
             clip_frames = 4
             labels = ["down", "upright", "talking"]"""
         recipe = load_recipe(write_recipe(tmp_path, text), settings)
-        return detector_lesson(recipe, training, validation, tmp_path)
+        return detector_job(recipe, training, validation, tmp_path)
 
-    return lesson_for
-
-
-def changed(material, change):
-    videos = [replace(v, keyframes=[change(key) for key in v.keyframes]) for v in material.videos]
-    return replace(material, videos=videos)
+    return job_for
 
 
-def first_batch(lesson):
-    return collate([lesson.task.examples.example(i, np.random.default_rng(i)) for i in (0, 7)])
+def changed(dataset, change):
+    videos = [replace(v, keyframes=[change(key) for key in v.keyframes]) for v in dataset.videos]
+    return replace(dataset, videos=videos)
 
 
-def parts_that_learn(lesson):
-    before = {key: value.clone() for key, value in lesson.task.network.state_dict().items()}
-    train(lesson.task, replace(lesson.schedule, steps=2, batch=2, validations=1))
-    after = lesson.task.network.state_dict()
+def first_batch(job):
+    return collate([job.task.examples.example(i, np.random.default_rng(i)) for i in (0, 7)])
+
+
+def parts_that_learn(job):
+    before = {key: value.clone() for key, value in job.task.network.state_dict().items()}
+    train(job.task, replace(job.schedule, steps=2, batch=2, validations=1))
+    after = job.task.network.state_dict()
     return {key.split(".")[0] for key in before if not torch.equal(before[key], after[key])}
 
 
@@ -103,31 +103,31 @@ def test_labels_that_both_lists_have_keep_their_outputs(build, tmp_path):
 
 
 @pytest.mark.parametrize("resize", ["bicubic", "letterbox"])
-def test_boxes_are_in_pixels_of_the_networks_input(lesson_for, material, resize):
-    examples = lesson_for(tiny_yowov2, f"detector.resize={resize}").task.examples
+def test_boxes_are_in_pixels_of_the_networks_input(job_for, dataset, resize):
+    examples = job_for(tiny_yowov2, f"detector.resize={resize}").task.examples
     scale = (0.5, 64 / 108 if resize == "bicubic" else 0.5) * 2
-    assert np.allclose(examples.people(7)[0], material.videos[1].keyframes[2].boxes_xyxy * scale)
+    assert np.allclose(examples.people(7)[0], dataset.videos[1].keyframes[2].boxes_xyxy * scale)
 
 
 @pytest.mark.parametrize("build", [tiny_yowo, tiny_yowov2])
-def test_an_empty_room_teaches_only_that_nobody_is_there(lesson_for, material, build):
+def test_an_empty_room_teaches_only_that_nobody_is_there(job_for, dataset, build):
     def emptied(key):
         return replace(key, boxes_xyxy=key.boxes_xyxy[:0], actions=key.actions[:0])
 
-    empty = changed(material, lambda key: key if key.time_s > 0.35 else emptied(key))
-    lesson = lesson_for(build, training=empty)
-    terms = lesson.task.loss(first_batch(lesson))
+    empty = changed(dataset, lambda key: key if key.time_s > 0.35 else emptied(key))
+    job = job_for(build, training=empty)
+    terms = job.task.loss(first_batch(job))
     assert terms["confidence"] > 0
     assert terms["box"] == terms["class"] == 0
 
 
-def test_bystanders_teach_no_action_and_are_not_scored(lesson_for, material):
-    unknown = changed(material, lambda key: replace(key, actions_known=np.zeros(3, bool)))
-    mixed = replace(material, videos=[material.videos[0], unknown.videos[1]])
-    lesson = lesson_for(tiny_yowov2, training=mixed, validation=unknown)
-    terms = lesson.task.loss(collate([lesson.task.examples.example(7, np.random.default_rng(0))]))
+def test_bystanders_teach_no_action_and_are_not_scored(job_for, dataset):
+    unknown = changed(dataset, lambda key: replace(key, actions_known=np.zeros(3, bool)))
+    mixed = replace(dataset, videos=[dataset.videos[0], unknown.videos[1]])
+    job = job_for(tiny_yowov2, training=mixed, validation=unknown)
+    terms = job.task.loss(collate([job.task.examples.example(7, np.random.default_rng(0))]))
     assert terms["box"] > 0 == terms["class"]
-    assert lesson.task.validate() == {}
+    assert job.task.validate() == {}
 
 
 @pytest.mark.parametrize(
@@ -140,12 +140,12 @@ def test_bystanders_teach_no_action_and_are_not_scored(lesson_for, material):
         (UNSUITED, ["train.detector.fit_anchors=false"], True),
     ],
 )
-def test_anchors_stay_where_they_suit_the_data(lesson_for, anchors, setting, kept):
-    lesson = lesson_for(tiny_yowo, f"detector.anchors={anchors}", *setting)
+def test_anchors_stay_where_they_suit_the_data(job_for, anchors, setting, kept):
+    job = job_for(tiny_yowo, f"detector.anchors={anchors}", *setting)
     assert (
-        str([list(pair) for pair in lesson.changes["anchors"]]).replace(".0", "") == anchors
+        str([list(pair) for pair in job.changes["anchors"]]).replace(".0", "") == anchors
     ) == kept
-    assert kept or np.max(lesson.changes["anchors"]) < 2
+    assert kept or np.max(job.changes["anchors"]) < 2
 
 
 @pytest.mark.parametrize(
@@ -160,13 +160,13 @@ def test_anchors_stay_where_they_suit_the_data(lesson_for, anchors, setting, kep
         (['train.detector.exclusive=["down", "moving"]'], ["moving", "down", "upright"], 2),
     ],
 )
-def test_exclusive_labels_come_first(lesson_for, material, settings, labels, exclusive):
-    lesson = lesson_for(tiny_yowo, *settings)
-    assert lesson.changes["multi_label"]  # Someone who walks is upright too.
-    assert (lesson.changes["labels"], lesson.changes["exclusive_labels"]) == (labels, exclusive)
-    order = [material.labels.index(label) for label in labels]
+def test_exclusive_labels_come_first(job_for, dataset, settings, labels, exclusive):
+    job = job_for(tiny_yowo, *settings)
+    assert job.changes["multi_label"]  # Someone who walks is upright too.
+    assert (job.changes["labels"], job.changes["exclusive_labels"]) == (labels, exclusive)
+    order = [dataset.labels.index(label) for label in labels]
     assert (
-        lesson.task.examples.people(0)[1] == material.videos[0].keyframes[0].actions[:, order]
+        job.task.examples.people(0)[1] == dataset.videos[0].keyframes[0].actions[:, order]
     ).all()
 
 
@@ -180,32 +180,32 @@ def test_exclusive_labels_come_first(lesson_for, material, settings, labels, exc
         (['detector.branches="3d"', "train.from_scratch=true"], {"backbone_3d"}),
     ],
 )
-def test_frozen_and_removed_backbones_do_not_learn(lesson_for, settings, backbones):
-    assert parts_that_learn(lesson_for(tiny_yowo, *settings)) == {
+def test_frozen_and_removed_backbones_do_not_learn(job_for, settings, backbones):
+    assert parts_that_learn(job_for(tiny_yowo, *settings)) == {
         "cfam",
         "conv_final",
         *backbones,
     }
 
 
-def test_a_video_classifier_can_be_the_3d_backbone(lesson_for, tmp_path):
+def test_a_video_classifier_can_be_the_3d_backbone(job_for, tmp_path):
     backbone = {key: value * 2 for key, value in tiny_yowo().backbone_3d.state_dict().items()}
     tensors = {f"module.{key}": value for key, value in backbone.items()}
     torch.save({"state_dict": tensors | {"module.fc.bias": torch.ones(600)}}, tmp_path / "k.pth")
     settings = f"train.detector.backbone_3d_weights={tmp_path / 'k.pth'}", "train.from_scratch=true"
-    network = lesson_for(tiny_yowo, *settings).task.network
+    network = job_for(tiny_yowo, *settings).task.network
     assert torch.equal(network.backbone_3d.conv1.weight, backbone["conv1.weight"])
     with pytest.raises(ActedgeError, match=r"k\.pth does not fit the detector's 3D backbone"):
-        lesson_for(tiny_yowov2, *settings)
+        job_for(tiny_yowov2, *settings)
 
 
 @pytest.mark.parametrize("build", [tiny_yowo, tiny_yowov2])
-def test_mixed_precision_gives_about_the_same_loss(lesson_for, build):
-    lesson = lesson_for(build)
-    batch = first_batch(lesson)
-    exact = sum(lesson.task.loss(batch).values())
+def test_mixed_precision_gives_about_the_same_loss(job_for, build):
+    job = job_for(build)
+    batch = first_batch(job)
+    exact = sum(job.task.loss(batch).values())
     with torch.autocast("cpu", torch.bfloat16):
-        mixed = sum(lesson.task.loss(batch).values())
+        mixed = sum(job.task.loss(batch).values())
     assert mixed.dtype == torch.float32
     assert mixed.item() == pytest.approx(exact.item(), rel=0.1)
 
@@ -230,10 +230,10 @@ def test_attention_does_not_overflow_in_mixed_precision():
     ],
 )
 def test_mistakes_are_named_before_any_video_is_decoded(
-    lesson_for, tmp_path, build, settings, message
+    job_for, tmp_path, build, settings, message
 ):
     with pytest.raises(ActedgeError, match=message):
-        lesson_for(build, *settings)
+        job_for(build, *settings)
     assert not (tmp_path / "frames").exists()
 
 
@@ -246,28 +246,28 @@ def test_the_typical_weight_does_not_depend_on_the_order_of_its_sum():
     assert len(found) == 1
 
 
-def test_material_without_actions_is_refused(lesson_for):
+def test_data_without_actions_is_refused(job_for):
     with pytest.raises(ActedgeError, match="needs boxes with actions"):
-        lesson_for(tiny_yowov2, training=Material(list(LABELS)))
+        job_for(tiny_yowov2, training=Dataset(list(LABELS)))
 
 
-def test_yowos_loss_is_a_mean_over_clips_however_many_people_each_has(lesson_for):
-    lesson = lesson_for(tiny_yowo)
-    batch = first_batch(lesson)
+def test_yowos_loss_is_a_mean_over_clips_however_many_people_each_has(job_for):
+    job = job_for(tiny_yowo)
+    batch = first_batch(job)
     batch["boxes"][0, 1:] = 0
     halves = [{name: rows[i : i + 1] for name, rows in batch.items()} for i in range(2)]
-    whole, *parts = (sum(lesson.task.loss(each).values()).item() for each in (batch, *halves))
+    whole, *parts = (sum(job.task.loss(each).values()).item() for each in (batch, *halves))
     assert whole == pytest.approx(np.mean(parts), rel=1e-5)
 
 
 @pytest.mark.slow
-def test_two_processes_share_the_store_and_learn_as_one_does(lesson_for, material, tmp_path):
+def test_two_processes_share_the_store_and_learn_as_one_does(job_for, dataset, tmp_path):
     def fewer(key):
         return replace(key, boxes_xyxy=key.boxes_xyxy[:1], actions=key.actions[:1])
 
-    videos = [material.videos[0], changed(material, fewer).videos[1]]
-    training = replace(material, videos=videos)
-    alone = lesson_for(tiny_yowov2, training=training)
+    videos = [dataset.videos[0], changed(dataset, fewer).videos[1]]
+    training = replace(dataset, videos=videos)
+    alone = job_for(tiny_yowov2, training=training)
     schedule = replace(alone.schedule, steps=3, batch=4)
     (tmp_path / "given.pickle").write_bytes(pickle.dumps((training, schedule)))
     (tmp_path / "share.py").write_text(SHARING)
@@ -280,13 +280,13 @@ def test_two_processes_share_the_store_and_learn_as_one_does(lesson_for, materia
     assert len(list(tmp_path.glob("shared/frames/*.frames"))) == 2
 
 
-def test_a_sample_of_the_validation_clips_holds_every_class(lesson_for, material, monkeypatch):
+def test_a_sample_of_the_validation_clips_holds_every_class(job_for, dataset, monkeypatch):
     monkeypatch.setattr("actedge.train.tasks.detector.task._MOST_VALIDATION_CLIPS", 1)
 
     def late(key):
         return replace(key, actions=key.actions & (key.time_s > 0.2))
 
-    lesson = lesson_for(tiny_yowov2, validation=changed(material, late))
-    shown = {f"class/{label}" for label, count in lesson.counts.items() if count.validation}
+    job = job_for(tiny_yowov2, validation=changed(dataset, late))
+    shown = {f"class/{label}" for label, count in job.counts.items() if count.validation}
     with torch.no_grad():
-        assert shown and set(list(lesson.task.validate())[1:]) == shown
+        assert shown and set(list(job.task.validate())[1:]) == shown

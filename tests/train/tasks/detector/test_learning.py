@@ -16,10 +16,10 @@ from actedge.models.yowov2 import YowoV2, YowoV2Config
 from actedge.runtime import Pipeline
 from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
-from actedge.train.data.dataset import Material
+from actedge.train.data.dataset import Dataset
 from actedge.train.trainer import train_recipe
 from support.checkpoints import save_official
-from support.material import labelled_scene, scene_material
+from support.dataset import labelled_scene, scene_dataset
 from support.recipes import write_recipe
 from support.yowo import golden_network
 
@@ -34,22 +34,22 @@ NARROW = {
 }
 
 
-def bundle_scores(bundle, material):
-    """The AP of people whatever they do, and frame-mAP over the material's labels."""
+def bundle_scores(bundle, dataset):
+    """The AP of people whatever they do, and frame-mAP over the dataset's labels."""
     true_rows, found_rows = [], []
     with Pipeline(bundle, "onnxruntime") as pipeline:
-        for video in material.videos:
+        for video in dataset.videos:
             results = pipeline.run(VideoFile(video.path))
             for key, result in zip(video.keyframes, results, strict=True):
                 people, frame = result.people, len(true_rows)
-                own = np.array(material.labels)[:, None] == np.array(people.labels)
+                own = np.array(dataset.labels)[:, None] == np.array(people.labels)
                 scores = np.column_stack([people.actions @ own.T, people.scores])
                 person, label = np.nonzero(np.column_stack([key.actions, key.actions.any(1)]))
                 true_rows.append((np.full(len(person), frame), key.boxes_xyxy[person], label))
                 found_rows.append((np.full(len(people), frame), people.boxes_xyxy, scores))
     truth = TrueBoxes(*map(np.concatenate, zip(*true_rows, strict=True)))
     found = ScoredBoxes(*map(np.concatenate, zip(*found_rows, strict=True)))
-    by_label = dict(frame_map(truth, found, [*material.labels, "person"], pad=0).by_label)
+    by_label = dict(frame_map(truth, found, [*dataset.labels, "person"], pad=0).by_label)
     return by_label.pop("person"), np.mean(list(by_label.values()))
 
 
@@ -74,12 +74,12 @@ class CloseUp(Scene):
 
 def close_ups(folder, seeds):
     videos = (labelled_scene(folder / f"{seed}.mp4", CloseUp(seed), POSES) for seed in seeds)
-    return Material(list(POSES), [replace(video, size_hw=(96, 64)) for video in videos])
+    return Dataset(list(POSES), [replace(video, size_hw=(96, 64)) for video in videos])
 
 
 @pytest.fixture(scope="module")
 def glimpses(tmp_path_factory):
-    """Training and test material."""
+    """Training and test dataset."""
     folder = tmp_path_factory.mktemp("glimpses")
     return close_ups(folder, range(100, 300)), close_ups(folder, range(50))
 
@@ -115,9 +115,9 @@ def test_fine_tuning_the_starter_teaches_new_labels_and_keeps_its_eye(tmp_path, 
     }
     # A square camera, which the network sees stretched to nearly twice the usual width.
     own = {"people": 3, "size_hw": (180, 180)}
-    clips = scene_material(tmp_path, range(300, 308), groups, duration_s=4, **own)
-    held_out = scene_material(tmp_path, range(310, 322), groups, duration_s=1.5, **own)
-    usual = scene_material(tmp_path, range(330, 342), duration_s=1, people=3, size_hw=(180, 320))
+    clips = scene_dataset(tmp_path, range(300, 308), groups, duration_s=4, **own)
+    held_out = scene_dataset(tmp_path, range(310, 322), groups, duration_s=1.5, **own)
+    usual = scene_dataset(tmp_path, range(330, 342), duration_s=1, people=3, size_hw=(180, 320))
 
     trained = train_recipe(load_recipe("starter", DETECTOR_ALONE), clips, tmp_path / "run")
     bundle = export_bundle(trained.recipe, tmp_path / "bundle", precision="fp32").bundle
@@ -133,7 +133,7 @@ def test_an_official_checkpoint_takes_other_labels_and_exports(test_data, tmp_pa
     settings = [f"detector.weights={save_official(official, tmp_path / 'ava.pth')}"]
     settings += ["train.detector={steps=1, batch=2}", *DETECTOR_ALONE]
     groups = {"flailing": ["wave", "jump", "fall"], "walk": ["walk"], "stand": ["stand", "sit"]}
-    clips = scene_material(tmp_path, [0], groups, duration_s=0.3, people=6)
+    clips = scene_dataset(tmp_path, [0], groups, duration_s=0.3, people=6)
     trained = train_recipe(load_recipe("ava", settings), clips, tmp_path / "run")
 
     new, old = (

@@ -11,8 +11,8 @@ from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
 from actedge.train.tasks.segments.annotations import read_videos
-from actedge.train.tasks.segments.labelled_videos import store_reels
-from actedge.train.tasks.segments.task import Crops
+from actedge.train.tasks.segments.labelled_videos import cache_videos
+from actedge.train.tasks.segments.task import WindowExamples
 
 ANALYSIS = analysis_of(
     SegmentRecipe(rate_hz=25, size_hw=(32, 32), snippet_frames=2, window_steps=8), ["a"], 2
@@ -20,7 +20,7 @@ ANALYSIS = analysis_of(
 
 
 @pytest.fixture(scope="module")
-def reel(tmp_path_factory):
+def video(tmp_path_factory):
     """A pattern that moves right by a pixel a tick, and is red during its action."""
     folder = tmp_path_factory.mktemp("frames")
     pattern = cv2.GaussianBlur(np.random.default_rng(0).uniform(0, 255, (32, 72)), (0, 0), 1.5)
@@ -29,22 +29,22 @@ def reel(tmp_path_factory):
         image[..., 2] += 5 * (10 <= tick < 30)
         cv2.imwrite(str(folder / f"{tick}.png"), image)
     actions = [Action("a", 10 / 25, 30 / 25), Action("a", 5, 6)]
-    return store_reels({folder: actions}, ANALYSIS, tmp_path_factory.mktemp("store"), flow=True)[0]
+    return cache_videos({folder: actions}, ANALYSIS, tmp_path_factory.mktemp("store"), flow=True)[0]
 
 
-def test_a_reel_holds_motion_since_the_tick_before(reel):
-    np.testing.assert_allclose(reel.bounds, [[10, 30]])
-    frames, gradients = reel.read("rgb", 0, 42).astype(int), reel.read("gradient", 0, 42)
+def test_a_video_holds_motion_since_the_tick_before(video):
+    np.testing.assert_allclose(video.bounds, [[10, 30]])
+    frames, gradients = video.read("rgb", 0, 42).astype(int), video.read("gradient", 0, 42)
     np.testing.assert_array_equal(gradients[1:], np.diff(frames, axis=0))
-    flow = reel.read("flow", 0, 42)
+    flow = video.read("flow", 0, 42)
     assert not gradients[[0, 40]].any() and not flow[[0, 40]].any()
     assert np.median(flow[1:40], axis=(0, 1, 2)).tolist() == [8, 0]
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_crops_targets_and_motion_fit_its_frames(reel, seed):
+def test_a_crops_targets_and_motion_fit_its_frames(video, seed):
     settings = msgspec.convert(ANALYSIS.settings, SegmentSettings)
-    crops = Crops([reel], ["rgb", "flow"], settings, (24, 24), 1, mirror=True)
+    crops = WindowExamples([video], ["rgb", "flow"], settings, (24, 24), 1, mirror=True)
     example = crops.example(0, np.random.default_rng(seed))
     frames = example["rgb"].reshape(-1, 24, 24, 3)
     assert len(frames) == 2 * example["mask"].sum()

@@ -13,7 +13,7 @@ from actedge.export.stages.segments import SegmentRecipe, SegmentTraining, analy
 from actedge.models.tsm import TSM18, Tsm, TsmConfig
 from actedge.runtime import ActedgeError, Bundle, Pipeline
 from actedge.runtime.video import VideoFile
-from actedge.train.tasks.segments.networks import Origin
+from actedge.train.tasks.segments.networks import ModelFactory
 from actedge.train.tasks.segments.task import SegmentTask
 from benchmarks.accuracy.segments import RECIPE
 from support.rtx import build_with_rtx
@@ -26,8 +26,8 @@ TABLE = SegmentRecipe(size_hw=(16, 16), snippet_frames=2, window_steps=8, train=
 
 def reached_by_each_term(fusion, taught):
     """The parts of the student that each term of the loss trains."""
-    origin = Origin.of(TABLE, ["a"], from_scratch=True)
-    learner, teacher = origin.learner("rgb", fusion), origin.learner("gradient").detector.eval()
+    factory = ModelFactory.of(TABLE, ["a"], from_scratch=True)
+    learner, teacher = factory.learner("rgb", fusion), factory.learner("gradient").detector.eval()
     task = SegmentTask(
         learner, teacher if taught else None, None, [], analysis_of(TABLE, ["a"], 2), NARROW
     )
@@ -67,8 +67,10 @@ def test_a_flow_teacher_starts_from_the_mean_colour_of_a_tsm_checkpoint(tmp_path
     tsm = fill_weights(Tsm(TsmConfig(replace(TSM18, width=16, depths=(1, 1, 1, 1)), 3)))
     save_file(tsm.state_dict(), tmp_path / "tsm.safetensors")
     options = msgspec.structs.replace(NARROW, backbone_weights=str(tmp_path / "tsm.safetensors"))
-    origin = Origin.of(msgspec.structs.replace(TABLE, train=options), ["a"], from_scratch=False)
-    backbone = origin.learner("flow").detector.base_model
+    factory = ModelFactory.of(
+        msgspec.structs.replace(TABLE, train=options), ["a"], from_scratch=False
+    )
+    backbone = factory.learner("flow").detector.base_model
     torch.testing.assert_close(backbone.conv1.weight[:, 1], tsm.base_model.conv1.weight.mean(1))
     assert backbone.layer4[0].conv2.weight.equal(tsm.base_model.layer4[0].conv2.weight)
 
@@ -76,13 +78,13 @@ def test_a_flow_teacher_starts_from_the_mean_colour_of_a_tsm_checkpoint(tmp_path
 def test_fine_tuning_keeps_the_rows_of_known_classes_and_refuses_an_unfit_teacher(tmp_path):
     old = tiny_detector()
     table = load_recipe(write_recipe(tmp_path, old)).analyses["segments"]
-    origin = Origin.of(table, ["close", "knock", "open"], from_scratch=False)
-    new = origin.learner("rgb", "attention").detector
+    factory = ModelFactory.of(table, ["close", "knock", "open"], from_scratch=False)
+    new = factory.learner("rgb", "attention").detector
     rows = [each.joint_head.cls_head.cls_head.conv.weight for each in (old, new)]
     assert rows[1][[2, 0]].equal(rows[0])
     assert new.branches.motion.first.conv.weight.equal(old.branches.motion.first.conv.weight)
     with pytest.raises(ActedgeError, match=r"has rgb input.*2 classes.*needs gradient.*3 classes"):
-        origin.stored_teacher(table.weights, table)
+        factory.stored_teacher(table.weights, table)
 
 
 @pytest.fixture(scope="module")

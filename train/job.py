@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainJob:
     """One network to train. Its state dict becomes `<name>.safetensors`."""
 
     name: str
