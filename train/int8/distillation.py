@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -17,10 +18,9 @@ from ...export.stages.detector import DetectorEnds
 from ...export.stages.heads import Normalise
 from ...runtime.bundle.model import INPUT
 from ..batches import collate
-from ..task import Batch, Scores
+from ..task import Batch, Example, Scores
 from ..tasks.detector.depthwise import PlanarDepthwise
 from .rounding import Int8Rounding
-from .tuner import RecordedInputs
 
 Outputs = dict[str, Tensor]
 
@@ -30,6 +30,17 @@ _COARSENESS = 2.0
 # The cost of moving away from the teacher, against the same amount of noise.
 _DRIFT_WEIGHT = 0.1
 _BATCH = 16
+
+
+@dataclass(frozen=True)
+class RecordedInputs:
+    items: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def example(self, index: int, rng: np.random.Generator | None = None) -> Example:
+        return {INPUT: np.asarray(self.items[index])}
 
 
 class Comparison(Protocol):

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from math import prod
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 from torch import nn
 from tqdm import tqdm
 
@@ -40,7 +38,7 @@ from ..loop import train
 from ..output import RECIPE_NAME, Output, stage_changes
 from ..processes import on_first, start_accelerator
 from ..stages import Stage, trainable_stages, with_settings
-from ..task import Example, Schedule
+from ..task import Schedule
 from ..tasks.detector.network import typical_weight
 from ..trainer import Trained
 from .distillation import (
@@ -48,6 +46,7 @@ from .distillation import (
     DetectorComparison,
     Distillation,
     PoseComparison,
+    RecordedInputs,
     SkeletonComparison,
 )
 
@@ -171,17 +170,6 @@ def _hold_clip_stem(network: nn.Module) -> None:
 _MOST_BYTES = 2**30  # For each network.
 _MOST_TICKS = 12_000
 _MOST_SAMPLES, _HELD_OUT = 50_000, 128
-
-
-@dataclass(frozen=True)
-class RecordedInputs:
-    items: Sequence[Any]
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def example(self, index: int, rng: np.random.Generator | None = None) -> Example:
-        return {INPUT: np.asarray(self.items[index])}
 
 
 def record_inputs(

@@ -91,7 +91,9 @@ def test_the_four_losses_reach_every_weight_of_the_query_network_alone(store):
 
 
 def test_a_stretch_labels_only_whole_windows_by_the_most_agreed_rater(store):
-    stretches = BoundaryExamples(store, {0: RatedVideo(4, [[0.5], [2.0]], best_rater=1)}, TABLE, True)
+    stretches = BoundaryExamples(
+        store, {0: RatedVideo(4, [[0.5], [2.0]], best_rater=1)}, TABLE, True
+    )
     drawn = [stretches.example(0, np.random.default_rng(seed)) for seed in range(8)]
     first = max(drawn, key=lambda example: example["labels"][0])
     assert first["labels"].tolist() == [0] * 19 + [1] * 3 + [0] * 5 + [-1] * 5

@@ -29,7 +29,11 @@ _IGNORED = -1
 
 class BoundaryExamples:
     def __init__(
-        self, cache: TickCache, truth: Mapping[int, RatedVideo], table: BoundaryRecipe, has_motion: bool
+        self,
+        cache: TickCache,
+        truth: Mapping[int, RatedVideo],
+        table: BoundaryRecipe,
+        has_motion: bool,
     ) -> None:
         self._cache, self._truth, self._has_motion = cache, truth, has_motion
         self._side, self._within_s = table.window.side, max(_POSITIVE_WITHIN_S, 0.5 / table.rate_hz)
