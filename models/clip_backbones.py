@@ -4,8 +4,7 @@ from typing import TypeAlias
 
 from .mobilenet import MobileNet3d, MobileNetConfig, MobileNetV2Config
 from .resnext import ResNeXt3d, ResNeXtConfig
-from .shufflenet import ShuffleNet3d, ShuffleNetConfig
-from .shufflenet_v1 import ShuffleNetV1, ShuffleNetV1Config
+from .shufflenet import ShuffleNet3d, ShuffleNetConfig, ShuffleNetV1, ShuffleNetV1Config
 from .tensor_shapes import Tensors, holds
 
 ClipBackbone: TypeAlias = ResNeXt3d | MobileNet3d | ShuffleNetV1 | ShuffleNet3d

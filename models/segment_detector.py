@@ -10,8 +10,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from .actionformer import ActionFormer, ActionFormerConfig, Predictions
-from .actionformer_layers import MaskedConv
+from .actionformer import ActionFormer, ActionFormerConfig, MaskedConv, Predictions
 from .resnet2d import ResNet2d, ResNet2dConfig
 from .tensor_shapes import Tensors, holds
 from .tsm import SNIPPET_FRAMES, snippet_features

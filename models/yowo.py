@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
-from .channel_attention import ChannelAttention
 from .clip_backbones import ClipBackboneConfig, build_clip_backbone, read_clip_backbone
 from .darknet import Darknet
+from .layers import ChannelAttention
 from .resnext import ResNeXtConfig
 from .tensor_shapes import Tensors, holds, out_channels
 

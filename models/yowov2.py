@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .channel_attention import ChannelAttention
 from .elan import ElanConfig
+from .layers import ChannelAttention
 from .resnext import ResNeXt3d, ResNeXtConfig
 from .shufflenet import ShuffleNet3d, ShuffleNetConfig
 from .tensor_shapes import Tensors, out_channels

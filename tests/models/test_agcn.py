@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from actedge.models.agcn import Agcn, AgcnConfig
-from actedge.models.graphs import adjacency
+from actedge.models.agcn import Agcn, AgcnConfig, adjacency
 from support.networks import (
     AGCN_VARIANTS,
     golden_agcn,

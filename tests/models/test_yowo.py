@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from actedge.models.channel_attention import attend
+from actedge.models.layers import attend
 from actedge.models.yowo import YowoConfig
 from support.synthetic import relative_error, uniform
 from support.yowo import tiny_yowo, tiny_yowov2

@@ -9,8 +9,7 @@ from actedge.models.clip_backbones import CLIP_BACKBONES
 from actedge.models.elan import ElanConfig
 from actedge.models.mobilenet import MobileNetConfig, MobileNetV2Config
 from actedge.models.resnext import ResNeXtConfig
-from actedge.models.shufflenet import ShuffleNetConfig
-from actedge.models.shufflenet_v1 import ShuffleNetV1Config
+from actedge.models.shufflenet import ShuffleNetConfig, ShuffleNetV1Config
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2, YowoV2Config
 from tests.support.synthetic import fill_weights

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...models.channel_attention import ChannelAttention
 from ...models.elan import ElanConfig
+from ...models.layers import ChannelAttention
 from ...models.shufflenet import ShuffleNet3d, ShuffleNetConfig
 from ...models.yowov2 import YowoV2, YowoV2Config
 from ...runtime.preprocess.host import resize_frame

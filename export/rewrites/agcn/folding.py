@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ....models.agcn import Block
-from ....models.graphs import SUBSETS
+from ....models.agcn import SUBSETS, Block
 
 
 class Affine(NamedTuple):

@@ -10,7 +10,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from ....models.graphs import SUBSETS
+from ....models.agcn import SUBSETS
 from .folding import Affine, FoldedBlock
 
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ....models.graphs import SUBSETS
+from ....models.agcn import SUBSETS
 from ..toom_cook import count_products, transforms
 from .folding import Affine, FoldedBlock
 

@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from ....models.clip_backbones import ClipBackbone
 from ....models.mobilenet import InvertedResidual, MobileNet3d
 from ....models.resnext import ResNeXt3d
-from ....models.shufflenet import ShuffleNet3d
-from ....models.shufflenet_v1 import ShuffleNetV1
+from ....models.shufflenet import ShuffleNet3d, ShuffleNetV1
 from .. import Target
 from ..folded_conv import FoldedConv, fold, fold_all
 from .flat_layers import FlatLayers, flat_blocks, flat_resnext, flat_shufflenet_v1, layers_of

@@ -14,8 +14,7 @@ from torch.nn import functional
 
 from ....models.mobilenet import InvertedResidual
 from ....models.resnext import BasicBlock, Bottleneck, ResNeXt3d
-from ....models.shufflenet import shuffle
-from ....models.shufflenet_v1 import GroupedUnit, ShuffleNetV1, halve_by_averaging
+from ....models.shufflenet import GroupedUnit, ShuffleNetV1, halve_by_averaging, shuffle
 from ..folded_conv import FoldedConv, fold_all
 from .time_axis import Maps, TimeAxis, relu, without_time
 

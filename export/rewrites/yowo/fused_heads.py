@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ....models.channel_attention import ChannelAttention, attend
+from ....models.layers import ChannelAttention, attend
 from ....models.yowov2 import YowoV2
 from .. import Target
 from ..folded_conv import FoldedConv, fold_all

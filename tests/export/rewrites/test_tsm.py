@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actedge.export.rewrites.folded_conv import FoldedConv
-from actedge.export.rewrites.space_major import lower
-from actedge.export.rewrites.tsm import rewrite_tsm
+from actedge.export.rewrites.tsm import lower, rewrite_tsm
 from support.segments import tiny_detector
 from support.synthetic import relative_error, uniform
 

@@ -6,7 +6,7 @@ import torch
 
 from actedge.common.errors import ActedgeError
 from actedge.models import load_network
-from actedge.models.graphs import adjacency
+from actedge.models.agcn import adjacency
 from actedge.runtime.bundle.settings import SkeletonSettings
 from actedge.runtime.people.skeleton.layouts import JOINT_COUNTS
 from actedge.train.data.dataset import Dataset
