@@ -1,4 +1,7 @@
-"""ActionFormer (Zhang et al., 2022): from a sequence of features to actions' classes and ends."""
+"""ActionFormer (Zhang et al., 2022): from a sequence of features to actions' classes and ends.
+
+Sequences are [B, C, T], and masks [B, 1, T] of ones and then zeros.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,10 +11,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .layers import Scale
 from .tensor_shapes import Tensors, count_children, out_channels
 
 HEADS = 4
 _PRIOR = 0.01
+_DROP_PATH = 0.1
+_FIRST_SCALE = 1e-4
+# Finite, since a padded query may have no key at all. FP16 holds twice this.
+_FORBIDDEN = -1e4
 
 
 @dataclass(frozen=True)
@@ -117,20 +125,11 @@ class _ClassTower(nn.Module):
         return torch.cat(logits, 2).transpose(1, 2)
 
 
-class _Scale(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.scale = nn.Parameter(torch.ones(()))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.scale
-
-
 class _OffsetTower(nn.Module):
     def __init__(self, config: ActionFormerConfig) -> None:
         super().__init__()
         self.head, self.norm = conv_stack(config.width, config.width)
-        self.scale = nn.ModuleList(_Scale() for _ in config.windows)
+        self.scale = nn.ModuleList(Scale() for _ in config.windows)
         self.offset_head = MaskedConv(config.width, 2, bias=True)
 
     def forward(self, levels: list[Tensor], masks: list[Tensor]) -> Tensor:
@@ -155,12 +154,6 @@ class ActionFormer(nn.Module):
         masks = level_masks(mask, len(self.config.windows))
         levels = self.neck(self.backbone(features, masks))
         return Predictions(self.cls_head(levels, masks), self.reg_head(levels, masks))
-
-
-_DROP_PATH = 0.1
-_FIRST_SCALE = 1e-4
-# Finite, since a padded query may have no key at all. FP16 holds twice this.
-_FORBIDDEN = -1e4
 
 
 class ChannelNorm(nn.Module):

@@ -1,13 +1,14 @@
 """2s-AGCN (Shi et al., CVPR 2019), as its authors and as MMAction2 published it.
 
-The two differ in how a block forms its joint-mixing matrix, and in their key names.
+The two differ in how a block forms its joint-mixing matrix, and in their key names. The skeleton
+graphs are those of lshiwjx/2s-AGCN and open-mmlab/mmaction2.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, takewhile
 from typing import Literal, NamedTuple, cast
 
@@ -18,11 +19,14 @@ from torch import Tensor, nn
 
 from ..common.errors import CheckpointError
 from .projection import Projection2d
+from .tensor_shapes import Tensors, holds
 
 Flavour = Literal["paper", "mmaction2"]
 Layout = Literal["coco17", "openpose18", "ntu25"]
 
 SUBSETS = 3
+CHANNELS = 3
+TEMPORAL_KERNEL = 9
 
 # Each joint's parent; the root is its own.
 _PARENTS: dict[Layout, tuple[int, ...]] = {
@@ -50,10 +54,6 @@ def adjacency(layout: Layout, flavour: Flavour) -> NDArray[np.float32]:
         inward[parent, child] = child != parent
     subsets = np.stack([identity, inward, inward.T])
     return np.asarray(subsets / np.maximum(subsets.sum(axis=1, keepdims=True), 1), np.float32)
-
-
-CHANNELS = 3
-TEMPORAL_KERNEL = 9
 
 
 class _Keys(NamedTuple):
@@ -94,10 +94,9 @@ class AgcnConfig:
         return JOINTS[self.layout]
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> AgcnConfig:
+    def from_tensors(cls, tensors: Tensors) -> AgcnConfig:
         """Read the configuration from a state dict. A missing tensor raises `KeyError`."""
-        is_mmaction2 = any(key.startswith("backbone.") for key in tensors)
-        flavour: Flavour = "mmaction2" if is_mmaction2 else "paper"
+        flavour: Flavour = "mmaction2" if holds(tensors, "backbone") else "paper"
         keys = _KEYS[flavour]
         joints = tensors[f"{keys.block_at(0)}.{keys.graph}.{keys.learned_graph}"].shape[-1]
         layouts = {size: layout for layout, size in JOINTS.items()}
@@ -105,10 +104,7 @@ class AgcnConfig:
             raise CheckpointError(
                 f"its skeleton has {joints} joints; the known layouts are {', '.join(JOINTS)}"
             )
-        blocks = takewhile(
-            lambda block: any(key.startswith(f"{block}.") for key in tensors),
-            map(keys.block_at, count()),
-        )
+        blocks = takewhile(partial(holds, tensors), map(keys.block_at, count()))
         return cls(
             flavour=flavour,
             layout=layouts[joints],

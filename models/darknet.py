@@ -1,10 +1,11 @@
 """YOWO's image branch: the whole YOLOv2 detector (Redmon and Farhadi, 2017), raw output and all."""
 
-from collections import OrderedDict
 from itertools import count
 
 import torch
 from torch import Tensor, nn
+
+from .layers import conv_bn, named
 
 # Kernel size and width (in stem widths) of each convolution; a max-pool lies between stages.
 _STAGES = (
@@ -35,11 +36,9 @@ class Darknet(nn.Module):
 
         def unit(inputs: int, width: int, kernel: int) -> nn.Module:
             number = next(numbers)
-            layers: OrderedDict[str, nn.Module] = OrderedDict()
-            layers[f"conv{number}"] = nn.Conv2d(inputs, width, kernel, 1, kernel // 2, bias=False)
-            layers[f"bn{number}"] = nn.BatchNorm2d(width)
-            layers[f"leaky{number}"] = nn.LeakyReLU(0.1, inplace=True)
-            return nn.Sequential(layers)
+            conv, norm = conv_bn(2, inputs, width, kernel)
+            layers = {"conv": conv, "bn": norm, "leaky": nn.LeakyReLU(0.1, inplace=True)}
+            return named(**{f"{name}{number}": layer for name, layer in layers.items()})
 
         self.models = nn.ModuleList()
         inputs = 3
@@ -52,7 +51,7 @@ class Darknet(nn.Module):
         # The identities stand where Darknet has its two route layers.
         self.models.extend([nn.Identity(), unit(16 * stem, 2 * stem, 1), Reorg(), nn.Identity()])
         self.models.append(unit(40 * stem, 32 * stem, 3))
-        self.models.append(nn.Sequential(OrderedDict(conv23=nn.Conv2d(32 * stem, outputs, 1))))
+        self.models.append(named(conv23=nn.Conv2d(32 * stem, outputs, 1)))
 
     def forward(self, image: Tensor) -> Tensor:
         fine = self._run(image, range(17))

@@ -1,7 +1,49 @@
-"""The channel attention that fuses the image and clip branches in YOWO and YOWOv2."""
+"""Layers that several networks share."""
+
+from collections import OrderedDict
 
 import torch
 from torch import Tensor, nn
+
+
+def named(**layers: nn.Module) -> nn.Sequential:
+    """Layers in a row, under the names that a checkpoint has for them."""
+    return nn.Sequential(OrderedDict(layers))
+
+
+def conv_bn(
+    dims: int,
+    inputs: int,
+    outputs: int,
+    kernel: int = 1,
+    stride: int = 1,
+    groups: int = 1,
+    eps: float = 1e-5,
+) -> list[nn.Module]:
+    conv, norm = (nn.Conv2d, nn.BatchNorm2d) if dims == 2 else (nn.Conv3d, nn.BatchNorm3d)
+    return [
+        conv(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
+        norm(outputs, eps),
+    ]
+
+
+def conv_bn_relu(inputs: int, outputs: int, kernel: int = 1, groups: int = 1) -> nn.Sequential:
+    layers = conv_bn(2, inputs, outputs, kernel, groups=groups)
+    return nn.Sequential(*layers, nn.ReLU(inplace=True))
+
+
+def stem_3d(width: int, activation: nn.Module) -> nn.Sequential:
+    conv = nn.Conv3d(3, width, 3, (1, 2, 2), 1, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm3d(width), activation)
+
+
+class Scale(nn.Module):
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.scale = nn.Parameter(torch.ones(shape))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self.scale
 
 
 def attend(x: Tensor, width: int) -> Tensor:
@@ -18,6 +60,8 @@ def attend(x: Tensor, width: int) -> Tensor:
 
 
 class ChannelAttention(nn.Module):
+    """Fuses the image and clip branches in YOWO and YOWOv2."""
+
     def __init__(self) -> None:
         super().__init__()
         self.gamma = nn.Parameter(torch.zeros(1))

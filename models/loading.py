@@ -23,19 +23,6 @@ from .tsm import Tsm, TsmConfig
 from .yowo import Yowo, YowoConfig
 from .yowov2 import YowoV2, YowoV2Config
 
-Network = (
-    Yowo
-    | YowoV2
-    | RtmPose
-    | Agcn
-    | C3d
-    | Tsm
-    | ActionFormer
-    | SegmentDetector
-    | MsNet
-    | Vclr
-    | BoundaryNet
-)
 _Kind = TypeVar("_Kind", bound=nn.Module)
 
 
@@ -95,7 +82,7 @@ class _SkipRandomInitialisation(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def load_network(path: str | os.PathLike[str]) -> Network:
+def load_network(path: str | os.PathLike[str]) -> nn.Module:
     """The network stored at `path`, in FP32 and eval mode.
 
     Raises `CheckpointError` unless the file holds just a supported network's tensors, all finite.
@@ -121,7 +108,7 @@ def load_checkpoint(path: Path, stage: str, *kinds: type[_Kind]) -> _Kind:
     return network
 
 
-def _build(tensors: Tensors) -> tuple[str, Network]:
+def _build(tensors: Tensors) -> tuple[str, nn.Module]:
     supported = ", ".join(each.name for each in ARCHITECTURES.values())
     is_c3d = any(key.startswith(C3D_PREFIXES) for key in tensors)
     for name, fragments in _LOOK_ALIKES.items():

@@ -1,10 +1,10 @@
 """The 3D MobileNet and MobileNetV2 of Köpüklü et al. (2019), as clip branches of YOWO."""
 
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from .layers import conv_bn, named, stem_3d
 from .tensor_shapes import Tensors, count_children, out_channels
 
 # The blocks, counted from 1, that halve time and space. No tensor shows a stride.
@@ -54,30 +54,16 @@ def _count_features(tensors: Tensors, root: str, expected: int) -> int:
     return count
 
 
-def _stem(width: int, activation: nn.Module) -> nn.Sequential:
-    conv = nn.Conv3d(3, width, 3, (1, 2, 2), 1, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm3d(width), activation)
-
-
-def _depthwise(width: int, stride: int) -> nn.Conv3d:
-    return nn.Conv3d(width, width, 3, stride, 1, groups=width, bias=False)
-
-
-def _pointwise(inputs: int, outputs: int) -> list[nn.Module]:
-    return [nn.Conv3d(inputs, outputs, 1, bias=False), nn.BatchNorm3d(outputs)]
-
-
 class InvertedResidual(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, expands: bool) -> None:
         super().__init__()
         inner = _EXPANSION * inputs if expands else inputs
         self.adds_input = stride == 1 and inputs == outputs
         self.conv = nn.Sequential(
-            *([*_pointwise(inputs, inner), nn.ReLU6(inplace=True)] if expands else []),
-            _depthwise(inner, stride),
-            nn.BatchNorm3d(inner),
+            *([*conv_bn(3, inputs, inner), nn.ReLU6(inplace=True)] if expands else []),
+            *conv_bn(3, inner, inner, 3, stride, groups=inner),
             nn.ReLU6(inplace=True),
-            *_pointwise(inner, outputs),
+            *conv_bn(3, inner, outputs),
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -101,25 +87,20 @@ class MobileNet3d(nn.Module):
 
 
 def _separable_blocks(config: MobileNetConfig) -> nn.Sequential:
-    features, inputs = nn.Sequential(_stem(config.stem, nn.ReLU(inplace=True))), config.stem
+    features, inputs = nn.Sequential(stem_3d(config.stem, nn.ReLU(inplace=True))), config.stem
     for number, width in enumerate(config.widths, 1):
-        layers: OrderedDict[str, nn.Module] = OrderedDict(
-            conv1=_depthwise(inputs, 2 if number in _STRIDED else 1),
-            bn1=nn.BatchNorm3d(inputs),
-            relu1=nn.ReLU(inplace=True),
-            conv2=nn.Conv3d(inputs, width, 1, bias=False),
-            bn2=nn.BatchNorm3d(width),
-            relu2=nn.ReLU(inplace=True),
-        )
-        features.append(nn.Sequential(layers))
+        conv1, bn1 = conv_bn(3, inputs, inputs, 3, 2 if number in _STRIDED else 1, groups=inputs)
+        conv2, bn2 = conv_bn(3, inputs, width)
+        relu1, relu2 = nn.ReLU(inplace=True), nn.ReLU(inplace=True)
+        features.append(named(conv1=conv1, bn1=bn1, relu1=relu1, conv2=conv2, bn2=bn2, relu2=relu2))
         inputs = width
     return features
 
 
 def _inverted_residuals(config: MobileNetV2Config) -> nn.Sequential:
-    features, inputs = nn.Sequential(_stem(config.stem, nn.ReLU6(inplace=True))), config.stem
+    features, inputs = nn.Sequential(stem_3d(config.stem, nn.ReLU6(inplace=True))), config.stem
     for number, width in enumerate(config.widths, 1):
         stride = 2 if number in _STRIDED_V2 else 1
         features.append(InvertedResidual(inputs, width, stride, expands=number > 1))
         inputs = width
-    return features.append(nn.Sequential(*_pointwise(inputs, config.last), nn.ReLU6(inplace=True)))
+    return features.append(nn.Sequential(*conv_bn(3, inputs, config.last), nn.ReLU6(inplace=True)))

@@ -3,7 +3,6 @@
 The original's correlation is a CUDA extension. Here it is a matrix product and a gather.
 """
 
-from collections import OrderedDict
 from functools import lru_cache
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .layers import conv_bn_relu, named
 from .resnet2d import ResNet2d, ResNet2dConfig
 from .tensor_shapes import Tensors, out_channels
 
@@ -24,26 +24,15 @@ _SIGMA = 5
 _PEAK_SHARPNESS = 1000
 
 
-def _unit(inputs: int, outputs: int, kernel: int = 1, groups: int = 1) -> list[nn.Module]:
-    conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, groups=groups, bias=False)
-    return [conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
-
-
-def reduction(channels: int, width: int = 64) -> nn.Sequential:
-    """From features to the fewer channels that are matched."""
-    return nn.Sequential(*_unit(channels, width))
-
-
 def refinement(channels: int, width: int = 64) -> nn.Sequential:
     """From a displacement and its confidence to what is added to the features."""
     widths = (3, width // 4, width // 2, width, channels)
     stages = zip(widths, widths[1:], (7, 3, 3, 3), strict=False)
-    return nn.Sequential(
-        OrderedDict(
-            (f"conv{number}", nn.Sequential(*_unit(a, a, kernel, groups=a), *_unit(a, b)))
-            for number, (a, b, kernel) in enumerate(stages, 1)
-        )
-    )
+    layers = {
+        f"conv{number}": conv_bn_relu(a, a, kernel, groups=a) + conv_bn_relu(a, b)
+        for number, (a, b, kernel) in enumerate(stages, 1)
+    }
+    return named(**layers)
 
 
 def unit_length(maps: Tensor) -> Tensor:
@@ -102,7 +91,7 @@ class MotionSqueeze(nn.Module):
 
     def __init__(self, channels: int, width: int = 64) -> None:
         super().__init__()
-        self.chnl_reduction = reduction(channels, width)
+        self.chnl_reduction = conv_bn_relu(channels, width)
         self.flow_refinement = refinement(channels, width)
 
     def describe(self, features: Tensor) -> Tensor:
@@ -128,7 +117,7 @@ class _MsNetBackbone(ResNet2d):
         channels = config.stage_channels[1]
         self.bn2 = nn.BatchNorm2d(2 * config.width)  # Stored, and never used.
         self.flow_refinement = refinement(channels, width)
-        self.chnl_reduction = reduction(channels, width)
+        self.chnl_reduction = conv_bn_relu(channels, width)
 
     def forward(self, frames: Tensor) -> Tensor:
         x = self.layer2(self.layer1(self.stem(frames)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from .layers import named
 from .projection import Projection2d
 from .tensor_shapes import Tensors, count_children, holds, out_channels
 
@@ -75,16 +76,6 @@ def shift_in_time(x: Tensor, frames: int) -> Tensor:
     return shift_clips(x.reshape(-1, frames, *shape), 1, 2).reshape(-1, *shape)
 
 
-class Wrapped(nn.Module):
-    def __init__(self, net: nn.Conv2d) -> None:
-        super().__init__()
-        self.net = net
-
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.net(x)
-        return y
-
-
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
     conv = (
         Projection2d(inputs, outputs, (stride, stride), bias=False)
@@ -104,7 +95,7 @@ class Block(nn.Module):
         self.bottleneck = config.bottleneck
         inner = outputs // _EXPANSION if config.bottleneck else outputs
         first = _conv(inputs, inner, 1) if config.bottleneck else _conv(inputs, inner, 3, stride)
-        self.conv1 = Wrapped(first) if config.wraps_shifted else first
+        self.conv1 = named(net=first) if config.wraps_shifted else first
         self.bn1 = nn.BatchNorm2d(inner)
         self.conv2 = _conv(inner, inner, 3, stride if config.bottleneck else 1)
         self.bn2 = nn.BatchNorm2d(inner)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .layers import conv_bn
 from .projection import Projection3d
 from .tensor_shapes import Tensors, count_children, holds, out_channels
 
@@ -45,10 +46,8 @@ class BasicBlock(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.stride, self.added = stride, width - inputs
-        self.conv1 = nn.Conv3d(inputs, width, 3, stride, 1, bias=False)
-        self.bn1 = nn.BatchNorm3d(width)
-        self.conv2 = nn.Conv3d(width, width, 3, 1, 1, bias=False)
-        self.bn2 = nn.BatchNorm3d(width)
+        self.conv1, self.bn1 = conv_bn(3, inputs, width, 3, stride)
+        self.conv2, self.bn2 = conv_bn(3, width, width, 3)
 
     def forward(self, x: Tensor) -> Tensor:
         branch = self.bn2(self.conv2(torch.relu(self.bn1(self.conv1(x)))))
@@ -64,12 +63,9 @@ class Bottleneck(nn.Module):
         self, inputs: int, width: int, outputs: int, groups: int, stride: int, project: bool
     ) -> None:
         super().__init__()
-        self.conv1 = nn.Conv3d(inputs, width, 1, bias=False)
-        self.bn1 = nn.BatchNorm3d(width)
-        self.conv2 = nn.Conv3d(width, width, 3, stride, 1, groups=groups, bias=False)
-        self.bn2 = nn.BatchNorm3d(width)
-        self.conv3 = nn.Conv3d(width, outputs, 1, bias=False)
-        self.bn3 = nn.BatchNorm3d(outputs)
+        self.conv1, self.bn1 = conv_bn(3, inputs, width)
+        self.conv2, self.bn2 = conv_bn(3, width, width, 3, stride, groups)
+        self.conv3, self.bn3 = conv_bn(3, width, outputs)
         self.downsample = nn.Sequential()
         if project:
             self.downsample.append(Projection3d(inputs, outputs, stride))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
+
+from .layers import Scale, named
+from .tensor_shapes import Tensors, count_children, out_channels
 
 BINS_PER_PIXEL = 2
 
@@ -43,27 +45,20 @@ class RtmPoseConfig:
         return cls(*_PRESETS[size], joints, size_hw)
 
     @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> RtmPoseConfig:
+    def from_tensors(cls, tensors: Tensors) -> RtmPoseConfig:
         """Read the configuration from a state dict. A missing tensor raises `KeyError`."""
-
-        def rows(key: str) -> int:
-            return tensors[key].shape[0]
-
-        def depth(layer: str) -> int:
-            prefix = f"backbone.{layer}.blocks."
-            blocks = {key.split(".")[4] for key in tensors if key.startswith(prefix)}
-            return max(len(blocks), 1)
-
+        rows = partial(out_channels, tensors)
+        layers = ("stage1.1", "stage2.1", "stage3.1", "stage4.2")
         units = ("stem.2", "stage1.0", "stage2.0", "stage3.0", "stage4.0")
         return cls(
-            widths=tuple(rows(f"backbone.{unit}.conv.weight") for unit in units),
-            depths=tuple(map(depth, ("stage1.1", "stage2.1", "stage3.1", "stage4.2"))),
-            joints=rows("head.final_layer.weight"),
+            widths=tuple(rows(f"backbone.{unit}.conv") for unit in units),
+            depths=tuple(max(count_children(tensors, f"backbone.{x}.blocks"), 1) for x in layers),
+            joints=rows("head.final_layer"),
             size_hw=(
-                rows("head.cls_y.weight") // BINS_PER_PIXEL,
-                rows("head.cls_x.weight") // BINS_PER_PIXEL,
+                rows("head.cls_y") // BINS_PER_PIXEL,
+                rows("head.cls_x") // BINS_PER_PIXEL,
             ),
-            hidden=rows("head.mlp.1.weight"),
+            hidden=rows("head.mlp.1"),
             key_width=tensors["head.gau.gamma"].shape[-1],
         )
 
@@ -95,11 +90,8 @@ class CspBlock(nn.Module):
         super().__init__()
         self.shortcut = shortcut
         self.conv1 = Unit(width, width, 3)
-        self.conv2 = nn.Sequential(
-            OrderedDict(
-                depthwise_conv=Unit(width, width, 5, groups=width),
-                pointwise_conv=Unit(width, width, 1),
-            )
+        self.conv2 = named(
+            depthwise_conv=Unit(width, width, 5, groups=width), pointwise_conv=Unit(width, width, 1)
         )
 
     def forward(self, x: Tensor) -> Tensor:
@@ -147,17 +139,18 @@ class PyramidPooling(nn.Module):
 
 def _backbone(config: RtmPoseConfig) -> nn.Sequential:
     widths, half = config.widths, config.widths[0] // 2
-    stages: OrderedDict[str, nn.Module] = OrderedDict(
+    stages = named(
         stem=nn.Sequential(Unit(3, half, 3, 2), Unit(half, half, 3), Unit(half, widths[0], 3))
     )
     for number, depth in enumerate(config.depths, start=1):
         width, last = widths[number], number == len(config.depths)
-        stages[f"stage{number}"] = nn.Sequential(
+        stage = nn.Sequential(
             Unit(widths[number - 1], width, 3, 2),
             *([PyramidPooling(width)] if last else []),
             CspLayer(width, depth, shortcuts=not last),
         )
-    return nn.Sequential(stages)
+        stages.add_module(f"stage{number}", stage)
+    return stages
 
 
 class ScaleNorm(nn.Module):
@@ -180,15 +173,6 @@ class ScaleNorm(nn.Module):
         x = x / peak
         rms = (x * x).mean(dim=-1, keepdim=True).sqrt()
         return x / torch.maximum(rms, self.EPSILON / peak) * self.g
-
-
-class Scale(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.scale = nn.Parameter(torch.ones(width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x * self.scale
 
 
 class GatedAttention(nn.Module):
@@ -214,7 +198,7 @@ class GatedAttention(nn.Module):
         return cast(Tensor, self.res_scale(x) + self.o(u * (weights @ v)))
 
 
-class SimccHead(nn.Module):
+class RtmPoseHead(nn.Module):
     def __init__(self, config: RtmPoseConfig) -> None:
         super().__init__()
         height, width = config.size_hw
@@ -238,7 +222,7 @@ class RtmPose(nn.Module):
         super().__init__()
         self.config = config
         self.backbone = _backbone(config)
-        self.head = SimccHead(config)
+        self.head = RtmPoseHead(config)
 
     def forward(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         return cast(tuple[Tensor, Tensor], self.head(self.backbone(crops)))

@@ -5,12 +5,14 @@ of Köpüklü et al. (2019).
 """
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .layers import conv_bn, stem_3d
 from .tensor_shapes import Tensors, count_children, holds, out_channels
 from .yowov2_layers import BATCH_NORM_EPS_2D
 
@@ -49,21 +51,6 @@ class ShuffleNetConfig:
         )
 
 
-def _conv_bn(
-    dims: int, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
-) -> list[nn.Module]:
-    conv = nn.Conv2d if dims == 2 else nn.Conv3d
-    return [
-        conv(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
-        nn.BatchNorm2d(outputs, BATCH_NORM_EPS_2D) if dims == 2 else nn.BatchNorm3d(outputs),
-    ]
-
-
-def stem_3d(width: int) -> nn.Sequential:
-    conv = nn.Conv3d(3, width, 3, (1, 2, 2), 1, bias=False)
-    return nn.Sequential(conv, nn.BatchNorm3d(width), nn.ReLU(inplace=True))
-
-
 def shuffle(x: Tensor, groups: int) -> Tensor:
     """Deal out the channels of `groups` equal runs in turn."""
     # As constants: onnxsim folds the traced size of a strided 3D map to a wrong number.
@@ -81,18 +68,19 @@ class ShuffleUnit(nn.Module):
         self.half_width = half = outputs // 2
         # The 3D checkpoints really spell it this way.
         self._branch = "branch" if dims == 2 else "banch"
+        layers = partial(conv_bn, dims, eps=BATCH_NORM_EPS_2D) if dims == 2 else partial(conv_bn, 3)
         if stride == 2:
             side = nn.Sequential(
-                *_conv_bn(dims, inputs, inputs, 3, stride, groups=inputs),
-                *_conv_bn(dims, inputs, half),
+                *layers(inputs, inputs, 3, stride, groups=inputs),
+                *layers(inputs, half),
                 nn.ReLU(inplace=True),
             )
             self.add_module(f"{self._branch}1", side)
         main = nn.Sequential(
-            *_conv_bn(dims, inputs if stride == 2 else half, half),
+            *layers(inputs if stride == 2 else half, half),
             nn.ReLU(inplace=True),
-            *_conv_bn(dims, half, half, 3, stride, groups=half),
-            *_conv_bn(dims, half, half),
+            *layers(half, half, 3, stride, groups=half),
+            *layers(half, half),
             nn.ReLU(inplace=True),
         )
         self.add_module(f"{self._branch}2", main)
@@ -130,7 +118,8 @@ class ShuffleNet2d(nn.Module):
     def __init__(self, config: ShuffleNetConfig) -> None:
         super().__init__()
         self.widths = config.widths
-        self.conv1 = nn.Sequential(*_conv_bn(2, 3, config.stem, 3, 2), nn.ReLU(inplace=True))
+        stem = conv_bn(2, 3, config.stem, 3, 2, eps=BATCH_NORM_EPS_2D)
+        self.conv1 = nn.Sequential(*stem, nn.ReLU(inplace=True))
         self.maxpool = nn.MaxPool2d(3, 2, 1)
         self.stage2, self.stage3, self.stage4 = (nn.Sequential(*s) for s in _stages(2, config))
 
@@ -146,12 +135,12 @@ class ShuffleNet3d(nn.Module):
     def __init__(self, config: ShuffleNetConfig) -> None:
         super().__init__()
         self.width = config.last or config.widths[-1]
-        self.conv1 = stem_3d(config.stem)
+        self.conv1 = stem_3d(config.stem, nn.ReLU(inplace=True))
         self.maxpool = nn.MaxPool3d(3, 2, 1)
         self.features = nn.Sequential(*(unit for stage in _stages(3, config) for unit in stage))
         self.conv_last = nn.Sequential()
         if config.last:
-            self.conv_last.extend([*_conv_bn(3, config.widths[-1], config.last), nn.ReLU()])
+            self.conv_last.extend([*conv_bn(3, config.widths[-1], config.last), nn.ReLU()])
 
     def forward(self, clip: Tensor) -> Tensor:
         volume: Tensor = self.conv_last(self.features(self.maxpool(self.conv1(clip))))
@@ -197,12 +186,9 @@ class GroupedUnit(nn.Module):
         super().__init__()
         self.stride, self.groups = stride, groups
         inner, added = outputs // 4, outputs - inputs if stride == 2 else outputs
-        self.conv1 = nn.Conv3d(inputs, inner, 1, groups=groups, bias=False)
-        self.bn1 = nn.BatchNorm3d(inner)
-        self.conv2 = nn.Conv3d(inner, inner, 3, stride, 1, groups=inner, bias=False)
-        self.bn2 = nn.BatchNorm3d(inner)
-        self.conv3 = nn.Conv3d(inner, added, 1, groups=groups, bias=False)
-        self.bn3 = nn.BatchNorm3d(added)
+        self.conv1, self.bn1 = conv_bn(3, inputs, inner, groups=groups)
+        self.conv2, self.bn2 = conv_bn(3, inner, inner, 3, stride, groups=inner)
+        self.conv3, self.bn3 = conv_bn(3, inner, added, groups=groups)
 
     def forward(self, x: Tensor) -> Tensor:
         branch = shuffle(torch.relu(self.bn1(self.conv1(x))), self.groups)
@@ -218,7 +204,7 @@ class ShuffleNetV1(nn.Module):
     def __init__(self, config: ShuffleNetV1Config) -> None:
         super().__init__()
         self.width = config.widths[-1]
-        self.conv1 = stem_3d(config.stem)
+        self.conv1 = stem_3d(config.stem, nn.ReLU(inplace=True))
         self.maxpool = nn.MaxPool3d(3, 2, 1)
         inputs = (config.stem, *config.widths[:-1])
         self.layer1, self.layer2, self.layer3 = (

@@ -1,6 +1,5 @@
 """YOWO (Köpüklü, Wei and Rigoll, 2019), with the tensor names of wei-tim/YOWO's checkpoints."""
 
-from collections import OrderedDict
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 
 from .clip_backbones import ClipBackboneConfig, build_clip_backbone, read_clip_backbone
 from .darknet import Darknet
-from .layers import ChannelAttention
+from .layers import ChannelAttention, conv_bn_relu, named
 from .resnext import ResNeXtConfig
 from .tensor_shapes import Tensors, holds, out_channels
 
@@ -57,14 +56,6 @@ class YowoConfig:
         )
 
 
-def _conv_bn_relu(inputs: int, outputs: int, kernel: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, 1, kernel // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
-
-
 class Yowo(nn.Module):
     """Clips `[B, 3, T, H, W]` in, oldest frame first; `[B, 5 * (5 + classes), H/32, W/32]` out.
 
@@ -80,14 +71,12 @@ class Yowo(nn.Module):
         self.backbone_3d = build_clip_backbone(config.backbone_3d) if config.backbone_3d else None
         self.clip_width = self.backbone_3d.width if self.backbone_3d else 0
         fused, width = self.clip_width + image_width, config.fusion_width
-        self.cfam = nn.Sequential(
-            OrderedDict(
-                conv_bn_relu1=_conv_bn_relu(fused, width, 1),
-                conv_bn_relu2=_conv_bn_relu(width, width, 3),
-                sc=ChannelAttention() if config.has_attention else nn.Identity(),
-                conv_bn_relu3=_conv_bn_relu(width, width, 3),
-                conv_out=nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width, width, 1)),
-            )
+        self.cfam = named(
+            conv_bn_relu1=conv_bn_relu(fused, width, 1),
+            conv_bn_relu2=conv_bn_relu(width, width, 3),
+            sc=ChannelAttention() if config.has_attention else nn.Identity(),
+            conv_bn_relu3=conv_bn_relu(width, width, 3),
+            conv_out=nn.Sequential(nn.Dropout2d(0.1), nn.Conv2d(width, width, 1)),
         )
         self.conv_final = nn.Conv2d(width, ANCHORS * (5 + config.classes), 1, bias=False)
 

@@ -1,7 +1,7 @@
 """Making YOWO's ablations, or YOWO with another 3D backbone, out of a trained network."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from dataclasses import replace
+from typing import Literal, NamedTuple, TypeAlias
 
 import torch
 
@@ -13,8 +13,7 @@ Branches: TypeAlias = Literal["both", "2d", "3d"]
 _MIXING_WEIGHT = "cfam.conv_bn_relu1.0.weight"
 
 
-@dataclass(frozen=True)
-class Variation:
+class Variation(NamedTuple):
     network: Yowo
     # The modules that the trained network had no weights for. They are as newly initialised.
     untrained: tuple[str, ...]

@@ -1,6 +1,5 @@
 """YOWOv2 (Yang and Dai, 2023), with the tensor names of the checkpoints of yjh0410/YOWOv2."""
 
-from collections import OrderedDict
 from dataclasses import dataclass, field
 
 import torch
@@ -8,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from .elan import ElanConfig
-from .layers import ChannelAttention
+from .layers import ChannelAttention, named
 from .resnext import ResNeXt3d, ResNeXtConfig
 from .shufflenet import ShuffleNet3d, ShuffleNetConfig
-from .tensor_shapes import Tensors, out_channels
+from .tensor_shapes import Tensors, holds, out_channels
 from .yowov2_image import ImageBranch, unit_style
 from .yowov2_layers import UnitStyle
 
@@ -46,9 +45,9 @@ class YowoV2Config:
 
 
 def _read_image_trunk(tensors: Tensors, root: str) -> ShuffleNetConfig | ElanConfig:
-    if any(key.startswith(f"{root}.conv1.") for key in tensors):
+    if holds(tensors, f"{root}.conv1"):
         return ShuffleNetConfig.from_tensors_2d(tensors, root)
-    if any(key.startswith(f"{root}.layer_1.convs.") for key in tensors):
+    if holds(tensors, f"{root}.layer_1.convs"):
         return ElanConfig(large=False, stem=out_channels(tensors, f"{root}.layer_1.convs.0"))
     return ElanConfig(large=True, stem=out_channels(tensors, f"{root}.layer_1.0.convs.0"))
 
@@ -101,8 +100,8 @@ class YowoV2(nn.Module):
             if isinstance(config.backbone_3d, ResNeXtConfig)
             else ShuffleNet3d(config.backbone_3d)
         )
-        self.backbone_2d = nn.Sequential(OrderedDict(backbone=image))
-        self.backbone_3d = nn.Sequential(OrderedDict(backbone=clip))
+        self.backbone_2d = named(backbone=image)
+        self.backbone_3d = named(backbone=clip)
 
         unit, width = unit_style(config.backbone_2d), config.head_width
         dense, fused = UnitStyle(unit.silu), config.feature_width + clip.width

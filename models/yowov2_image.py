@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from .elan import ElanConfig, ElanNet
 from .shufflenet import ShuffleNet2d, ShuffleNetConfig
-from .yowov2_layers import CrossStagePooling, Down, PyramidPooling, Unit, UnitStyle
+from .yowov2_layers import CrossStagePooling, Down, Sppf, UnitStyle, plain_unit
 
 
 def unit_style(trunk: ShuffleNetConfig | ElanConfig) -> UnitStyle:
@@ -88,7 +88,7 @@ class ImageBranch(nn.Module):
         self.neck = (
             CrossStagePooling(unit, c5)
             if isinstance(trunk, ElanConfig)
-            else PyramidPooling(Unit(nn.Conv2d(c5, half, 1)), Unit(nn.Conv2d(4 * half, half, 1)))
+            else Sppf(plain_unit(nn.Conv2d(c5, half, 1)), plain_unit(nn.Conv2d(4 * half, half, 1)))
         )
         large = isinstance(trunk, ElanConfig) and trunk.large
         self.fpn = FeaturePyramid(unit, (c3, c4, half), pyramid_width, feature_width, large)

@@ -5,17 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from .layers import conv_bn, named
+
 BATCH_NORM_EPS_2D = 1e-3
 
 
-class Unit(nn.Module):
-    def __init__(self, *layers: nn.Module) -> None:
-        super().__init__()
-        self.convs = nn.Sequential(*layers)
-
-    def forward(self, x: Tensor) -> Tensor:
-        y: Tensor = self.convs(x)
-        return y
+def plain_unit(*layers: nn.Module) -> nn.Module:
+    return named(convs=nn.Sequential(*layers))
 
 
 @dataclass(frozen=True)
@@ -25,11 +21,11 @@ class UnitStyle:
     silu: bool
     separable: bool = False
 
-    def __call__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> Unit:
+    def __call__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> nn.Module:
         if self.separable and kernel > 1:
             depthwise = self._layers(inputs, inputs, kernel, stride, groups=inputs)
-            return Unit(*depthwise, *self._layers(inputs, outputs, 1, 1))
-        return Unit(*self._layers(inputs, outputs, kernel, stride))
+            return plain_unit(*depthwise, *self._layers(inputs, outputs, 1, 1))
+        return plain_unit(*self._layers(inputs, outputs, kernel, stride))
 
     def pair(self, inputs: int, outputs: int) -> nn.Sequential:
         """Two 3x3 units in a row."""
@@ -38,11 +34,8 @@ class UnitStyle:
     def _layers(
         self, inputs: int, outputs: int, kernel: int, stride: int, groups: int = 1
     ) -> list[nn.Module]:
-        return [
-            nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False),
-            nn.BatchNorm2d(outputs, BATCH_NORM_EPS_2D),
-            nn.SiLU(inplace=True) if self.silu else nn.LeakyReLU(0.1, inplace=True),
-        ]
+        activation = nn.SiLU(inplace=True) if self.silu else nn.LeakyReLU(0.1, inplace=True)
+        return [*conv_bn(2, inputs, outputs, kernel, stride, groups, BATCH_NORM_EPS_2D), activation]
 
 
 class Down(nn.Module):
@@ -59,10 +52,10 @@ class Down(nn.Module):
         return torch.cat([self.cv1(self.pool(x)), self.cv2(x)], 1)
 
 
-class PyramidPooling(nn.Module):
-    """The map beside its maxima over 5, 9 and 13 cells, between two 1x1 layers."""
+class Sppf(nn.Module):
+    """Fast spatial pyramid pooling: the map beside its maxima over 5, 9 and 13 cells."""
 
-    def __init__(self, cv1: Unit, cv2: Unit) -> None:
+    def __init__(self, cv1: nn.Module, cv2: nn.Module) -> None:
         super().__init__()
         self.cv1, self.cv2 = cv1, cv2
         self.pool = nn.MaxPool2d(5, 1, 2)
@@ -85,7 +78,7 @@ class CrossStagePooling(nn.Module):
         self.cv2 = unit(inputs, half)
         self.m = nn.Sequential(
             unit(half, half, 3),
-            PyramidPooling(unit(half, half), unit(4 * half, half)),
+            Sppf(unit(half, half), unit(4 * half, half)),
             unit(half, half, 3),
         )
         self.cv3 = unit(2 * half, half)

@@ -17,7 +17,7 @@ import torch
 from actedge.export import Recipe, load_recipe
 from actedge.export.recipe.schema import SkeletonRecipe, SkeletonTraining, Training
 from actedge.export.stages.skeleton import StreamFusionHead
-from actedge.models import load_network
+from actedge.models.loading import load_network
 from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
 from actedge.train.data.dataset import Dataset, SkeletonClip
 from actedge.train.trainer import train_recipe

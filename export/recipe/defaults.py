@@ -15,7 +15,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ...common.errors import ActedgeError
-from ...models import load_network, read_tensors
+from ...models.checkpoint import read_tensors
+from ...models.loading import load_network
 from ...models.recorded import recorded_settings
 from ..stages.onnx_file import OnnxFile
 from .labels import label_list

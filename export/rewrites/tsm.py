@@ -2,8 +2,9 @@
 
 The shift then no longer takes the maps out of ONNX Runtime's blocked layout and back in each block.
 
-With space outermost, each of Winograd's transforms (Lavin and Gray, 2016) is one product with long
-rows. A 3x3 convolution then takes a third to a fifth of its multiplications.
+Those maps are [height, width, frames, channels]. With space outermost, each of Winograd's
+transforms (Lavin and Gray, 2016) is one product with long rows. A 3x3 convolution then takes a
+third to a fifth of its multiplications.
 """
 
 import math
@@ -20,6 +21,13 @@ from .toom_cook import transforms
 
 # Transforms grow with the side of a map. They pay from this many channels to each pixel of it.
 _CHANNELS_A_PIXEL = 2
+# Longer tiles lose more than 1e-5 to rounding.
+_TILES = range(2, 8)
+# Fetching a matrix of weights takes about as long as multiplying this many rows by it.
+_FETCH_ROWS = 24
+# ONNX Runtime packs a single matrix of weights once, but a stack of them on every run. From this
+# many channels, that costs more than taking the rows apart.
+_SEPARATE_CHANNELS = 256
 
 
 def rewrite_tsm(backbone: ResNet2d, size_hw: tuple[int, int], target: Target | None) -> nn.Module:
@@ -79,15 +87,6 @@ class SpaceMajorTsm(nn.Module):
         x: Tensor = self.late(self.early(self.backbone.stem(frames)).permute(2, 3, 0, 1))
         x = x.reshape(self.area, -1, config.shift_frames, config.stage_channels[-1])
         return x.mean(0).mean(1)
-
-
-# Longer tiles lose more than 1e-5 to rounding.
-_TILES = range(2, 8)
-# Fetching a matrix of weights takes about as long as multiplying this many rows by it.
-_FETCH_ROWS = 24
-# ONNX Runtime packs a single matrix of weights once, but a stack of them on every run. From this
-# many channels, that costs more than taking the rows apart.
-_SEPARATE_CHANNELS = 256
 
 
 def lower(conv: FoldedConv, size_hw: tuple[int, int], frames: int) -> nn.Module:

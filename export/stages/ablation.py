@@ -68,5 +68,4 @@ def _varied(
             )
         backbone = CLIP_BACKBONES[recipe.backbone_3d]
     config = varied_config(trained.config, recipe.branches, recipe.attention, backbone)
-    variation = vary(trained, config)
-    return variation.network, variation.untrained
+    return vary(trained, config)

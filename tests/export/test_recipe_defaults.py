@@ -13,7 +13,7 @@ from actedge.export import load_recipe
 from actedge.export.recipe.defaults import fitted_to_weights
 from actedge.export.stages.table import load_stages
 from actedge.export.tracing import trace_raw
-from actedge.models import load_network
+from actedge.models.loading import load_network
 from actedge.models.yowov2 import YowoV2
 from support.checkpoints import save_container, save_official
 from support.networks import tiny_agcn, tiny_rtmpose

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from actedge.models import load_network
 from actedge.models.boundaries import BoundaryNet, EncoderConfig, SideDistance, Vclr
+from actedge.models.loading import load_network
 from actedge.models.motion_squeeze import MotionSqueeze, MsNet
 from actedge.models.resnet2d import ResNet2dConfig
 from support.boundaries import KINDS, narrow_network

@@ -6,10 +6,11 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from actedge.common.errors import CheckpointError
 from actedge.export.rewrites.c3d import rewrite_c3d
-from actedge.models import CheckpointError, load_network
 from actedge.models.c3d import LAYERS, C3d, C3dConfig, flat_keys
 from actedge.models.deconvolution import activate, deconvolve
+from actedge.models.loading import load_network
 from support.c3d import tiny_c3d
 from support.checkpoints import openmmlab_container, save_container
 from support.networks import key_table

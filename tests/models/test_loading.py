@@ -4,7 +4,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from actedge.models import CheckpointError, load_network
+from actedge.common.errors import CheckpointError
+from actedge.models.loading import load_network
 from support.checkpoints import save_official
 from support.networks import tiny_agcn, tiny_rtmpose
 from support.synthetic import uniform

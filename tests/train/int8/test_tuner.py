@@ -5,7 +5,7 @@ from actedge.cli import main
 from actedge.common.errors import ActedgeError
 from actedge.export import export_bundle, load_recipe
 from actedge.export.stages.table import load_stages
-from actedge.models import read_tensors
+from actedge.models.checkpoint import read_tensors
 from actedge.scenes import Scene
 from actedge.train.int8.tuner import train_for_int8
 from support.scenes import write_scene

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from actedge.common.errors import ActedgeError
-from actedge.models import load_network
 from actedge.models.agcn import adjacency
+from actedge.models.loading import load_network
 from actedge.runtime.bundle.settings import SkeletonSettings
 from actedge.runtime.people.skeleton.layouts import JOINT_COUNTS
 from actedge.train.data.dataset import Dataset

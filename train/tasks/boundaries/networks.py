@@ -8,10 +8,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ....common.errors import ActedgeError
+from ....common.errors import ActedgeError, CheckpointError
 from ....export.stages.boundaries import BoundaryTraining
-from ....models import CheckpointError, read_tensors
 from ....models.boundaries import BoundaryNet, Encoder, EncoderConfig, Vclr
+from ....models.checkpoint import read_tensors
 from ....models.loading import load_tensors
 from ....models.resnet2d import RESNET18, RESNET50, ResNet2dConfig
 

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ....common.errors import ActedgeError
+from ....common.errors import ActedgeError, CheckpointError
 from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import DetectorRecipe, Training
 from ....export.recipe.weights import fetch_weights
 from ....export.stages.ablation import detector_to_train
 from ....export.stages.detector import load_detector
-from ....models import CheckpointError, read_tensors
+from ....models.checkpoint import read_tensors
 from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2
 from ....runtime.results import Floats

@@ -12,7 +12,7 @@ import torch
 
 from actedge.common.errors import ActedgeError
 from actedge.export import load_recipe
-from actedge.models import load_network
+from actedge.models.loading import load_network
 from actedge.scenes import LABELS
 from actedge.train.batches import collate
 from actedge.train.data.dataset import Dataset
