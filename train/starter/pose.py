@@ -23,11 +23,8 @@ from .task import ReplayBuffer, StreamTask
 SIZE_HW = (96, 96)
 PADDING = 1.25
 CONFIG = RtmPoseConfig((16, 24, 48, 64, 96), (1, 1, 1, 1), 17, SIZE_HW, hidden=64, key_width=32)
-MIRRORED_JOINTS = [0, *(joint + 1 if joint % 2 else joint - 1 for joint in range(1, 17))]
 
 _BATCH = 32
-_MEAN = torch.tensor([123.675, 116.28, 103.53])
-_STD = torch.tensor([58.395, 57.12, 57.375])
 
 
 def new_pose() -> RtmPose:
@@ -81,7 +78,8 @@ def jitter_boxes(rng: np.random.Generator, boxes_xyxy: Floats, spread: float) ->
 
 
 def _normalised(crops: Tensor) -> Tensor:
-    return ((crops - _MEAN.to(crops.device)) / _STD.to(crops.device)).permute(0, 3, 1, 2)
+    mean, std = torch.tensor([IMAGENET.mean, IMAGENET.std], device=crops.device)
+    return ((crops - mean) / std).permute(0, 3, 1, 2)
 
 
 def _example(rng: np.random.Generator, frame: Image, box: Floats, keypoints: Floats) -> Example:
