@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...export.recipe.schema import IMAGENET
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.geometry import area
 from ...runtime.preprocess.host import crop_people, crop_regions
 from ...runtime.results import Floats, Image
 from ..loop import train
 from ..task import Batch, Example, Schedule
+from ..tasks.augmentation import MIRRORED_JOINTS
 from ..tasks.losses import simcc_loss
 from .compositing import recolour
 from .synthesis import Synthesiser
@@ -88,6 +90,6 @@ def _example(rng: np.random.Generator, frame: Image, box: Floats, keypoints: Flo
     xy = (keypoints[:, :2] - region[0, :2]) / region[0, 2:] * SIZE_HW[::-1]
     joints = np.column_stack([xy, keypoints[:, 2] * ((xy >= 0) & (xy < SIZE_HW[::-1])).all(axis=1)])
     if rng.random() < 0.5:
-        crop, joints = crop[:, ::-1], joints[MIRRORED_JOINTS]
+        crop, joints = crop[:, ::-1], joints[MIRRORED_JOINTS[17]]
         joints[:, 0] = SIZE_HW[1] - 1 - joints[:, 0]
     return {"crop": crop, "joints": joints.astype(np.float32)}

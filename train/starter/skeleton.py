@@ -17,9 +17,10 @@ from ...runtime.results import Floats, Ints
 from ...scenes import LABELS
 from ..loop import train
 from ..task import Batch, Example, Schedule
+from ..tasks.augmentation import MIRRORED_JOINTS
 from ..tasks.losses import NO_LABEL, action_loss
 from .labels import FALL, FALLEN, LYING, UP
-from .pose import MIRRORED_JOINTS, estimate_joints, jitter_boxes
+from .pose import estimate_joints, jitter_boxes
 from .rooms import SIZE_HW, pick
 from .synthesis import Synthesiser
 from .task import StreamTask
@@ -115,7 +116,7 @@ def train_stream(
 def _augmented(rng: np.random.Generator, keypoints: Floats) -> Floats:
     """Mirror, stretch and shear each window, and move its scores about the visibility threshold."""
     mirrored = rng.random(len(keypoints)) < 0.5
-    keypoints[mirrored] = keypoints[mirrored][:, :, MIRRORED_JOINTS] * (-1, 1, 1)
+    keypoints[mirrored] = keypoints[mirrored][:, :, MIRRORED_JOINTS[17]] * (-1, 1, 1)
     warps = np.eye(2) + rng.normal(0, 0.08, (len(keypoints), 1, 2, 2))
     keypoints[..., :2] = keypoints[..., :2] @ warps
     keypoints[..., 2] += rng.normal(0, 0.05, keypoints.shape[:-1])
