@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import msgspec
@@ -12,24 +12,31 @@ import msgspec
 from .display import table
 from .options import add_bundle, add_past_only, open_pipeline, positive
 
-# For each protocol: what its annotations are, and the options that apply to it.
+# Each protocol's function in `actedge.evaluate`, the options that it takes, and its annotations.
+# Functions are named and not imported, so that `actedge --help` needs no OpenCV.
+_TUBES, _SEGMENTS = ("split", "published_linker"), ("subset", "predictions")
 _PROTOCOLS = {
-    "ucf24": ("finalAnnots.mat or the labels folder", ("split", "published_linker")),
-    "jhmdb": ("the labels folder", ("split", "published_linker")),
-    "ava": ("the CSV of boxes", ("label_map", "exclusions", "every_s")),
-    "coco": ("the keypoints JSON", ()),
-    "skeletons": ("a CSV of file and label", ()),
-    "clips": ("a CSV of file and label, or UCF101's test list", ()),
-    "thumos14": ("the JSON, or the folder of text files", ("subset", "predictions")),
-    "activitynet": ("the JSON", ("subset", "predictions")),
-    "boundaries": ("Kinetics-GEBD's file, or a CSV of file and time", ("predictions",)),
-}
-# The module of `evaluate` that has a protocol's function, where it is not `protocols`.
-_MODULES = {
-    "clips": "analyses.clips",
-    "thumos14": "analyses.segments",
-    "activitynet": "analyses.segments",
-    "boundaries": "analyses.boundaries",
+    "ucf24": ("protocols:evaluate_ucf24", _TUBES, "finalAnnots.mat or the labels folder"),
+    "jhmdb": ("protocols:evaluate_jhmdb", _TUBES, "the labels folder"),
+    "ava": ("protocols:evaluate_ava", ("label_map", "exclusions", "every_s"), "the CSV of boxes"),
+    "coco": ("protocols:evaluate_coco", (), "the keypoints JSON"),
+    "skeletons": ("protocols:evaluate_skeletons", (), "a CSV of file and label"),
+    "clips": (
+        "analyses.clips:evaluate_clips",
+        (),
+        "a CSV of file and label, or UCF101's test list",
+    ),
+    "thumos14": (
+        "analyses.segments:evaluate_thumos14",
+        _SEGMENTS,
+        "the JSON, or the folder of text files",
+    ),
+    "activitynet": ("analyses.segments:evaluate_activitynet", _SEGMENTS, "the JSON"),
+    "boundaries": (
+        "analyses.boundaries:evaluate_boundaries",
+        ("predictions",),
+        "Kinetics-GEBD's file, or a CSV of file and time",
+    ),
 }
 
 
@@ -39,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("protocol", choices=_PROTOCOLS)
     parser.add_argument("data", type=Path, help="the folder of videos, images or keypoint files")
     parser.add_argument(
-        "annotations", type=Path, help="; ".join(f"{k}: {v[0]}" for k, v in _PROTOCOLS.items())
+        "annotations", type=Path, help="; ".join(f"{k}: {v[2]}" for k, v in _PROTOCOLS.items())
     )
     parser.add_argument("--split", type=Path, help="ucf24, jhmdb: the list of test videos")
     parser.add_argument(
@@ -62,18 +69,16 @@ def execute(arguments: Namespace) -> None:
     from ..runtime import ActedgeError, Bundle
     from ..runtime.outputs.files.sink import refuse_to_overwrite
 
-    every_option = {name for _, names in _PROTOCOLS.values() for name in names}
+    function, allowed, _ = _PROTOCOLS[arguments.protocol]
+    every_option = {name for _, names, _ in _PROTOCOLS.values() for name in names}
     options = {name: value for name in every_option if (value := getattr(arguments, name))}
-    if misplaced := options.keys() - _PROTOCOLS[arguments.protocol][1]:
+    if misplaced := options.keys() - allowed:
         flag = min(misplaced).replace("_", "-")
         raise ActedgeError(f"--{flag} does not apply to the {arguments.protocol} protocol.")
     if arguments.predictions:
         read = [arguments.data, *arguments.annotations.glob("*.txt")]
         refuse_to_overwrite([arguments.predictions], read)
-    module = import_module(
-        f"..evaluate.{_MODULES.get(arguments.protocol, 'protocols')}", __package__
-    )
-    evaluate = getattr(module, f"evaluate_{arguments.protocol}")
+    evaluate = resolve_name(f"actedge.evaluate.{function}")
     with open_pipeline(arguments, Bundle(arguments.bundle)) as pipeline:
         scores = evaluate(pipeline, arguments.data, arguments.annotations, **options)
 

@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all, also after a crash or a power failure."""
+"""Reading text, and writing outputs that appear whole or not at all, also after a power failure."""
 
 from __future__ import annotations
 
@@ -20,6 +20,19 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _SCRATCH = ".actedge-"
 # Locked for as long as its scratch folder is in use. The kernel unlocks it when the owner dies.
 _IN_USE = ".actedge-in-use"
+
+
+def read_text(path: Path, what: str = "") -> str:
+    """A text file of the user's. An error calls it "the `what` file"."""
+    name = f"the {what} file {path}" if what else path
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ActedgeError(f"Cannot read {name}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ActedgeError(
+            f"Cannot read {name}: it is not UTF-8 text. Save it as UTF-8."
+        ) from error
 
 
 @contextmanager

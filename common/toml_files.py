@@ -12,22 +12,12 @@ from typing import Any, TypeAlias
 import msgspec
 
 from .errors import ActedgeError
+from .files import read_text
 from .secrets import redact
 
 Table: TypeAlias = dict[str, Any]
 
 _ESCAPE = "Unescaped|Invalid hex"
-
-
-def read_text(path: Path, what: str) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ActedgeError(f"Cannot read the {what} file {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise ActedgeError(
-            f"The {what} file {path} is not UTF-8 text. Save it as UTF-8."
-        ) from error
 
 
 def read_toml(path: Path, what: str) -> Table:

@@ -8,12 +8,14 @@ from os import PathLike
 from pathlib import Path, PurePath
 
 import numpy as np
+from matplotlib.figure import Figure
+from sklearn.decomposition import PCA
+from sklearn.manifold import TSNE
 
 from ..common.errors import ActedgeError
 from ..common.files import replacing
 from ..runtime.analyses.clips import Index
 from ..runtime.results import Floats
-from .extras import import_extra
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _FEWEST_POINTS, _MOST_POINTS = 4, 20_000
@@ -31,7 +33,7 @@ def plot_index(
     if len(groups) != len(index):
         raise ActedgeError(f"There are {len(groups)} groups for the {len(index)} rows of an index.")
     points = embed(index.descriptors, seed)
-    figure = import_extra("matplotlib.figure").Figure((9, 6), 130, layout="constrained")
+    figure = Figure((9, 6), 130, layout="constrained")
     axes, size = figure.subplots(), float(np.clip(4000 / len(points), 4, 45))
     axes.set(xticks=[], yticks=[], title=f"t-SNE of {len(points)} C3D descriptors")
     shown = sorted(name for name, _ in Counter(groups).most_common(len(_MARKERS) * _COLOURS))
@@ -59,8 +61,6 @@ def check_plot(path: str | PathLike[str]) -> None:
     """What can be known to fail before any video is described."""
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise ActedgeError(f"The name of a plot ends in {', '.join(_SUFFIXES)}; {path} does not.")
-    for module in ("matplotlib", "sklearn"):
-        import_extra(module)
 
 
 def usual_groups(index: Index) -> list[str]:
@@ -82,8 +82,8 @@ def embed(descriptors: Floats, seed: int = 0) -> Floats:
     if not np.ptp(descriptors, axis=0).any():
         raise ActedgeError("Every descriptor is the same, so there is nothing to plot.")
     components = min(_COMPONENTS, *descriptors.shape)
-    pca = import_extra("sklearn.decomposition").PCA(components, random_state=seed)
+    pca = PCA(components, random_state=seed)
     # t-SNE looks at three times as many neighbours as its perplexity.
     perplexity = min(_PERPLEXITY, (count - 1) / 3)
-    tsne = import_extra("sklearn.manifold").TSNE(perplexity=perplexity, random_state=seed)
+    tsne = TSNE(perplexity=perplexity, random_state=seed)
     return np.asarray(tsne.fit_transform(pca.fit_transform(descriptors)), np.float32)

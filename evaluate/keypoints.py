@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 # How far COCO's annotators disagree on each joint, relative to the person's size.
 COCO_SIGMAS = np.array([26, 25, 25, 35, 35, 79, 79, 72, 72, 62, 62, 107, 107, 87, 87, 89, 89]) / 1e3
+# OKS needs a person's segmented area. MMPose and xtcocotools take it as this share of the box.
+PERSON_SHARE_OF_BOX = 0.53
 
 
 def oks(

@@ -23,7 +23,6 @@ from .datasets import ava, coco, ucf
 from .datasets.clips import read_clip_labels, read_skeletons
 from .datasets.rows import spelled_as
 from .datasets.videos import find_videos, refuse_missing
-from .extras import import_extra
 from .keypoints import oks, pck
 from .scoring import (
     DetectionScores,
@@ -148,7 +147,8 @@ def evaluate_ava(
 
 def evaluate_coco(pipeline: Pipeline, data: Path, annotations: Path) -> PoseScores:
     """The pose stage on COCO's keypoints, given each person's true box."""
-    import_extra("pycocotools.cocoeval")  # Better to fail now than after the last image.
+    import pycocotools  # noqa: F401  Better to fail now than after the last image.
+
     truth = coco.read_coco_keypoints(annotations)
     by_image = defaultdict(list)
     for person in truth.annotations:

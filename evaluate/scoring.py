@@ -13,9 +13,9 @@ from ..common.errors import ActedgeError
 from ..runtime.linking.published import link_as_published
 from ..runtime.results import FrameResult
 from ..scenes import Scene
-from .average_precision import MeanAP
+from .average_precision import MeanAP, matched_map
 from .frames import ScoredBoxes, TrueBoxes, frame_map
-from .tubes import ActionTube, video_map
+from .tubes import ActionTube, pairwise_tube_iou
 
 VIDEO_IOU_THRESHOLDS = (0.05, 0.1, 0.2, 0.3, 0.5, 0.75)
 # Decoders disagree about the last frames of an old AVI file. Boxes on them count as missed.
@@ -127,7 +127,7 @@ def score_recordings(
         len(tube_pairs),
         counted,
         frame_map(true_boxes, detections, labels),
-        {threshold: video_map(tube_pairs, threshold) for threshold in VIDEO_IOU_THRESHOLDS},
+        matched_map(tube_pairs, pairwise_tube_iou, VIDEO_IOU_THRESHOLDS),
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..runtime.geometry import iou
-from .average_precision import MeanAP, average_precision
+from .average_precision import MeanAP, matched_map
 
 
 @dataclass(frozen=True)
@@ -42,21 +41,8 @@ def video_map(
     videos: Iterable[tuple[Iterable[ActionTube], Iterable[ActionTube]]], iou_threshold: float = 0.5
 ) -> MeanAP:
     """AP of each label, from each video's pair of true tubes and detected tubes."""
-    truth_counts: Counter[str] = Counter()
-    outcomes = defaultdict(list)
-    for truth, detected in videos:
-        unmatched = defaultdict(list)
-        for tube in truth:
-            unmatched[tube.label].append(tube)
-            truth_counts[tube.label] += 1
-        for tube in sorted(detected, key=lambda tube: -tube.score):
-            overlaps = [tube_iou(tube, true) for true in unmatched[tube.label]]
-            hit = bool(overlaps) and max(overlaps) >= iou_threshold
-            if hit:
-                del unmatched[tube.label][overlaps.index(max(overlaps))]
-            outcomes[tube.label].append((tube.score, hit))
-    by_label = {}
-    for label, count in sorted(truth_counts.items()):
-        ranked = sorted(outcomes[label], key=lambda outcome: -outcome[0])
-        by_label[label] = average_precision(np.array([hit for _, hit in ranked], bool), count)
-    return MeanAP(by_label)
+    return matched_map(videos, pairwise_tube_iou, [iou_threshold])[iou_threshold]
+
+
+def pairwise_tube_iou(first: list[ActionTube], second: list[ActionTube]) -> list[list[float]]:
+    return [[tube_iou(a, b) for b in second] for a in first]

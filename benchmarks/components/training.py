@@ -59,7 +59,7 @@ def film(folder: Path, seeds: range) -> Dataset:
     return dataset
 
 
-def measure(case: str, dataset: Dataset, folder: Path) -> Row:
+def measure(case: str, dataset: Dataset, folder: Path) -> TableRow:
     name, stage, steps, as_jpeg = CASES[case]
     settings = []
     if name == "ucf24":

@@ -18,17 +18,20 @@ from ...runtime.pipeline import Pipeline
 from ...runtime.results import Floats, Ints
 from ...runtime.video import ArraySource, Source, VideoFile, find_sources
 from ..datasets.clips import (
-    CLIP_HEADINGS,
     SEGMENT_HEADINGS,
     clip_in,
+    clip_rows,
     is_clip_list,
     read_clip_list,
     span_in,
 )
-from ..datasets.rows import Mistakes, table_rows
+from ..datasets.rows import Mistakes
 from ..protocols import progress
 
 _BLOCK_ROWS = 1024
+# A clip's four features take 66 kB, so only so many are kept.
+_MOST_CLIPS = 1024
+_MOST_PAIRS = 2000
 
 
 class _Labelled(NamedTuple):
@@ -95,10 +98,7 @@ def _read(data: Path, annotations: Path) -> Sequence[_Labelled]:
     if is_clip_list(annotations):
         return [_Labelled(*clip) for clip in read_clip_list(annotations, [data])]
     clips, mistakes = [], Mistakes()
-    rows = table_rows(annotations, SEGMENT_HEADINGS, CLIP_HEADINGS, mistakes)
-    if rows is None:
-        raise ActedgeError(f"{annotations} needs a header row with the columns `file` and `label`.")
-    for row in rows:
+    for row in clip_rows(annotations, SEGMENT_HEADINGS, mistakes):
         with mistakes:
             clip = clip_in(row)
             if not (data / clip.file).exists():
@@ -117,11 +117,6 @@ def _open(clip: _Labelled) -> Path | Source:
         return source.segment(start_s, end_s)
     frames = ((each.time_s, each.image) for each in source if start_s <= each.time_s < end_s)
     return ArraySource(f"{source.name}[{start_s:g}-{end_s:g} s]", frames)
-
-
-# A clip's four features take 66 kB, so only so many are kept.
-_MOST_CLIPS = 1024
-_MOST_PAIRS = 2000
 
 
 def to_pair(clips: int, seed: int = 0) -> set[int]:

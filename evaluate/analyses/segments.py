@@ -24,12 +24,11 @@ from ..datasets.segments import (
     Action,
     average_map,
     distinct,
-    find_named_video,
     read_annotations,
     segment_map,
     write_predictions,
 )
-from ..datasets.videos import refuse_missing
+from ..datasets.videos import find_named_video, refuse_missing
 from ..protocols import progress, writing_predictions
 from ..scoring import require_labels
 

@@ -11,10 +11,11 @@ from typing import TypeAlias
 import numpy as np
 
 from ...common.errors import ActedgeError
+from ...common.files import read_text
 from ...runtime.results import Floats, FrameResult
 from ..average_precision import MeanAP
 from ..frames import ScoredBoxes, TrueBoxes, frame_map
-from .rows import Mistakes, Row, csv_rows, label_key, read_text
+from .rows import Mistakes, Row, csv_rows, label_key
 
 KeyFrameId: TypeAlias = tuple[str, int]  # a video and a second
 AvaTruth: TypeAlias = dict[KeyFrameId, list[list[float]]]  # rows of x1, y1, x2, y2, class id

@@ -15,11 +15,12 @@ import msgspec
 import numpy as np
 
 from ...common.errors import ActedgeError
+from ...common.files import read_text
 from ...runtime.video import ImageSequence, VideoFile
 from ...runtime.video.find import expand_folder
-from .clips import SEGMENT_HEADINGS, span_in, time_headings
+from .clips import SEGMENT_HEADINGS, TIME_HEADINGS, span_in
 from .pickles import read_pickle
-from .rows import Mistakes, read_text, table_rows
+from .rows import Mistakes, table_rows
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ SUFFIXES = (*PICKLE_SUFFIXES, ".json", ".csv", ".tsv", ".txt")
 # Kinetics-GEBD's `min_change_duration`: marks this near an end, or twice this apart, are dropped.
 _BRIEFEST_S = 0.3
 _FEWEST_RATERS = 3
-_HEADINGS = {**SEGMENT_HEADINGS, "time": [*time_headings("time"), "timestamp", "seconds"]}
+_HEADINGS = {**SEGMENT_HEADINGS, "time": TIME_HEADINGS}
 _TIME = 4
 # Kinetics' downloaders add the clip's start and end to YouTube's id.
 _TRIM = re.compile(r"_\d{6}_\d{6}$")

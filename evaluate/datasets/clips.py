@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -21,6 +21,14 @@ CLIP_HEADINGS = {
     "file": ("filename", "file name", "path", "video", "clip"),
     "label": ("action", "class", "activity"),
 }
+_TIME_SUFFIXES = ("", " s", " sec", " seconds", " time", "time", " time s")
+SEGMENT_HEADINGS = {
+    **CLIP_HEADINGS,
+    "start": [word + end for word in ("start", "begin", "from") for end in _TIME_SUFFIXES],
+    "end": [word + end for word in ("end", "stop", "to") for end in _TIME_SUFFIXES],
+}
+TIME_HEADINGS = [*(f"time{end}" for end in _TIME_SUFFIXES), "timestamp", "seconds"]
+_START, _END = 2, 3
 _MOST_PEOPLE = 2  # that a skeleton network takes
 
 
@@ -28,19 +36,6 @@ class Clip(NamedTuple):
     file: str
     label: str
     row: Row
-
-
-def time_headings(*words: str) -> list[str]:
-    ends = ("", " s", " sec", " seconds", " time", "time", " time s")
-    return [word + end for word in words for end in ends]
-
-
-SEGMENT_HEADINGS = {
-    **CLIP_HEADINGS,
-    "start": time_headings("start", "begin", "from"),
-    "end": time_headings("end", "stop", "to"),
-}
-_START, _END = 2, 3
 
 
 def span_in(row: Row) -> tuple[float, float]:
@@ -55,11 +50,8 @@ def span_in(row: Row) -> tuple[float, float]:
 def read_clip_labels(path: Path) -> list[Clip]:
     """A CSV file with the columns `file` and `label`, in any order and among any others."""
     mistakes = Mistakes()
-    rows = table_rows(path, CLIP_HEADINGS, CLIP_HEADINGS, mistakes)
-    if rows is None:
-        raise ActedgeError(f"{path} needs a header row with the columns `file` and `label`.")
     clips: dict[str, Clip] = {}
-    for row in rows:
+    for row in clip_rows(path, CLIP_HEADINGS, mistakes):
         with mistakes:
             clip = clip_in(row)
             if clip.file in clips:
@@ -67,6 +59,12 @@ def read_clip_labels(path: Path) -> list[Clip]:
             clips[clip.file] = clip
     mistakes.raise_any()
     return list(clips.values())
+
+
+def clip_rows(path: Path, headings: Mapping[str, Collection[str]], mistakes: Mistakes) -> list[Row]:
+    if (rows := table_rows(path, headings, CLIP_HEADINGS, mistakes)) is None:
+        raise ActedgeError(f"{path} needs a header row with the columns `file` and `label`.")
+    return rows
 
 
 def clip_in(row: Row) -> Clip:
@@ -85,12 +83,12 @@ def read_skeletons(path: Path) -> tuple[Floats, tuple[int, int]]:
     """
     file = KeypointFile(path)
     frames = list(file)
-    sightings = defaultdict(list)
+    by_track = defaultdict(list)
     for index, frame in enumerate(frames):
         for track, joints in zip(frame.tracks.tolist(), frame.keypoints, strict=True):
-            sightings[track].append((index, joints))
+            by_track[track].append((index, joints))
     people = np.zeros((_MOST_PEOPLE, len(frames), file.joint_count, 3), np.float32)
-    for seen in sorted(sightings.values(), key=len, reverse=True):
+    for seen in sorted(by_track.values(), key=len, reverse=True):
         indices = [index for index, _ in seen]
         if free := [person for person in people if not person[indices].any()]:
             free[0][indices] = [joints for _, joints in seen]

@@ -12,15 +12,13 @@ import msgspec
 import numpy as np
 
 from ...common.errors import ActedgeError
+from ...common.files import read_text
 from ...runtime.results import Floats
-from ..extras import import_extra
-from ..keypoints import COCO_SIGMAS
-from .rows import Mistakes, read_text
+from ..keypoints import COCO_SIGMAS, PERSON_SHARE_OF_BOX
+from .rows import Mistakes
 
 JOINTS = len(COCO_SIGMAS)
 _Size = Annotated[float, msgspec.Meta(ge=0)]
-# The share of its box that xtcocotools takes a person to fill, where a data set has no areas.
-_SHARE_OF_BOX = 0.53
 
 
 class CocoImage(msgspec.Struct):
@@ -45,7 +43,7 @@ class CocoPerson(msgspec.Struct):
             xy = points[points[:, 2] > 0, :2]
             width, height = np.ptp(xy, axis=0).clip(1).tolist()
             self.bbox = (float(xy[:, 0].min()), float(xy[:, 1].min()), width, height)
-        self.area = self.area or _SHARE_OF_BOX * self.bbox[2] * self.bbox[3]
+        self.area = self.area or PERSON_SHARE_OF_BOX * self.bbox[2] * self.bbox[3]
 
     @property
     def labelled_joints(self) -> int:
@@ -96,6 +94,8 @@ def keypoint_ap(
 
     A person is ranked by the mean score of their joints.
     """
+    from pycocotools.cocoeval import COCOeval  # Of the `eval` extra, which training does without.
+
     found = [
         {"image_id": image_id, "keypoints": joints.ravel().tolist(), "score": joints[:, 2].mean()}
         for image_id, joints in zip(image_ids, keypoints, strict=True)
@@ -108,9 +108,7 @@ def keypoint_ap(
     for person, joints in zip(found, keypoints, strict=True):
         person["area"] = float(np.ptp(joints[:, :2], axis=0).prod())
     with redirect_stdout(io.StringIO()):  # pycocotools prints as it goes.
-        evaluation = import_extra("pycocotools.cocoeval").COCOeval(
-            _index(truth, true), _index(truth, found), "keypoints"
-        )
+        evaluation = COCOeval(_index(truth, true), _index(truth, found), "keypoints")
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
@@ -119,7 +117,9 @@ def keypoint_ap(
 
 
 def _index(truth: CocoKeypoints, people: list[dict[str, Any]]) -> Any:
-    coco = import_extra("pycocotools.coco").COCO()
+    from pycocotools.coco import COCO
+
+    coco = COCO()
     coco.dataset = {
         "images": [{"id": image.id} for image in truth.images],
         "categories": [{"id": 1}],

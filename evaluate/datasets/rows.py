@@ -10,16 +10,17 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from types import TracebackType
 from typing import NamedTuple
 
 from ...common.errors import ActedgeError
+from ...common.files import read_text
 
 # The commonest in a line wins, and of equals the first: where tabs or semicolons separate,
 # commas may be decimal marks.
 _DELIMITERS = "\t;,"
 _MOST_TITLE_ROWS = 50
 _SAMPLE_LENGTH = 500
+_MOST_SHOWN = 20  # mistakes
 _CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
@@ -73,15 +74,6 @@ class Row(NamedTuple):
         if box[2] < box[0] or box[3] < box[1]:
             raise self.error(f"the box {box} ends before it starts; give x1, y1, x2, y2")
         return box
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ActedgeError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise ActedgeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def tidy_label(label: str) -> str:
@@ -189,9 +181,6 @@ def _split(path: Path, text: str, delimiter: str, lines_above: int = 0) -> Itera
         raise Row(path, lines_above + reader.line_num, []).error(str(error)) from error
 
 
-_MOST_SHOWN = 20
-
-
 class _SeveralMistakes(ActedgeError):
     def __init__(self, message: str, shown: list[str], count: int) -> None:
         super().__init__(message)
@@ -224,12 +213,7 @@ class Mistakes:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, ActedgeError):
             self.add(error)
         return isinstance(error, ActedgeError)

@@ -12,7 +12,6 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ...runtime.video.images import IMAGE_SUFFIXES
-from ..extras import import_extra
 from ..tubes import ActionTube
 from .rows import spaced_rows
 
@@ -23,10 +22,11 @@ _UCF101_NAME = re.compile(r"\w+/v_\w+_g(?P<group>\d\d)_c\d\d")
 
 def read_final_annots(path: Path) -> dict[str, list[ActionTube]]:
     """Each video's tubes from UCF101-24's `finalAnnots.mat`, in pixels of `FRAME_HW`."""
-    scipy_io = import_extra("scipy.io")
+    from scipy.io import loadmat  # Of the `eval` extra, which the other readers do without.
+
     try:
         with path.open("rb") as file:
-            videos = scipy_io.loadmat(file, squeeze_me=True, struct_as_record=False)["annot"]
+            videos = loadmat(file, squeeze_me=True, struct_as_record=False)["annot"]
     except Exception as error:  # SciPy raises many kinds for a damaged file.
         raise ActedgeError(
             f"Cannot read {path} as a MATLAB file with the variable `annot`: {error}."

@@ -30,3 +30,12 @@ def refuse_missing(data: Path, missing: list[str]) -> None:
             f"{data} lacks {missing[0]}{others}. Give the folder that holds everything to be "
             "scored, or leave those out of the split or the annotations."
         )
+
+
+def find_named_video(folders: Iterable[Path], name: str) -> Path | None:
+    """ActivityNet's files have `v_` before the name that its annotations use.
+
+    A folder of frames will not do, since it does not say its rate and the labels are in seconds.
+    """
+    places = ((folder, stem) for folder in folders for stem in (name, f"v_{name}"))
+    return next((path for place in places for path in video_copies(*place, False)), None)

@@ -18,7 +18,7 @@ from ...runtime.geometry import area, pairwise_iou
 from ...runtime.people.skeleton.layouts import VISIBLE_SCORE
 from ...runtime.people.tracking import match_greedily
 from ...runtime.results import Floats, FrameResult, People, Segment, Tube
-from ..keypoints import COCO_SIGMAS, oks
+from ..keypoints import COCO_SIGMAS, PERSON_SHARE_OF_BOX, oks
 from ..tubes import ActionTube, tube_iou
 
 CONFIDENT_SCORE = 0.5
@@ -26,8 +26,6 @@ CONFIDENT_SCORE = 0.5
 CONFIDENT_LEAD = 0.1
 MATCH_IOU = 0.75
 _SAME_TUBE_IOU = 0.5
-# OKS is defined on a person's segmented area; MMPose estimates that as this share of the box.
-_PERSON_SHARE_OF_BOX = 0.53
 _OTHER_JOINT_SIGMA = 0.05
 # A segment this sure is no matter of rounding. The slack lets a boundary move by a few frames.
 CONFIDENT_SEGMENT = 0.6
@@ -89,7 +87,7 @@ class Agreement:
         if not visible.any():
             return
         sigmas = COCO_SIGMAS if visible.shape[1] == len(COCO_SIGMAS) else _OTHER_JOINT_SIGMA
-        similarity = oks(other, reference, box_areas * _PERSON_SHARE_OF_BOX, visible, sigmas)
+        similarity = oks(other, reference, box_areas * PERSON_SHARE_OF_BOX, visible, sigmas)
         self.keypoint_oks.add(np.nan_to_num(similarity[visible.any(axis=1)]))
         shift = np.linalg.norm(other[..., :2] - reference[..., :2], axis=-1)
         self.keypoint_shift_px.add(shift[visible])
@@ -169,8 +167,8 @@ class Agreement:
         ]
 
     def _losses(self) -> float:
-        tallies = (self.people_matched, self.keypoint_oks, self.labels_unchanged)
-        return sum(tally.count - tally.total for tally in tallies)
+        means = (self.people_matched, self.keypoint_oks, self.labels_unchanged)
+        return sum(each.count - each.total for each in means)
 
 
 def _least(budget: Budget) -> dict[str, float]:

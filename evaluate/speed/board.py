@@ -14,6 +14,11 @@ from statistics import fmean
 from ...engines.gpu import is_jetson
 
 _MODEL = Path("/proc/device-tree/model")
+_HWMON = Path("/sys/class/hwmon")
+# Rails that feed all the others: a Thor's, and an Orin NX's or Nano's. An AGX Orin has no such
+# rail, and its three are added up. jetson-stats (jtop/core/power.py) reads them in the same way.
+_INPUT_RAILS = ("VIN", "VDD_IN")
+_SAMPLE_S = 0.05
 
 
 def board_name() -> str | None:
@@ -26,13 +31,6 @@ def power_mode() -> str | None:
     answer = subprocess.run(["nvpmodel", "-q"], capture_output=True, text=True, check=False)
     found = re.search(r"NV Power Mode:\s*(.+)", answer.stdout)
     return found[1].strip() if found else None
-
-
-_HWMON = Path("/sys/class/hwmon")
-# Rails that feed all the others: a Thor's, and an Orin NX's or Nano's. An AGX Orin has no such
-# rail, and its three are added up. jetson-stats (jtop/core/power.py) reads them in the same way.
-_INPUT_RAILS = ("VIN", "VDD_IN")
-_SAMPLE_S = 0.05
 
 
 def power_w(hwmon: Path = _HWMON) -> float | None:

@@ -25,6 +25,10 @@ from ...runtime.timings import Timings
 from .board import EnergyMeter, board_name, power_mode
 
 _WARM_UP_FRAMES = 8
+# The time in which engines warm up, and the cameras' first bursts clear.
+_SETTLING_S = 1.0
+_MOST_DROPPED = 0.01
+_LONGEST_P95_MS = 250.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,35 @@ class Speed:
     capacity: Capacity | None = None
 
 
+@dataclass(frozen=True)
+class Capacity:
+    """`fits` if at most 1% of frames were dropped, and 95% had their result within 250 ms."""
+
+    fits: bool
+    seconds: float
+    camera_fps: float
+    frames: int
+    dropped: int
+    # From a packet's arrival to its linked result.
+    latency_ms: dict[str, float]
+    energy_mj_per_frame: float | None
+
+    @classmethod
+    def judged(
+        cls,
+        streams: int,
+        seconds: float,
+        frames: int,
+        dropped: int,
+        latency_ms: dict[str, float],
+        energy_mj_per_frame: float | None,
+    ) -> Capacity:
+        sent = frames + dropped
+        fits = dropped <= _MOST_DROPPED * sent and latency_ms["p95"] <= _LONGEST_P95_MS
+        camera_fps = round(sent / streams / seconds, 1)
+        return cls(fits, seconds, camera_fps, frames, dropped, latency_ms, energy_mj_per_frame)
+
+
 def measure_speed(
     pipeline: Pipeline,
     source: AnySource,
@@ -76,10 +109,10 @@ def measure_live(
 ) -> Speed:
     """Take `streams` copies of `camera` at their own pace, and say in `capacity` if they fit."""
     check_streams(streams)
-    with closing(_CameraCopies(pipeline, camera, streams)) as watch:
-        speed = _measure(pipeline, watch.frames(seconds), camera.name, streams, on_frame)
+    with closing(_CameraCopies(pipeline, camera, streams)) as copies:
+        speed = _measure(pipeline, copies.frames(seconds), camera.name, streams, on_frame)
     capacity = Capacity.judged(
-        streams, seconds, speed.frames, watch.dropped, speed.latency_ms, speed.energy_mj_per_frame
+        streams, seconds, speed.frames, copies.dropped, speed.latency_ms, speed.energy_mj_per_frame
     )
     return replace(speed, capacity=capacity)
 
@@ -138,41 +171,6 @@ def peak_memory_mib() -> float:
     """The most host memory that this process has held."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-# The time in which engines warm up, and the cameras' first bursts clear.
-_SETTLING_S = 1.0
-_MOST_DROPPED = 0.01
-_LONGEST_P95_MS = 250.0
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """`fits` if at most 1% of frames were dropped, and 95% had their result within 250 ms."""
-
-    fits: bool
-    seconds: float
-    camera_fps: float
-    frames: int
-    dropped: int
-    # From a packet's arrival to its linked result.
-    latency_ms: dict[str, float]
-    energy_mj_per_frame: float | None
-
-    @classmethod
-    def judged(
-        cls,
-        streams: int,
-        seconds: float,
-        frames: int,
-        dropped: int,
-        latency_ms: dict[str, float],
-        energy_mj_per_frame: float | None,
-    ) -> Capacity:
-        sent = frames + dropped
-        fits = dropped <= _MOST_DROPPED * sent and latency_ms["p95"] <= _LONGEST_P95_MS
-        camera_fps = round(sent / streams / seconds, 1)
-        return cls(fits, seconds, camera_fps, frames, dropped, latency_ms, energy_mj_per_frame)
 
 
 class _CameraCopies:

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ...common.errors import ActedgeError
-from ...common.toml_files import read_text
+from ...common.files import read_text
 from .schema import Labels
 
 _BUILT_IN = Path(str(files("actedge.recipes")), "labels")

@@ -6,10 +6,10 @@ from actedge.evaluate.datasets.segments import (
     FOR_TRAINING,
     Action,
     distinct,
-    find_named_video,
     read_annotations,
     write_predictions,
 )
+from actedge.evaluate.datasets.videos import find_named_video
 from actedge.runtime import ActedgeError
 
 

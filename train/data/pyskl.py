@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...common.errors import ActedgeError
+from ...common.files import read_text
 from ...evaluate.datasets.pickles import read_pickle
-from ...evaluate.datasets.rows import Mistakes, read_text
+from ...evaluate.datasets.rows import Mistakes
 from ...runtime.keypoints.frame import is_3d
 from .dataset import RawDataset, SkeletonClip
 

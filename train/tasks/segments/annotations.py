@@ -14,10 +14,10 @@ from ....evaluate.datasets.segments import (
     FOR_TRAINING,
     Action,
     distinct,
-    find_named_video,
     is_annotations,
     read_annotations,
 )
+from ....evaluate.datasets.videos import find_named_video
 from ...data.dataset import RawDataset
 from ...data.footage import open_video
 from ...data.reading import read_path
