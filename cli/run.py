@@ -51,10 +51,10 @@ def execute(arguments: Namespace) -> int:
     from ..runtime import ActedgeError, Bundle, Config, load_config
     from ..runtime.live import LiveSource
     from ..runtime.outputs import open_outputs
-    from ..runtime.outputs.console import logging_without_waiting
     from ..runtime.outputs.settings import OutputSettings
     from ..runtime.service import Watchdog, stopping_on_signals
     from ..runtime.streams.sources import open_sources
+    from .console import logging_without_waiting
 
     bundle = Bundle(arguments.bundle)
     config = load_config(arguments.config) if arguments.config else Config()
@@ -133,7 +133,7 @@ def _showing(sources: list[Opened]) -> Iterator[Callable[[FrameResult, list[str]
 @contextmanager
 def _showing_live(stop: Callable[[], None]) -> Iterator[Callable[[FrameResult, list[str]], None]]:
     """With no bar, since a terminal that is paused would hold up inference."""
-    from ..runtime.outputs.console import Console
+    from .console import Console
 
     with Console("listing", sys.stdout, on_hang_up=stop) as console:
 

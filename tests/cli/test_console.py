@@ -3,7 +3,7 @@ import os
 import sys
 import threading
 
-from actedge.runtime.outputs.console import Console, logging_without_waiting
+from actedge.cli.console import Console, logging_without_waiting
 
 # More than a pipe holds.
 LINES = [f"{number:099}é\n" for number in range(2000)]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
-from .worker import OutputStats, QueueQuota, Worker
+from ..runtime.outputs.worker import OutputStats, QueueQuota, Worker
 
 _LINES = QueueQuota("lines", 10_000)
 
