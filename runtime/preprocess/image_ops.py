@@ -154,7 +154,7 @@ class DeviceImageOps:
 
 
 class _DeviceInputs:
-    __slots__ = ("_layout", "_pixels", "_place", "_resized", "_staged")
+    __slots__ = ("_image_ops", "_layout", "_place", "_resized", "_staged")
 
     def __init__(self, image_ops: DeviceImageOps, planes: Planes) -> None:
         self._image_ops, self._layout = image_ops, planes.layout

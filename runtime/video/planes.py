@@ -14,8 +14,8 @@ from ..results import Floats, Image
 # TensorRT cannot index bytes, so planes are read as 32-bit words and every line is whole words.
 WORD = 4
 
-# The fields of `PlaneLayout.vector`. For each axis of the shown image and each channel, ADDRESSING has
-# a scale, an origin, a step, a first and a lane. Pixel p of that axis is sample
+# The fields of `PlaneLayout.vector`. For each axis of the shown image and each channel, ADDRESSING
+# has a scale, an origin, a step, a first and a lane. Pixel p of that axis is sample
 # i = floor(p * scale + origin), and adds i * step + first to the address, in words. The fraction
 # of a word, in bytes, plus the lane is the place of the sample in its word. That is the last place
 # on the axis that counts lines, where a sample needs no shift.
