@@ -109,7 +109,7 @@ def _same(arguments: Namespace) -> None:
 def _plot(arguments: Namespace) -> None:
     """Draw a t-SNE map of videos, on which similar ones lie together."""
     from ..evaluate.clip_plot import check_plot, folders_of, plot_index
-    from ..runtime.outputs.files.sink import refuse_to_overwrite
+    from ..runtime.outputs.files.guards import refuse_to_overwrite
 
     check_plot(arguments.output)
     refuse_to_overwrite([arguments.output], map(Path, arguments.videos))
@@ -127,7 +127,7 @@ def _explain(arguments: Namespace) -> None:
     """Show, by deconvolution, what a layer's features respond to in a video."""
     from ..export import load_recipe
     from ..export.clip_explanation import check_picture, draw_explanations, explain_video
-    from ..runtime.outputs.files.sink import refuse_to_overwrite
+    from ..runtime.outputs.files.guards import refuse_to_overwrite
 
     check_picture(arguments.output)
     refuse_to_overwrite([arguments.output], [Path(arguments.video)])

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
-from ..runtime.outputs.worker import OutputStats, QueueQuota, Worker
+from ..runtime.outputs.status import OutputStats
+from ..runtime.outputs.worker import QueueQuota, Worker
 
 _LINES = QueueQuota("lines", 10_000)
 
@@ -29,9 +30,8 @@ class Console(Worker[str]):
     def _print(self, text: str) -> None:
         rest = text.encode(self._stream.encoding, "backslashreplace")
         try:
-            while (
-                rest
-            ):  # Unbuffered: Python aborts at exit if a stuck thread holds a stream's lock.
+            # Unbuffered: Python aborts at exit if a stuck thread holds a stream's lock.
+            while rest:
                 rest = rest[os.write(self._stream.fileno(), rest) :]
         except BrokenPipeError:
             self._on_hang_up()

@@ -67,7 +67,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from ..evaluate.average_precision import MeanAP
     from ..runtime import ActedgeError, Bundle
-    from ..runtime.outputs.files.sink import refuse_to_overwrite
+    from ..runtime.outputs.files.guards import refuse_to_overwrite
 
     function, allowed, _ = _PROTOCOLS[arguments.protocol]
     every_option = {name for _, names, _ in _PROTOCOLS.values() for name in names}

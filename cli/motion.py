@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> None:
     from ..export import load_recipe
     from ..export.motion_picture import write_motion_picture
-    from ..runtime.outputs.files.sink import refuse_to_overwrite
+    from ..runtime.outputs.files.guards import refuse_to_overwrite
 
     refuse_to_overwrite([arguments.output], [arguments.video])
     recipe = load_recipe(arguments.recipe, arguments.settings)

@@ -50,8 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from ..runtime import ActedgeError, Bundle, Config, load_config
     from ..runtime.live import LiveSource
-    from ..runtime.outputs import open_outputs
-    from ..runtime.outputs.settings import OutputSettings
+    from ..runtime.outputs import OutputSettings, open_outputs
     from ..runtime.service import Watchdog, stopping_on_signals
     from ..runtime.streams.sources import open_sources
     from .console import logging_without_waiting
@@ -64,7 +63,7 @@ def execute(arguments: Namespace) -> int:
         raise ActedgeError("There is no source. Name one, or a --config file with [sources.NAME].")
     config.identify([source.name for source in sources], arguments.as_source)  # Fail early.
     live = any(isinstance(source, LiveSource) for source in sources)
-    settings = _output_settings(arguments, config.outputs)
+    settings = config.outputs.with_options(vars(arguments))
     if arguments.sources and not live:
         settings = _without_the_sites_outputs(settings, arguments, config)
     opening_outputs = open_outputs(
@@ -144,43 +143,18 @@ def _showing_live(stop: Callable[[], None]) -> Iterator[Callable[[FrameResult, l
         yield show
 
 
-def _output_settings(arguments: Namespace, configured: OutputSettings) -> OutputSettings:
-    from msgspec.structs import asdict
-
-    from ..runtime.outputs.settings import (
-        EvidenceSettings,
-        HttpSettings,
-        MqttSettings,
-        OutputSettings,
-    )
-
-    tables = {
-        "mqtt": (MqttSettings, "url"),
-        "http": (HttpSettings, "listen"),
-        "evidence": (EvidenceSettings, "folder"),
-    }
-    settings = asdict(configured)
-    for name, before in settings.items():
-        if value := getattr(arguments, name):
-            if name in tables:  # The table's other keys stay as the config has them.
-                kind, key = tables[name]
-                value = kind(**{**(asdict(before) if before else {}), key: value})
-            settings[name] = value
-    return OutputSettings(**settings)
-
-
 def _without_the_sites_outputs(
     settings: OutputSettings, arguments: Namespace, config: Config
 ) -> OutputSettings:
     """For files that borrow a config's rules. What is found in them is not happening now."""
-    from msgspec.structs import replace
+    from msgspec.structs import asdict, replace
 
     from ..runtime.live import is_live_address
+    from ..runtime.outputs.settings import FILE_KEYS
 
-    names = ["mqtt", "http", "evidence"]
-    if any(map(is_live_address, config.addresses.values())):
-        names += ["frames", "tubes", "events", "video"]
-    left_out = [name for name in names if getattr(settings, name) and not getattr(arguments, name)]
+    kept = () if any(map(is_live_address, config.addresses.values())) else FILE_KEYS
+    configured = [name for name, value in asdict(settings).items() if value]
+    left_out = [name for name in configured if name not in kept and not vars(arguments).get(name)]
     if left_out:
         logger.info(
             "Files named on the command line do not use these outputs of the config: %s. "

@@ -41,8 +41,7 @@ def replacing(target: Path, rename: Callable[[Path], Path] = Path) -> Iterator[P
 
     `rename` is asked after the block, and may give the file another name in the same folder.
     """
-    if target.is_dir():
-        raise ActedgeError(f"Cannot write {target}: it is a folder. Give a file name.")
+    refuse_folder(target)
     if is_stream(target):
         yield target
         return
@@ -52,6 +51,22 @@ def replacing(target: Path, rename: Callable[[Path], Path] = Path) -> Iterator[P
         with suppress(OSError):  # A file that was made private stays so.
             scratch.chmod(stat.S_IMODE(scratch.stat().st_mode & target.stat().st_mode))
         put_in_place(scratch, rename(target))
+
+
+def refuse_folder(target: Path) -> None:
+    if target.is_dir():
+        raise ActedgeError(f"Cannot write {target}: it is a folder. Give a file name.")
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turn an OSError in the block into an error that names `target`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader, such as `head`, has all that it wants.
+    except OSError as error:
+        raise ActedgeError(f"Cannot write {target}: {error.strerror}.") from error
 
 
 def put_in_place(scratch: Path, target: Path) -> None:

@@ -16,14 +16,15 @@ from ...engines import BackendName, Dialect, EngineError, Precision
 from ..bundle.folder import MANIFEST_NAME, Bundle, sha256_of
 from ..bundle.manifest import Manifest, Role
 from ..config import Config
-from ..outputs import EventsWriter, FramesWriter, Sink, TubesWriter
+from ..outputs import EventsWriter, FramesWriter, TubesWriter
+from ..outputs.base import Output
 from ..pipeline import Pipeline
 from ..results import FrameResult
 from ..rules.events import EventRules
 from ..video import VideoFile
 from .store import EVENTS, FRAMES, TUBES, Provenance, Receipt
 
-_WRITERS: dict[str, Callable[[Path], Sink]] = {
+_WRITERS: dict[str, Callable[[Path], Output]] = {
     FRAMES: FramesWriter,
     TUBES: TubesWriter,
     EVENTS: EventsWriter,
@@ -115,10 +116,10 @@ class VideoWorker:
         frames = tubes = crowded_frames = 0
         with ExitStack() as stack:
             warnings = stack.enter_context(_warnings_about(job.source))
-            sinks = [stack.enter_context(_WRITERS[path.name](path)) for path in paths]
+            writers = [stack.enter_context(_WRITERS[path.name](path)) for path in paths]
             for result in self._results(job):
-                for sink in sinks:
-                    sink.write(result)
+                for writer in writers:
+                    writer.write(result)
                 frames += result.is_frame
                 crowded_frames += bool(result.left_out)
                 tubes += len(result.tubes) + len(result.segments)

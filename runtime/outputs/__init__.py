@@ -1,9 +1,8 @@
-"""Where results go: each output is a context manager with `write(result)`."""
+"""Where results go. table.py lists every output, and says how to add one."""
 
-from .files.sink import Sink
+from .files.writers import EventsWriter, FramesWriter, TubesWriter
 from .pictures.annotated import AnnotatedVideo
 from .pictures.drawing import draw_people
-from .records import EventsWriter, FramesWriter, TubesWriter
 from .settings import EvidenceSettings, HttpSettings, MqttSettings, OutputSettings
 from .table import Outputs, open_outputs
 
@@ -16,7 +15,6 @@ __all__ = [
     "MqttSettings",
     "OutputSettings",
     "Outputs",
-    "Sink",
     "TubesWriter",
     "draw_people",
     "open_outputs",

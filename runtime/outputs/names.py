@@ -57,21 +57,5 @@ def topic_level(name: str) -> str:
     return level
 
 
-def video_paths(path: Path, stems: dict[str, str]) -> dict[str, Path]:
-    """`path` for one source. For several, a name each beside it, from what `stems` calls them."""
-    if len(stems) == 1:
-        return dict.fromkeys(stems, path)
-    paths: dict[str, Path] = {}
-    uses: dict[str, int] = {}
-    for source, own in stems.items():
-        name = stem = f"{path.stem}-{own}"
-        while name.casefold() in uses:  # Some file systems ignore case.
-            uses[stem.casefold()] += 1
-            name = f"{stem}-{uses[stem.casefold()]}"
-        uses[name.casefold()] = 1
-        paths[source] = path.with_name(name + path.suffix)
-    return paths
-
-
 def utc_stamp(unix_s: float) -> str:
     return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(unix_s))

@@ -1,11 +1,8 @@
-"""Frames, tubes and events as JSON. The path "-" is standard output."""
+"""Frames, tubes and events as JSON, alike in a run on files and in a live one."""
 
 from __future__ import annotations
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +10,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ...common.files import replacing
 from ...common.secrets import redact
 from ..results import Event, FrameResult, People, Segment, Tube
-from .files.sink import Sink
 from .names import as_utf8
 
 # `actions` leaves out lower scores: AVA and NTU together have 140 labels, nearly all near zero.
@@ -26,69 +21,8 @@ _TIME_DECIMALS = 6
 _PIXEL_DECIMALS = 2
 # Coordinates that all stay under this are metres or shares of the frame, and need finer steps.
 _SMALL_EXTENT, _SMALL_DECIMALS = 16, 5
-LIST_END, EMPTY_LIST = b"\n]\n", b"[]\n"
 
 _encode = msgspec.json.Encoder().encode
-
-
-class _JsonSink(Sink):
-    @contextmanager
-    def _open(self) -> Iterator[None]:
-        if os.fspath(self.path) == "-":
-            sys.stdout.flush()
-            self._file = sys.stdout.buffer
-            yield
-            self._finish()
-        else:
-            with replacing(self.path, self._final_name) as path, path.open("ab") as self._file:
-                yield
-                self._finish()
-
-    def write(self, result: FrameResult) -> None:
-        super().write(result)
-        if result.is_last:  # A full disk then shows before any of the run's files is replaced.
-            with self._explaining_failure():
-                self._file.flush()
-
-    def _finish(self) -> None:
-        self._file.flush()
-
-
-class FramesWriter(_JsonSink):
-    """A JSON line for every frame."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        super().__init__(path)
-        self._line = FrameLines()
-
-    def _write(self, result: FrameResult) -> None:
-        if result.is_frame:
-            self._file.write(self._line(result))
-
-
-class TubesWriter(_JsonSink):
-    """One JSON list, written a tube at a time as they become final."""
-
-    _started = False
-
-    def _write(self, result: FrameResult) -> None:
-        for tube in result.tubes + result.segments:
-            self._file.write((b",\n" if self._started else b"[\n") + tube_json(tube, result))
-            self._started = True
-
-    def _finish(self) -> None:
-        self._file.write(LIST_END if self._started else EMPTY_LIST)
-        self._started = False
-        super()._finish()
-
-
-class EventsWriter(_JsonSink):
-    """A JSON line for every event, flushed at once for whoever reads the pipe."""
-
-    def _write(self, result: FrameResult) -> None:
-        for event in result.events:
-            self._file.write(event_line(event))
-            self._file.flush()
 
 
 class FrameLines:
@@ -118,7 +52,20 @@ class FrameLines:
         return _encode(record) + b"\n"
 
 
-def tube_json(tube: Tube | Segment, result: FrameResult) -> bytes:
+def list_items(items: Sequence[bytes], *, first: bool) -> bytes:
+    """The next items of a JSON list, one a line."""
+    return (b"[\n" if first else b",\n") + b",\n".join(items) if items else b""
+
+
+def list_end(*, empty: bool) -> bytes:
+    return b"[]\n" if empty else b"\n]\n"
+
+
+def tube_records(result: FrameResult) -> list[bytes]:
+    return [_tube_record(tube, result) for tube in result.tubes + result.segments]
+
+
+def _tube_record(tube: Tube | Segment, result: FrameResult) -> bytes:
     """`result` is the one that carried the tube, and ties a live source's time to the clock."""
     record = {
         "source": as_utf8(tube.source),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
 
 import msgspec
@@ -25,6 +26,8 @@ _BROKER = re.compile(
 )
 _LISTEN = re.compile(rf"(?:{_HOST}?:)?(?P<port>[0-9]{{1,5}})")
 _LAST_PORT = 65535
+
+FILE_KEYS = ("frames", "tubes", "events", "video")
 
 
 class _Invalid(ActedgeError, ValueError):
@@ -131,6 +134,17 @@ class OutputSettings(Settings, frozen=True, kw_only=True):
             if path and is_url(path):  # It would become folders, named for its password.
                 raise _Invalid(f"An output is a local path, not an address such as {shown(path)}")
 
+    def with_options(self, options: Mapping[str, Any]) -> OutputSettings:
+        """An option sets a path or a table's first key. The table's other keys stay."""
+        tables = {"mqtt": MqttSettings, "http": HttpSettings, "evidence": EvidenceSettings}
+        settings = asdict(self)
+        for name, before in settings.items():
+            if (value := options.get(name)) and (kind := tables.get(name)):
+                keys = asdict(before) if before else {}
+                value = kind(**keys | {kind.__struct_fields__[0]: value})
+            settings[name] = value or before
+        return OutputSettings(**settings)
+
     def relative_to(self, folder: Path) -> OutputSettings:
         """With every relative path taken from `folder`, as those of a config file are."""
 
@@ -147,5 +161,5 @@ class OutputSettings(Settings, frozen=True, kw_only=True):
             self,
             mqtt=mqtt and replace(mqtt, **placed(mqtt, "ca_file", "cert_file", "key_file")),
             evidence=evidence and replace(evidence, **placed(evidence, "folder")),
-            **placed(self, "frames", "tubes", "events", "video"),
+            **placed(self, *FILE_KEYS),
         )

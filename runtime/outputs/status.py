@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import logging
+import math
+import threading
 import time
 from bisect import bisect_left
 from collections import Counter, deque
@@ -9,13 +12,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...common.secrets import redact
 from ..results import FrameResult
 from .names import as_utf8
 from .records import event_record
-from .worker import OutputStats
+
+logger = logging.getLogger(__name__)
 
 LATENCY_BOUNDS_S = (0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 0.75, 1.0, 2.5, 5.0, 10.0)
 _RECENT_EVENTS = 50
+# A fault that lasts is logged after a minute, two more, four more, and in the end once an hour.
+_FIRST_SILENCE_S, _LONGEST_SILENCE_S = 60, 3600
 
 
 @dataclass
@@ -49,6 +56,10 @@ class Status:
         self.output_stats: list[OutputStats] = []
         self._stuck_s = stuck_s
         self._last_result: float | None = None
+
+    def new_output(self, name: str, *kinds: str) -> OutputStats:
+        self.output_stats.append(stats := OutputStats(name, *kinds))
+        return stats
 
     def write(self, result: FrameResult) -> None:
         self._last_result = time.monotonic()
@@ -96,3 +107,49 @@ class Status:
         else:
             health = "degraded" if offline or failing or troubles else "ok"
         return {"health": health, "offline": offline, "failing_outputs": failing, **troubles}
+
+
+class OutputStats:
+    """Safe to use from any thread. `kinds` are the things that this output can drop."""
+
+    def __init__(self, name: str, *kinds: str) -> None:
+        self.name = name
+        self.dropped = Counter(dict.fromkeys(kinds, 0))
+        self.failures = 0
+        # Why the output is failing now, if it is.
+        self.error: str | None = None
+        self._error_logged = False
+        self._silences: dict[str, tuple[float, float]] = {}
+        self._lock = threading.Lock()
+
+    def drop(self, kind: str, count: int = 1) -> None:
+        with self._lock:
+            self.dropped[kind] += count
+        if count and self._due(kind):
+            logger.warning(
+                "The %s output is dropping %s: %d so far.", self.name, kind, self.dropped[kind]
+            )
+
+    def fail(self, error: Exception) -> None:
+        self.error = redact(str(error) or type(error).__name__)
+        with self._lock:
+            self.failures += 1
+        if self._due("failures"):
+            self._error_logged = True
+            logger.warning("The %s output failed, and will try again: %s", self.name, self.error)
+
+    def succeed(self) -> None:
+        self.error = None
+        if self._error_logged:
+            self._error_logged = False
+            logger.info("The %s output works again.", self.name)
+
+    def _due(self, subject: str) -> bool:
+        now = time.monotonic()
+        until, silence_s = self._silences.get(subject, (-math.inf, 0))
+        if now < until:
+            return False
+        lasting = now < until + silence_s
+        silence_s = min(2 * silence_s, _LONGEST_SILENCE_S) if lasting else _FIRST_SILENCE_S
+        self._silences[subject] = now + silence_s, silence_s
+        return True

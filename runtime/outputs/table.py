@@ -1,4 +1,8 @@
-"""Every output of a run behind one `write`."""
+"""The table of outputs, and every output of a run behind one `write`.
+
+To add one, write an `Output`, and give it a row in `OUTPUTS` and a key in `OutputSettings`. A
+config file can then name it. For an option of the same name, add a line to cli/run.py.
+"""
 
 from __future__ import annotations
 
@@ -9,55 +13,44 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
-from ...common.errors import ActedgeError
 from ..results import Event, FrameResult
-from ..video.find import FOOTAGE_SUFFIXES
+from .base import Output, RunContext
 from .files.claims import claim_files
 from .files.live import LiveEvents, LiveFrames, LiveTubes, LiveVideo
-from .files.sink import Sink, refuse_to_overwrite
+from .files.writers import EventsWriter, FramesWriter, TubesWriter
 from .names import digest
-from .pictures.annotated import AnnotatedVideo, videos_of
-from .pictures.clip_folder import ClipFolder, clips_in
+from .pictures.annotated import AnnotatedVideo
 from .pictures.evidence import Evidence
-from .records import EventsWriter, FramesWriter, TracedEvent, TubesWriter, event_line
-from .settings import HttpSettings, OutputSettings
+from .records import TracedEvent, event_line
+from .settings import HttpSettings, MqttSettings, OutputSettings
 from .status import Status
 
-_SINKS: list[Callable[[str], Sink]] = [FramesWriter, TubesWriter, EventsWriter, AnnotatedVideo]
+
+def _http(settings: HttpSettings, run: RunContext) -> Output:
+    from .http.listener import Listener  # Only a run that uses prometheus-client imports it.
+
+    return Listener(settings, run.status)
 
 
-class Outputs:
-    """What `open_outputs` gives. `url` is the HTTP listener's, if there is one."""
+def _mqtt(settings: MqttSettings, run: RunContext) -> Output:
+    from .mqtt.publisher import Mqtt  # Likewise paho.
 
-    def __init__(self, status: Status, *, live: bool, traced: bool) -> None:
-        self.status = status
-        self.url: str | None = None
-        self._live, self._traced = live, traced
-        self._writers: list[Callable[[FrameResult], None]] = [status.write]
-        self._clips: ClipFolder | None = None
-        self._sinks: list[Sink] = []
+    return Mqtt(settings, run)
 
-    def write(self, result: FrameResult) -> None:
-        if result.events and self._traced:
-            result = replace(result, events=[self._trace(event) for event in result.events])
-        for write in self._writers:
-            write(result)
 
-    def cut_short(self) -> None:
-        """A run on files is being stopped. Its results will not replace finished ones."""
-        for sink in self._sinks:
-            sink.cut_short()
-        if self._clips:
-            self._clips.cut_short()
-
-    def _trace(self, event: Event) -> TracedEvent:
-        # A file gives the same results every time, ids included.
-        event_id = token_hex(8) if self._live else digest(event_line(event))
-        traced = replace(TracedEvent(**vars(event)), id=event_id)
-        if self._clips and event.type == "start":
-            return replace(traced, clip=str(self._clips.path_for(traced)))
-        return traced
+# What makes each output from its value in `OutputSettings`. They close from the bottom up, so that
+# a broker that is away does not cost a run its files.
+OUTPUTS: dict[str, Callable[[Any, RunContext], Output]] = {
+    "http": _http,
+    "mqtt": _mqtt,
+    "evidence": Evidence,
+    "frames": lambda path, run: LiveFrames(path, run) if run.live else FramesWriter(path),
+    "events": lambda path, run: LiveEvents(path, run) if run.live else EventsWriter(path),
+    "tubes": lambda path, run: LiveTubes(path, run) if run.live else TubesWriter(path),
+    "video": lambda path, run: LiveVideo(path, run) if run.live else AnnotatedVideo(path),
+}
 
 
 @contextmanager
@@ -79,84 +72,46 @@ def open_outputs(
 
     Outputs that another run is using are refused, and so are a live run's files unless `live`.
     """
-    paths = [settings.frames, settings.tubes, settings.events, settings.video]
-    read: list[str | Path] = [*sources, *map(Path, inputs)]
-    _check_names([Path(path) for path in paths if path], read)
-    _spare_footage(settings.frames, settings.tubes, settings.events)
-    if settings.video and not live:
-        refuse_to_overwrite(videos_of(Path(settings.video), sources).values(), read)
-    if settings.evidence:
-        refuse_to_overwrite(clips_in(Path(settings.evidence.folder)), read)
     status = Status(sources if live else (), (settings.http or HttpSettings()).stuck_s)
-    outputs = Outputs(status, live=live, traced=bool(live or settings.mqtt or settings.evidence))
-    began_unix_s = time.time()
+    run = RunContext(live, sources, status, time.time(), event_delay_s)
     with ExitStack() as stack:
-        stack.enter_context(claim_files(settings, sources, live=live))
-        # Only runs that use paho and prometheus-client pay for importing them.
-        if settings.http:
-            from .http.listener import Listener
-
-            listener = stack.enter_context(Listener(settings.http, status))
-            outputs.url = listener.url
-            outputs._writers.append(listener.write)
-            status.output_stats.append(listener.stats)
-        queued: list[Mqtt | Evidence | LiveFrames | LiveTubes | LiveEvents | LiveVideo] = []
-        if settings.mqtt:
-            from .mqtt.publisher import Mqtt
-
-            queued.append(Mqtt(settings.mqtt, status, live=live, began_unix_s=began_unix_s))
-        if settings.evidence:
-            evidence = Evidence(settings.evidence, event_delay_s, live=live, sources=len(sources))
-            outputs._clips = evidence.folder
-            queued.append(evidence)
-        if live:
-            queued += _live_files(settings, sources, read, began_unix_s)
-        for output in queued:
-            status.output_stats.append(output.stats)
-            stack.enter_context(output)
-            outputs._writers.append(output.write)
-        if live:
-            for output in queued:  # These run first, so that all outputs close side by side.
-                stack.callback(output.finish)
-        else:
-            # These close first, so that a broker that is away does not cost a run its files.
-            for sink, path in zip(_SINKS, paths, strict=True):
-                if path:
-                    outputs._sinks.append(stack.enter_context(sink(path)))
-                    outputs._writers.append(outputs._sinks[-1].write)
-        yield outputs
+        stack.enter_context(claim_files(settings, run, map(Path, inputs)))
+        opened = {
+            name: stack.enter_context(make(value, run))
+            for name, make in OUTPUTS.items()
+            if (value := getattr(settings, name))
+        }
+        for output in opened.values() if live else ():
+            stack.callback(output.finish)
+        yield Outputs(opened, run)
 
 
-def _live_files(
-    settings: OutputSettings, sources: Sequence[str], read: list[str | Path], began_unix_s: float
-) -> Iterator[LiveFrames | LiveTubes | LiveEvents | LiveVideo]:
-    if settings.video:
-        video = LiveVideo(Path(settings.video), sources)
-        refuse_to_overwrite(video.paths.values(), read)
-        yield video
-    if settings.frames:
-        yield LiveFrames(Path(settings.frames))
-    if settings.events:
-        yield LiveEvents(Path(settings.events), began_unix_s)
-    if settings.tubes:
-        yield LiveTubes(Path(settings.tubes))
+class Outputs:
+    """What `open_outputs` gives. `url` is the HTTP listener's, if there is one."""
 
+    def __init__(self, opened: dict[str, Any], run: RunContext) -> None:
+        self.status, self._live = run.status, run.live
+        self.url: str | None = opened["http"].url if "http" in opened else None
+        self._outputs: list[Output] = list(opened.values())
+        self._evidence: Evidence | None = opened.get("evidence")
+        self._traced = run.live or "mqtt" in opened or "evidence" in opened
 
-def _check_names(paths: list[Path], read: list[str | Path]) -> None:
-    if len({os.path.realpath(path) for path in paths}) < len(paths):
-        raise ActedgeError("Two outputs have the same file name. Give each its own.")
-    refuse_to_overwrite(paths, read)
+    def write(self, result: FrameResult) -> None:
+        if result.events and self._traced:
+            result = replace(result, events=[self._trace(event) for event in result.events])
+        self.status.write(result)
+        for output in self._outputs:
+            output.write(result)
 
+    def cut_short(self) -> None:
+        """A run on files is being stopped. Its results will not replace finished ones."""
+        for output in self._outputs:
+            output.cut_short()
 
-def _spare_footage(*json_outputs: str | None) -> None:
-    """In `--tubes *.mp4`, the first video is taken for the output, and so is not an input."""
-    for path in map(Path, filter(None, json_outputs)):
-        if path.suffix.lower() not in FOOTAGE_SUFFIXES or not os.path.isfile(path):  # noqa: PTH113
-            continue
-        with path.open("rb") as file:
-            start = file.read(1)
-        if start not in b"[{":  # Earlier results can have any name, and can be empty.
-            raise ActedgeError(
-                f"Cannot write JSON to {path}: it is a video or an image. "
-                "Give the option a file name of its own, such as out.json."
-            )
+    def _trace(self, event: Event) -> TracedEvent:
+        # A file gives the same results every time, ids included.
+        event_id = token_hex(8) if self._live else digest(event_line(event))
+        traced = replace(TracedEvent(**vars(event)), id=event_id)
+        if self._evidence and event.type == "start":
+            return replace(traced, clip=str(self._evidence.folder.path_for(traced)))
+        return traced

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ....common.errors import ActedgeError
-from ....common.files import replacing, scratch_beside
+from ....common.files import refuse_folder, replacing, scratch_beside
 from ...results import Floats
 from ...video.frame import check_file
 from .descriptions import Description
@@ -97,8 +97,7 @@ class Index:
         """Worth calling before hours of describing. It also keeps a video from being replaced."""
         if not cls.is_file(path):
             raise ActedgeError(f"The name of an index ends in {_SUFFIX}, and {path} does not.")
-        if Path(path).is_dir():
-            raise ActedgeError(f"Cannot write {path}: it is a folder. Give a file name.")
+        refuse_folder(Path(path))
         with scratch_beside(Path(path)):
             pass
 

@@ -12,27 +12,11 @@ from io import FileIO
 from itertools import count
 from pathlib import Path
 
-from ....common.errors import ActedgeError
-from ....common.files import DISK_FULL, is_stream
+from ....common.files import is_stream
 from ..names import utc_stamp
-from ..records import EMPTY_LIST, LIST_END
+from ..records import list_end, list_items
 
-
-def check_writable(path: Path, folder: Path | None = None) -> None:
-    """Refuse at the start what could never work. `folder` is one that will gain files."""
-    try:
-        if path.is_dir() and path != folder:
-            raise ActedgeError(f"Cannot write {path}: it is a folder. Give a file name.")
-        if folder is None and not path.exists():
-            folder = path.parent
-        if folder is not None:
-            folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder or path, os.W_OK):
-            raise ActedgeError(f"Cannot write {path}: it is read-only, or not permitted.")
-    except OSError as error:
-        # A full disk may pass, and must not keep the other outputs from starting.
-        if error.errno not in DISK_FULL:
-            raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
+_EMPTY_LIST = list_end(empty=True)
 
 
 def set_aside(path: Path) -> None:
@@ -62,8 +46,6 @@ class Appender:
         # How much of the lines a failed call wrote, and the inode and size that it left.
         self._done = 0
         self._left: tuple[int, int] | None = None
-        if not self._piped:
-            check_writable(path)
 
     def append(self, lines: bytes) -> None:
         if self._piped:
@@ -108,17 +90,17 @@ class ListFile:
     def __init__(self, path: Path) -> None:
         self._path = path.resolve()
         self._size = -1
-        check_writable(path, self._path.parent)
 
     def extend(self, items: list[bytes]) -> None:
         if not self._path.is_file() or self._path.stat().st_size != self._size:
             self._start()
         if not items:
             return
-        opening, end = (b"\n", b"]\n") if self._size == len(EMPTY_LIST) else (b",\n", LIST_END)
+        empty = self._size == len(_EMPTY_LIST)
+        end = list_end(empty=empty)
         with FileIO(self._path, "r+") as file:
             at = file.seek(self._size - len(end))
-            rest = memoryview(opening + b",\n".join(items) + LIST_END)
+            rest = memoryview(list_items(items, first=empty) + list_end(empty=False))
             try:
                 while rest:
                     rest = rest[file.write(rest) :]
@@ -133,14 +115,11 @@ class ListFile:
         self.extend([])
 
     def _start(self) -> None:
-        if not (self._path.is_file() and self._is_empty()):
+        size = self._path.stat().st_size if self._path.is_file() else 0
+        if size != len(_EMPTY_LIST) or self._path.read_bytes() != _EMPTY_LIST:
             set_aside(self._path)
-            self._path.write_bytes(EMPTY_LIST)
-        self._size = len(EMPTY_LIST)
-
-    def _is_empty(self) -> bool:
-        with self._path.open("rb") as file:
-            return file.read(len(EMPTY_LIST) + 1) == EMPTY_LIST
+            self._path.write_bytes(_EMPTY_LIST)
+        self._size = len(_EMPTY_LIST)
 
 
 class ListStream:
@@ -148,13 +127,13 @@ class ListStream:
 
     def __init__(self, path: Path) -> None:
         self._stream = Appender(path, durable=False)
-        self._started = False
+        self._empty = True
 
     def extend(self, items: list[bytes]) -> None:
         if items:
-            self._stream.append((b",\n" if self._started else b"[\n") + b",\n".join(items))
-            self._started = True
+            self._stream.append(list_items(items, first=self._empty))
+            self._empty = False
 
     def close(self) -> None:
         with closing(self._stream):
-            self._stream.append(LIST_END if self._started else EMPTY_LIST)
+            self._stream.append(list_end(empty=self._empty))

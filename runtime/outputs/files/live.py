@@ -1,24 +1,24 @@
-"""The frames, tubes, events and video of a live run, each written on a thread of its own."""
+"""The frames, tubes, events and video of a live run, each written on a thread of its own.
+
+A failure is counted and tried again, and never stops the run.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from ...results import Event, FrameResult, Segment
 from ...video.writer import VideoEncoder
-from ..names import slug, video_paths
+from ..base import Output, RunContext
 from ..open_events import last_lines, missing_ends
-from ..pictures.annotated import annotate, check_video_path
+from ..pictures.annotated import annotate, videos_of
 from ..pictures.timeline import WINDOW_S, TimelineStrip
-from ..records import FrameLines, event_line, tube_json
-from ..worker import OutputStats, QueueQuota, Worker, picture_room
-from .append import Appender, ListFile, ListStream, check_writable, is_piped, set_aside
-
-_Item = TypeVar("_Item")
+from ..records import FrameLines, event_line, tube_records
+from ..worker import QueueQuota, Worker, picture_room
+from .append import Appender, ListFile, ListStream, is_piped, set_aside
 
 _EVENTS = QueueQuota("events", 10_000)
 _TUBES = QueueQuota("tubes", 2_000)  # One holds up to a minute of boxes.
@@ -30,20 +30,16 @@ _VIDEO_FILE_S = 3600
 _VIDEO_RETRY_S = 30
 
 
-class _LiveLines(Worker[_Item]):
-    def __init__(self, name: str, file: Appender, line: Callable[[_Item], bytes]) -> None:
+class LiveFrames(Worker[FrameResult], Output):
+    def __init__(self, path: str, run: RunContext) -> None:
+        file, line = Appender(Path(path), durable=False), FrameLines()
         super().__init__(
-            OutputStats(name, name),
-            lambda items: file.append(b"".join(map(line, items))),
+            run.status.new_output("frames", "frames"),
+            lambda results: file.append(b"".join(map(line, results))),
             file.close,
             batch=_BATCH,
             retry=True,
         )
-
-
-class LiveFrames(_LiveLines[FrameResult]):
-    def __init__(self, path: Path) -> None:
-        super().__init__("frames", Appender(path, durable=False), FrameLines())
 
     def write(self, result: FrameResult) -> None:
         if result.is_frame:
@@ -51,32 +47,37 @@ class LiveFrames(_LiveLines[FrameResult]):
             self.offer(light, QueueQuota("frames", _FRAMES_A_SOURCE, result.source))
 
 
-class LiveEvents(_LiveLines[Event]):
+class LiveEvents(Worker[Event], Output):
     """It begins with the ends of the events that the file's last run left open."""
 
-    def __init__(self, path: Path, began_unix_s: float) -> None:
-        super().__init__("events", Appender(path, durable=True), event_line)
-        if not is_piped(path):
-            for end in missing_ends(last_lines(path), began_unix_s):
-                self.offer(end, _EVENTS)
+    def __init__(self, path: str, run: RunContext) -> None:
+        file = Appender(log := Path(path), durable=True)
+        super().__init__(
+            run.status.new_output("events", "events"),
+            lambda events: file.append(b"".join(map(event_line, events))),
+            file.close,
+            batch=_BATCH,
+            retry=True,
+        )
+        for end in [] if is_piped(log) else missing_ends(last_lines(log), run.began_unix_s):
+            self.offer(end, _EVENTS)
 
     def write(self, result: FrameResult) -> None:
         for event in result.events:
             self.offer(event, _EVENTS)
 
 
-class LiveTubes(Worker[bytes]):
-    def __init__(self, path: Path) -> None:
-        file = ListStream(path) if is_piped(path) else ListFile(path)
+class LiveTubes(Worker[bytes], Output):
+    def __init__(self, path: str, run: RunContext) -> None:
+        file = ListStream(Path(path)) if is_piped(Path(path)) else ListFile(Path(path))
         with suppress(OSError):  # A full disk: the first tube tries again, and reports it.
             file.extend([])
-        super().__init__(
-            OutputStats("tubes", "tubes"), file.extend, file.close, batch=_BATCH, retry=True
-        )
+        stats = run.status.new_output("tubes", "tubes")
+        super().__init__(stats, file.extend, file.close, batch=_BATCH, retry=True)
 
     def write(self, result: FrameResult) -> None:
-        for tube in result.tubes + result.segments:
-            self.offer(tube_json(tube, result), _TUBES)
+        for tube in tube_records(result):
+            self.offer(tube, _TUBES)
 
 
 class _Recording(NamedTuple):
@@ -85,17 +86,14 @@ class _Recording(NamedTuple):
     start_s: float
 
 
-class LiveVideo(Worker[FrameResult]):
-    """`paths` are the files being written. One is set aside when its hour or its size ends."""
+class LiveVideo(Worker[FrameResult], Output):
+    """A file is set aside when its hour or its size ends."""
 
-    def __init__(self, path: Path, sources: Sequence[str]) -> None:
-        check_video_path(path)
-        check_writable(path, path.resolve().parent)
-        super().__init__(
-            OutputStats("video", "frames"), lambda one: self._record(*one), self._end_all
-        )
-        self.paths = video_paths(path, {source: slug(source) for source in sources})
-        self._room = picture_room(len(sources))
+    def __init__(self, path: str, run: RunContext) -> None:
+        stats = run.status.new_output("video", "frames")
+        super().__init__(stats, lambda one: self._record(*one), self._end_all)
+        self._paths = videos_of(Path(path), run.sources, live=True)
+        self._room = picture_room(len(run.sources))
         self._recordings: dict[str, _Recording] = {}
         self._failed: dict[str, tuple[float, str]] = {}
         self._recent: dict[str, list[Segment]] = {}
@@ -130,7 +128,7 @@ class LiveVideo(Worker[FrameResult]):
             if recording.size_hw == result.size_hw and length_s < _VIDEO_FILE_S:
                 return recording
             recording.encoder.close()
-        path = self.paths[result.source].resolve()
+        path = self._paths[result.source].resolve()
         set_aside(path)
         recording = _Recording(VideoEncoder(path, live=True), result.size_hw, result.time_s)
         self._recordings[result.source] = recording

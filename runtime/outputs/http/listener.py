@@ -20,9 +20,9 @@ from prometheus_client.exposition import choose_encoder
 
 from ....common.errors import ActedgeError
 from ...results import FrameResult
+from ..base import Output
 from ..settings import HttpSettings
 from ..status import Status
-from ..worker import OutputStats
 from .metrics import registry_of
 from .preview import Preview
 
@@ -43,14 +43,14 @@ _HEADERS = {
 }
 
 
-class Listener(ThreadingTCPServer):
+class Listener(ThreadingTCPServer, Output):
     """Not an HTTPServer, which looks its own name up in DNS before it starts."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = _MOST_CONNECTIONS
 
     def __init__(self, settings: HttpSettings, status: Status) -> None:
-        self.stats = OutputStats("http")
+        self.stats = status.new_output("http")
         self.status, self.registry = status, registry_of(status)
         self._slots = threading.Semaphore(_MOST_CONNECTIONS)
         self.host, port = settings.address

@@ -10,7 +10,7 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
 
@@ -20,7 +20,8 @@ from ...results import Event
 from ..files.append import set_aside
 from ..open_events import OpenEvents, missing_ends
 from ..records import event_line
-from ..worker import CLOSE_S, OutputStats
+from ..status import OutputStats
+from ..worker import CLOSE_S
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Message:
     topic: str
     payload: bytes
     row: int | None = None  # On disk.
-    due: float = 0.0  # When it goes even if it is not on disk.
+    made_s: float = field(default_factory=time.monotonic)
 
 
 class Outbox:
@@ -126,16 +127,13 @@ class SavedOutbox(Outbox):
         self._thread.join(CLOSE_S / 3)
 
     def put(self, event: Event) -> None:
-        message = self._encode(event)
-        message.due = time.monotonic() + _DISK_WAIT_S
         with self.changed:
             self._open.add(event)
-            self._messages[message] = None
-            self._touch()
+            super().put(event)
 
     def first(self, count: int) -> list[Message]:
-        now = math.inf if self.disk.error else time.monotonic()
-        return list(takewhile(lambda each: each.row or each.due <= now, super().first(count)))
+        due_s = math.inf if self.disk.error else time.monotonic() - _DISK_WAIT_S
+        return list(takewhile(lambda each: each.row or each.made_s <= due_s, super().first(count)))
 
     def _run(self) -> None:
         last = False

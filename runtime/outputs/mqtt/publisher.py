@@ -20,12 +20,13 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from ....common.errors import ActedgeError
 from ...results import Event, FrameResult
+from ..base import Output, RunContext
 from ..files.claims import claim
 from ..names import as_utf8, digest, topic_level
 from ..records import event_record
 from ..settings import MqttSettings
-from ..status import SourceStatus, Status
-from ..worker import CLOSE_S, DRAIN_S, OutputStats
+from ..status import SourceStatus
+from ..worker import CLOSE_S, DRAIN_S
 from .outbox import Message, Outbox, SavedOutbox
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ _PATIENCE_S = 30.0
 _Published = dict[str | None, tuple[dict[str, Any], float]]
 
 
-class Mqtt(ExitStack):
+class Mqtt(ExitStack, Output):
     """Takes results whose events have ids. Only a live run has a status, a will and a saved outbox.
 
     paho's own queue refuses the newest message when it is full, and its own thread cannot be
@@ -51,27 +52,25 @@ class Mqtt(ExitStack):
     connection has a new client, which is given only what it can send at once.
     """
 
-    def __init__(
-        self, settings: MqttSettings, status: Status, *, live: bool, began_unix_s: float
-    ) -> None:
+    def __init__(self, settings: MqttSettings, run: RunContext) -> None:
         super().__init__()
-        self.stats = OutputStats("mqtt", "events")
-        self._settings, self._status, self._live = settings, status, live
+        self.stats = run.status.new_output("mqtt", "events")
+        self._settings, self._status, self._live = settings, run.status, run.live
         self._device = as_utf8(settings.device or socket.gethostname())
         self._root = f"{settings.prefix}/{topic_level(self._device)}"
         self._tls = _tls_context(settings) if settings.broker.tls else None
         # A restart under the same id replaces the dead connection, whose will would otherwise
         # come after the new status. A run on files must not replace the device's service.
-        self._client_id = f"actedge{digest(self._root.encode()) if live else token_hex(8)}"
+        self._client_id = f"actedge{digest(self._root.encode()) if run.live else token_hex(8)}"
         # Each broker has its own, so that a trial against one never takes another's alarms.
         name = digest(
             f"{settings.broker.host.lower()} {settings.broker.port} {self._root}".encode()
         )
         self._path = platformdirs.user_state_path("actedge") / "outbox" / f"{name}.sqlite"
         kept = settings.buffer, self.stats, self._message
-        sources = map(as_utf8, status.sources)
+        sources = map(as_utf8, run.sources)
         self._outbox = (
-            SavedOutbox(*kept, self._path, sources, began_unix_s) if live else Outbox(*kept)
+            SavedOutbox(*kept, self._path, sources, run.began_unix_s) if run.live else Outbox(*kept)
         )
         self._in_flight: dict[int, Message | None] = {}  # None for a status.
         self._finishing = threading.Event()

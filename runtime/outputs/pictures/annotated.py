@@ -15,8 +15,9 @@ from ....common.files import replacing, scratch_beside
 from ...results import FrameResult, Image, Segment
 from ...video import VideoFile
 from ...video.writer import VideoEncoder, join_videos
-from ..files.sink import Sink, refuse_to_overwrite
-from ..names import stem_of, video_paths
+from ..files.guards import refuse_to_overwrite
+from ..files.writers import FileWriter
+from ..names import slug, stem_of
 from .drawing import draw_people, picture_of
 from .timeline import TimelineStrip, window_around
 
@@ -26,7 +27,7 @@ _QUEUED_FRAMES = 8
 _IDLE_RESULTS = 128
 
 
-class AnnotatedVideo(Sink):
+class AnnotatedVideo(FileWriter):
     """An H.264 MP4 for each source, drawn and encoded on a worker thread.
 
     One source is written to `path`. Several are written beside it, each as `<stem>-<source>.mp4`.
@@ -39,7 +40,7 @@ class AnnotatedVideo(Sink):
 
     @contextmanager
     def _open(self) -> Iterator[None]:
-        check_video_path(self.path)
+        videos_of(self.path, [])  # A bad name is refused before any work is done.
         self._queued: deque[Future[None]] = deque()
         self._segments: dict[str, list[Segment]] = {}
         self._lengths_s: dict[str, float] = {}
@@ -87,15 +88,23 @@ class AnnotatedVideo(Sink):
                 encoder.write(image, frame.time_s)
 
 
-def videos_of(path: Path, sources: Iterable[str]) -> dict[str, Path]:
-    """The file to which `AnnotatedVideo(path)` writes each source."""
-    check_video_path(path)
-    return video_paths(path, {source: stem_of(source) for source in sources})
-
-
-def check_video_path(path: Path) -> None:
+def videos_of(path: Path, sources: Iterable[str], *, live: bool = False) -> dict[str, Path]:
+    """The file of each source: `path` for one, and for several a name each beside it."""
     if path.is_dir() or path.suffix.lower() not in (".mp4", ".m4v", ".mov"):
         raise ActedgeError(f"Cannot write a video to {path}. Give a file ending in .mp4.")
+    stems = {source: slug(source) if live else stem_of(source) for source in sources}
+    if len(stems) == 1:
+        return dict.fromkeys(stems, path)
+    paths: dict[str, Path] = {}
+    uses: dict[str, int] = {}
+    for source, own in stems.items():
+        name = stem = f"{path.stem}-{own}"
+        while name.casefold() in uses:  # Some file systems ignore case.
+            uses[stem.casefold()] += 1
+            name = f"{stem}-{uses[stem.casefold()]}"
+        uses[name.casefold()] = 1
+        paths[source] = path.with_name(name + path.suffix)
+    return paths
 
 
 def annotate(result: FrameResult) -> Image:

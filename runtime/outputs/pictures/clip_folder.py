@@ -9,8 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ....common.errors import ActedgeError
-from ....common.files import DISK_FULL, create_private, keep_from_others, put_in_place
-from ..files.append import check_writable
+from ....common.files import DISK_FULL, create_private, keep_from_others, put_in_place, writing
 from ..names import slug, utc_stamp
 from ..records import TracedEvent
 
@@ -28,7 +27,6 @@ def clips_in(folder: Path) -> list[Path]:
 
 class ClipFolder:
     def __init__(self, folder: Path, quota_bytes: int) -> None:
-        check_writable(folder, folder)
         # A folder that holds anything else is not ours to close, but the clips in it are.
         clips = _own_clips(folder)
         others = {*folder.glob("*")} - {*clips, folder / ".lock", folder / "lost+found"}
@@ -38,31 +36,26 @@ class ClipFolder:
         self._clips: deque[tuple[str, int]] = deque()  # Name and size, oldest first.
         self._bytes = 0
         self._listed_ns: int | None = None
-        self._partial = False
+        # Set when the clips to come may end early, so that they replace none of an earlier run's.
+        self.keeps_earlier = False
 
     def path_for(self, event: TracedEvent) -> Path:
         when = f"{abs(event.time_s):08.1f}s" if event.unix_s is None else utc_stamp(event.unix_s)
         what = slug(event.rule or event.label or event.type)
         return self._folder / f"{when}_{slug(event.source)}_{what}_{event.id}.actedge.mp4"
 
-    def cut_short(self) -> None:
-        """The clips to come may end early, so they replace none of an earlier run's."""
-        self._partial = True
-
     def add(self, path: Path, video: bytes) -> None:
         """Store the clip `path`. Older ones make room for it, in the quota and on the disk."""
-        if self._partial and path.exists():
+        if self.keeps_earlier and path.exists():
             return
         if len(video) > self._quota_bytes:
             raise ActedgeError("One evidence clip is larger than the whole quota. Raise quota_mib.")
-        try:
+        with writing(path):
             self._folder.mkdir(0o770, parents=True, exist_ok=True)
             # Someone else has been here, or a video that is run again gives the same names.
             if self._folder.stat().st_mtime_ns != self._listed_ns or path.exists():
                 self._list(but=path.name)
             self._store(path, video)
-        except OSError as error:
-            raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
         self._delete(self._bytes + len(video) - self._quota_bytes)
         # One goes for each that comes, so clips stop short of the room that events need.
         disk = shutil.disk_usage(self._folder)

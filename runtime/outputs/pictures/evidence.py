@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from ...results import FrameResult, Image, People
 from ...video.writer import encode_video
+from ..base import Output, RunContext
 from ..names import as_utf8
 from ..records import TracedEvent
 from ..settings import EvidenceSettings
-from ..worker import OutputStats, QueueQuota, Worker, picture_room
+from ..worker import QueueQuota, Worker, picture_room
 from .clip_folder import ClipFolder
 from .drawing import draw_footer, draw_people, track_colour
 from .thumbnails import from_jpeg, shrink, to_jpeg
@@ -42,18 +43,16 @@ class _Clip(NamedTuple):
     stills: list[_Still]
 
 
-class Evidence(ExitStack):
-    """Writes the clips that events name. `delay_s` is how long after its time an event can come."""
+class Evidence(ExitStack, Output):
+    """Writes the clips that events name."""
 
-    def __init__(
-        self, settings: EvidenceSettings, delay_s: float, *, live: bool, sources: int
-    ) -> None:
+    def __init__(self, settings: EvidenceSettings, run: RunContext) -> None:
         super().__init__()
-        self.stats = OutputStats("evidence", "frames", "clips")
+        self.stats = run.status.new_output("evidence", "frames", "clips")
         self.folder = ClipFolder(Path(settings.folder), round(settings.quota_mib * 2**20))
-        self._settings, self._delay_s = settings, delay_s
-        self._live, self._room = live, picture_room(sources)
-        self._fps = _CROWDED_FPS if live and sources > _CROWD else _FPS
+        self._settings, self._delay_s = settings, run.event_delay_s
+        self._live, self._room = run.live, picture_room(len(run.sources))
+        self._fps = _CROWDED_FPS if run.live and len(run.sources) > _CROWD else _FPS
         # For each source: the time of its last still, and the people of its last frame.
         self._taken: dict[str, tuple[float, People]] = {}
         self._histories: dict[str, _History] = {}
@@ -76,6 +75,9 @@ class Evidence(ExitStack):
     def finish(self) -> None:
         self._keeper.finish()
         self._encoder.limit_time()
+
+    def cut_short(self) -> None:
+        self.folder.keeps_earlier = True
 
     def write(self, result: FrameResult) -> None:
         if result.is_frame and self._is_due(result):

@@ -1,8 +1,9 @@
 import logging
 import threading
 
-from actedge.runtime.outputs import worker as output_stats
-from actedge.runtime.outputs.worker import OutputStats, QueueQuota, Worker
+from actedge.runtime.outputs import status as output_stats
+from actedge.runtime.outputs.status import OutputStats
+from actedge.runtime.outputs.worker import QueueQuota, Worker
 from support.mosquitto import wait_until
 
 

@@ -1,100 +1,30 @@
-"""What every output has in common."""
+"""Refusing an output that would replace what cannot be made again."""
 
 from __future__ import annotations
 
-import logging
 import mmap
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from itertools import accumulate, count
+from collections.abc import Iterable
+from itertools import accumulate
 from pathlib import Path
-from types import TracebackType
-from typing import TypeVar
 
 from ....common.errors import ActedgeError
-from ....common.files import is_stream
+from ....common.files import is_stream, writing
 from ...keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
-from ...results import FrameResult
 from ...video.find import FOOTAGE_SUFFIXES, expand_folder
 from ...video.images import IMAGE_SUFFIXES
-
-logger = logging.getLogger(__name__)
-
-_Self = TypeVar("_Self", bound="Sink")
-
-
-class Sink(ABC):
-    """A context manager that takes results. Its file appears only if the block succeeds."""
-
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        self._sources: set[str] = set()
-        self._partial = False
-
-    def __enter__(self: _Self) -> _Self:
-        self._session = self._open()
-        with self._explaining_failure():
-            self._session.__enter__()
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        with self._explaining_failure():
-            self._session.__exit__(kind, error, traceback)
-
-    def write(self, result: FrameResult) -> None:
-        if not self._sources and result.unix_s is None:
-            refuse_live_log(self.path)
-        if result.source not in self._sources:
-            self._sources.add(result.source)
-            refuse_to_overwrite([self.path], [result.source])
-        with self._explaining_failure():
-            self._write(result)
-
-    def cut_short(self) -> None:
-        """The results end early, so the file gets `.partial` in its name and replaces none."""
-        self._partial = True
-
-    def _final_name(self, path: Path) -> Path:
-        if not self._partial:
-            return path
-        marks = (f"partial-{number}" if number > 1 else "partial" for number in count(1))
-        names = (path.with_name(f"{path.stem}.{mark}{path.suffix}") for mark in marks)
-        free = next(name for name in names if not os.path.lexists(name))
-        logger.warning("The results so far are in %s.", free)
-        return free
-
-    @abstractmethod
-    def _open(self) -> AbstractContextManager[None]: ...
-
-    @abstractmethod
-    def _write(self, result: FrameResult) -> None: ...
-
-    @contextmanager
-    def _explaining_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except BrokenPipeError:
-            raise  # The reader, such as `head`, has all that it wants.
-        except OSError as error:
-            raise ActedgeError(f"Cannot write {self.path}: {error.strerror}.") from error
 
 
 def refuse_live_log(path: Path) -> None:
     """Known by its content: only a camera's results have `unix_s`, or fragments if a video."""
     if os.fspath(path) == "-" or not path.is_file() or is_stream(path) or not path.stat().st_size:
         return
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-            found = data.find(b"mvex", 0, 2048) if data[4:8] == b"ftyp" else data.find(b'unix_s":')
-    except OSError as error:
-        raise ActedgeError(f"Cannot write {path}: {error.strerror}.") from error
+    with (
+        writing(path),
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data,
+    ):
+        found = data.find(b"mvex", 0, 2048) if data[4:8] == b"ftyp" else data.find(b'unix_s":')
     if found >= 0:
         raise ActedgeError(
             f"{path} holds a live run's results, which a run on files would replace. "
@@ -128,6 +58,18 @@ def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | Path]) -
                         f"Cannot write {output}: it would lie among the inputs in {folder}. "
                         "Choose a place outside that folder."
                     )
+
+
+def refuse_footage(path: Path) -> None:
+    """In `--tubes *.mp4`, the first video is taken for the output, and so is not an input."""
+    if path.suffix.lower() in FOOTAGE_SUFFIXES and os.path.isfile(path):  # noqa: PTH113
+        with path.open("rb") as file:
+            start = file.read(1)
+        if start not in b"[{":  # Earlier results can have any name, and can be empty.
+            raise ActedgeError(
+                f"Cannot write JSON to {path}: it is a video or an image. "
+                "Give the option a file name of its own, such as out.json."
+            )
 
 
 def _is_among(output: Path, folder: Path, read: set[Path], *, searched: bool) -> bool:
