@@ -24,7 +24,7 @@ from actedge.train.data.dataset import Dataset, Keyframe, LabelledVideo, Skeleto
 from actedge.train.loop import train
 from actedge.train.stages import Stage, jobs_for
 
-from ..console import add_selection, markdown
+from ..console import TableRow, add_selection, markdown
 from ..weights import fill_weights
 
 FPS = 25
