@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path, PurePath
 
 import numpy as np
+from matplotlib.artist import setp
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
@@ -37,13 +38,15 @@ def plot_index(
     axes, size = figure.subplots(), float(np.clip(4000 / len(points), 4, 45))
     axes.set(xticks=[], yticks=[], title=f"t-SNE of {len(points)} C3D descriptors")
     shown = sorted(name for name, _ in Counter(groups).most_common(len(_MARKERS) * _COLOURS))
-    axes.scatter(*points[~np.isin(groups, shown)].T, size, "lightgrey", linewidths=0)
+    x, y = points[~np.isin(groups, shown)].T
+    axes.scatter(x, y, size, "lightgrey", linewidths=0)
     handles = []
     for place, name in enumerate(shown):
         marker, colour = divmod(place, _COLOURS)
-        own = points[np.asarray(groups) == name]
-        style = {"color": f"C{colour}", "marker": _MARKERS[marker], "linewidths": 0}
-        handles.append(axes.scatter(*own.T, size, **style))
+        x, y = points[np.asarray(groups) == name].T
+        handles.append(
+            axes.scatter(x, y, size, f"C{colour}", marker=_MARKERS[marker], linewidths=0)
+        )
     if any(shown):
         names = [n if len(n) <= _LONGEST_NAME else f"…{n[1 - _LONGEST_NAME :]}" for n in shown]
         legend = figure.legend(
@@ -51,7 +54,7 @@ def plot_index(
         )
         for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True):
             text.set_parse_math(False)
-            handle.set_sizes([45])
+            setp(handle, sizes=[45])
     with replacing(Path(path)) as scratch:
         figure.savefig(scratch, format=Path(path).suffix[1:].lower())
     return points

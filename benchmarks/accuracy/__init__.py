@@ -1,1 +1,1 @@
-"""What INT8 costs on held-out data, beside ONNX Runtime's own quantiser."""
+"""Accuracy on held-out data: of trained networks, of INT8, and of events."""

@@ -6,28 +6,17 @@ from argparse import ArgumentParser
 from pathlib import Path
 
 from ..console import add_selection, markdown
-from . import (
-    boundaries,
-    clips,
-    feature_bank,
-    gpu_pixels,
-    int8_training,
-    penn,
-    real_video,
-    skeletons,
-    starter,
-    trained_models,
-)
+from . import boundaries, clips, gpu_pixels, real_video, skeletons, starter, trained_models
 
 CASES = {
-    "starter": starter.on_scenes,
+    "starter": starter.int8,
     "real": real_video.measure,
     "gpu-pixels": gpu_pixels.agreement,
     "gpu-pixels-falls": gpu_pixels.falls,
-    "bank": feature_bank.measure,
-    "penn": penn.measure,
+    "bank": starter.feature_bank,
+    "penn": skeletons.penn_int8,
     "skeletons": skeletons.measure,
-    "int8-training": int8_training.measure,
+    "int8-training": starter.int8_training,
     "clips": clips.measure,
     "boundaries-scenes": boundaries.on_scenes,
     "boundaries-splices": boundaries.on_splices,

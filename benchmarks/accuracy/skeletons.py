@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import torch
 
@@ -23,6 +24,7 @@ from actedge.train.data.dataset import Dataset, SkeletonClip
 from actedge.train.trainer import train_recipe
 
 from ..console import TableRow
+from .contenders import contenders
 
 _STREAMS: tuple[Stream, ...] = ("joint", "bone")
 _STEPS = 400
@@ -38,8 +40,8 @@ class Split:
 
 def measure(data: Path, folder: Path) -> list[TableRow]:
     torch.set_flush_denormal(True)
-    penn = penn_split(data)
-    results = {"Penn Action": _top_1(train_on_penn(penn, folder), penn.test)}
+    penn = _penn_split(data)
+    results = {"Penn Action": _top_1(_train_on_penn(penn, folder), penn.test)}
     for number, split in enumerate(_read_splits(data / "skeletons/jhmdb14.npz"), 1):
         recipe = _trained(split, folder / f"jhmdb-{number}", frames=12)
         results[f"J-HMDB, split {number}"] = _top_1(recipe, split.test)
@@ -51,11 +53,30 @@ def measure(data: Path, folder: Path) -> list[TableRow]:
     ]
 
 
-def penn_split(data: Path) -> Split:
+def penn_int8(data: Path, folder: Path) -> list[TableRow]:
+    """What INT8 costs the network that is trained on Penn Action, on its test split."""
+    split = _penn_split(data)
+    recipe = msgspec.structs.replace(_train_on_penn(split, folder), precision="int8")
+    footage = []
+    for clip in split.training[::4]:
+        footage.append(folder / f"{clip.origin}.npz")
+        np.savez(footage[-1], keypoints=clip.keypoints[0], fps=30, image_hw=(360, 480))
+    rows = []
+    for each in contenders(recipe, footage, folder, ["skeleton"]):
+        classifier = each.chain.classifier
+        assert classifier
+        right = [
+            classifier.classify(c.keypoints, c.frame_hw).argmax() == c.label for c in split.test
+        ]
+        rows.append(each.row() | {"top-1": f"{np.mean(right):.2%} of {len(right)}"})
+    return rows
+
+
+def _penn_split(data: Path) -> Split:
     return _read_splits(data / "skeletons/penn_action.npz")[0]
 
 
-def train_on_penn(split: Split, case_folder: Path) -> Recipe:
+def _train_on_penn(split: Split, case_folder: Path) -> Recipe:
     """Beside the cases' folders, since two of them use it."""
     return _trained(split, case_folder.parent / "penn-trained", frames=16)
 

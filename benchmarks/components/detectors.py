@@ -9,8 +9,6 @@ import tempfile
 from argparse import ArgumentParser
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
-from time import process_time
 
 import numpy as np
 from onnx import ModelProto
@@ -28,11 +26,11 @@ from actedge.runtime.people.feature_bank import BankMemory, FeatureBank, KeyFram
 from actedge.runtime.timings import Timings
 
 from ..console import add_selection
+from ..timing import median_cpu_ms
 from ..weights import fill_weights
 
 NAMES = (*CLIP_BACKBONES, "nano")
 _WITH_BANK = ("resnext101", "shufflenetv2_2x", "nano")
-_ROUNDS = 5
 
 
 def measure(name: str, backbone_only: bool) -> list[str]:
@@ -53,11 +51,7 @@ def measure(name: str, backbone_only: bool) -> list[str]:
         states[0] = ours.advance(states[0], frame)
         ours.run(states)
 
-    # Each call, and the number of ticks that it stands for.
-    contenders: list[tuple[Callable[[], object], int]] = [
-        (lambda: plain.run(ready), 1),
-        (streamed_tick, 1),
-    ]
+    calls: list[Callable[[], object]] = [lambda: plain.run(ready), streamed_tick]
     if name in _WITH_BANK and not backbone_only:
         parts = detector_networks(name, network, ends, banked)
         rest, clips = (
@@ -69,10 +63,9 @@ def measure(name: str, backbone_only: bool) -> list[str]:
             for _ in range(clips.clip_frames):
                 rest.run(bank.detector_inputs([key], Timings()))
 
-        contenders.append((one_clip, clips.clip_frames))
-    # The first round warms up.
-    _, *rounds = ([cpu_ms(call) / n for call, n in contenders] for _ in range(1 + _ROUNDS))
-    plain_ms, ours_ms, *bank_ms = map(median, zip(*rounds, strict=True))
+        calls.append(one_clip)
+    plain_ms, ours_ms, *clip_ms = median_cpu_ms(calls)
+    bank_ms = [ms / clips.clip_frames for ms in clip_ms]
     backend.close()
     row = [name, f"{plain_ms:.0f}", f"{ours_ms:.0f}", f"{plain_ms / ours_ms:.2f}x", f"{error:.0e}"]
     return [*row, *(f"{ms:.0f} ({plain_ms / ms:.2f}x)" for ms in bank_ms)]
@@ -95,12 +88,6 @@ def load_graphs(backend: Backend, graphs: StageGraphs) -> Model:
 
     history = engine(graphs.history) if graphs.history else None
     return Model(backend, engine(graphs.network), history, graphs.clip_frames)
-
-
-def cpu_ms(call: Callable[[], object]) -> float:
-    start = process_time()
-    call()
-    return 1000 * (process_time() - start)
 
 
 def main(parser: ArgumentParser) -> None:

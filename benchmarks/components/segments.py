@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from argparse import ArgumentParser
 from functools import partial
-from statistics import median
 from typing import Any
 
 import msgspec
@@ -27,9 +26,9 @@ from actedge.runtime.bundle.model import samples_of
 
 from ..console import add_selection
 from ..recipes import stages_for
-from .detectors import cpu_ms, load_graphs
+from ..timing import cpu_ms, median_cpu_ms
+from .detectors import load_graphs
 
-_ROUNDS = 5
 _HOURS = (0.1, 1)
 
 
@@ -42,9 +41,7 @@ def network_row(network: Exportable, sample: NDArray[Any]) -> list[str]:
         partial(plain.evaluate, sample),
         partial(ours.evaluate, sample),
     ]
-    expected, _, found = (call() for call in calls)
-    rounds = [[cpu_ms(call) for call in calls] for _ in range(_ROUNDS)]
-    times = [median(each) for each in zip(*rounds, strict=True)]
+    expected, found, times = calls[0](), calls[2](), median_cpu_ms(calls)
     backend.close()
     gain, error = times[1] / times[2], raw_error(expected, found)
     return [network.architecture, *(f"{ms:.1f}" for ms in times), f"{gain:.2f}x", f"{error:.0e}"]

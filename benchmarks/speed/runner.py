@@ -33,7 +33,8 @@ SOURCES = {
     ),
     "clips.write_clip": "scenes/*.py runtime/video/writer.py benchmarks/tasks/clips.py",
     "result": (
-        "runtime/**/*.py engines/**/*.py models/**/*.py evaluate/**/*.py benchmarks/tasks/*.py"
+        "runtime/**/*.py engines/**/*.py models/**/*.py evaluate/**/*.py benchmarks/tasks/*.py "
+        "benchmarks/timing.py"
     ),
 }
 

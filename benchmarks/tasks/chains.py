@@ -21,11 +21,11 @@ from actedge.runtime.preprocess.image_ops import HostImageOps
 from actedge.runtime.streams.scheduler import run_sources
 from actedge.runtime.timings import Timings
 
+from ..timing import repeat_ms, settle
 from ..worker import Rounds
 from .clips import Looped
 from .networks import forms_and_faults, load_model
 from .scene_chain import SceneChain
-from .timing import repeat_ms, settle
 
 
 def ours(bundle: str, backend: BackendName, clip: str, seconds: float) -> Rounds:

@@ -19,8 +19,8 @@ from actedge.runtime.bundle.manifest import Role
 from actedge.runtime.bundle.model import INPUT, Inputs, Model
 from actedge.runtime.bundle.selfcheck import self_check
 
+from ..timing import repeat_ms, settle
 from ..worker import Figures, Rounds
-from .timing import repeat_ms, settle
 
 # What the chain brings back to the host.
 _FETCHED = {
