@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = import_module(f".{name}", __package__)
         options = commands.add_parser(name, help=command.__doc__, description=command.__doc__)
         command.add_arguments(options)
-        options.set_defaults(execute=command.execute)
+        options.set_defaults(execute=command.execute, argv=argv)
     try:
         arguments = parser.parse_args(argv)
     except UsageError as error:

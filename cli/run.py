@@ -7,9 +7,11 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..common.errors import ActedgeError
 from .display import frame_bar, stage_times
 from .options import add_as_source, add_bundle, add_decoder, add_past_only, open_pipeline
 
@@ -48,7 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    from ..runtime import ActedgeError, Bundle, Config, load_config
+    from ..runtime import Bundle, Config, load_config
     from ..runtime.live import LiveSource
     from ..runtime.outputs import OutputSettings, open_outputs
     from ..runtime.service import Watchdog, stopping_on_signals
@@ -65,6 +67,7 @@ def execute(arguments: Namespace) -> int:
     live = any(isinstance(source, LiveSource) for source in sources)
     settings = config.outputs.with_options(vars(arguments))
     if arguments.sources and not live:
+        _spare_the_first_video(arguments)
         settings = _without_the_sites_outputs(settings, arguments, config)
     opening_outputs = open_outputs(
         settings,
@@ -141,6 +144,20 @@ def _showing_live(stop: Callable[[], None]) -> Iterator[Callable[[FrameResult, l
                 console.write(f"{line}\n")
 
         yield show
+
+
+def _spare_the_first_video(arguments: Namespace) -> None:
+    """In `--video *.mp4`, the first video is taken for the output, and the others for sources."""
+    from ..runtime.outputs.pictures.annotated import is_annotated
+
+    following = {after for word, after in pairwise(arguments.argv) if word == arguments.video}
+    if following.isdisjoint(arguments.sources) or arguments.video in arguments.sources:
+        return
+    if (path := Path(arguments.video)).is_file() and path.stat().st_size and not is_annotated(path):
+        raise ActedgeError(
+            f"--video would replace {path}, which looks like one of your videos. Give the option "
+            "a file name of its own. To replace that file, put the option after the sources."
+        )
 
 
 def _without_the_sites_outputs(

@@ -57,6 +57,7 @@ def join_videos(parts: list[Path], path: Path) -> None:
         for part in parts:
             with av.open(f"file:{part.absolute()}") as container:
                 if not output.streams.video:
+                    output.metadata.update(container.metadata)
                     output.add_stream_from_template(container.streams.video[0])
                 for packet in container.demux():
                     if packet.size:
@@ -73,9 +74,16 @@ class VideoEncoder:
     """
 
     def __init__(
-        self, path: Path | _MemoryFile, fps: float = 25, crf: int = 23, *, live: bool = False
+        self,
+        path: Path | _MemoryFile,
+        fps: float = 25,
+        crf: int = 23,
+        *,
+        live: bool = False,
+        comment: str = "",
     ) -> None:
         self._path, self._fps, self._crf, self._live = path, fps, crf, live
+        self._metadata = {"comment": comment} if comment else {}
         self._stream: av.VideoStream | None = None
         self._failure: Exception | None = None
         self._last_tick = -1
@@ -132,6 +140,7 @@ class VideoEncoder:
 
     def _start(self, height: int, width: int) -> av.VideoStream:
         self._container = _open_mp4(self._path, self._live)
+        self._container.metadata.update(self._metadata)
         self._reformatter = VideoReformatter()
         # Without B-frames, an MP4's length is right even when the frame rate varies.
         options = {"preset": "superfast", "crf": str(self._crf), "bf": "0"}

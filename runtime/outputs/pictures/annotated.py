@@ -7,13 +7,14 @@ import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ....common.errors import ActedgeError
 from ....common.files import replacing, scratch_beside
 from ...results import FrameResult, Image, Segment
 from ...video import VideoFile
+from ...video.decoder import open_decoder
 from ...video.writer import VideoEncoder, join_videos
 from ..files.guards import refuse_to_overwrite
 from ..files.writers import FileWriter
@@ -21,6 +22,7 @@ from ..names import slug, stem_of
 from .drawing import draw_people, picture_of
 from .timeline import TimelineStrip, window_around
 
+_COMMENT = "Annotated by actedge"  # By which a later run knows that the video is no footage.
 _QUEUED_FRAMES = 8
 # Nothing says when a source has ended, and an encoder holds many frames. So one is closed when
 # this many results of other sources have passed, and its source gets a new part if it returns.
@@ -81,7 +83,7 @@ class AnnotatedVideo(FileWriter):
         whole = parts[0].with_suffix(".whole.mp4")
         join_videos(parts, whole)
         strip, length_s = TimelineStrip(self._segments[source]), self._lengths_s[source]
-        with VideoEncoder(path) as encoder:
+        with VideoEncoder(path, comment=_COMMENT) as encoder:
             for frame in VideoFile(whole):
                 image = frame.image.copy()
                 strip.draw(image, frame.time_s, *window_around(frame.time_s, length_s))
@@ -107,6 +109,12 @@ def videos_of(path: Path, sources: Iterable[str], *, live: bool = False) -> dict
     return paths
 
 
+def is_annotated(path: Path) -> bool:
+    with suppress(ActedgeError), open_decoder(path) as decoder:
+        return decoder.stream.container.metadata.get("comment") == _COMMENT
+    return False
+
+
 def annotate(result: FrameResult) -> Image:
     image = picture_of(result)
     return draw_people(image, result.people) if len(result.people) else image
@@ -129,7 +137,7 @@ class _Recorder(ExitStack):
         else:
             part = self._folder / f"{self._count}.mp4"
             self.parts.setdefault(result.source, []).append(part)
-            encoder = self.enter_context(VideoEncoder(part))
+            encoder = self.enter_context(VideoEncoder(part, comment=_COMMENT))
         self._count += 1
         self._open[result.source] = encoder, self._count
 
