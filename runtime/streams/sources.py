@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from os import PathLike
@@ -73,13 +75,7 @@ def _open(manifest: Manifest, item: _Single, hardware: bool) -> list[Opened]:
     if is_live_address(item):
         return [live_source(item, hardware=hardware)]
     path = Path(item)
-    # A first folder that is missing could be a host, with a token after it.
-    no_folder = len(path.parts) > 1 and not os.path.exists(path.parts[0])  # noqa: PTH110
-    if may_be_address(text := os.fspath(item)) or no_folder:
-        raise ActedgeError(
-            f"There is no file or folder at {shown(text)}, which is cut short in case it holds a "
-            "password. An address starts with its kind, as in rtsp:// or gst:."
-        )
+    _refuse_mistyped(os.fspath(item))
     if path.suffix.lower() in SUFFIXES:
         return [*keypoint_sources(item)]
     if path.is_dir() and not manifest.takes_video:
@@ -88,6 +84,22 @@ def _open(manifest: Manifest, item: _Single, hardware: bool) -> list[Opened]:
             raise ActedgeError(f"{item} holds no keypoint files ({', '.join(SUFFIXES)}).")
         return [source for file in files for source in keypoint_sources(file)]
     return [*find_sources([item], fps=manifest.rate_hz, hardware=hardware)]
+
+
+def _refuse_mistyped(text: str) -> None:
+    """A first folder that is missing could be a host, with a token after it."""
+    first, *rest = Path(text).parts or (".",)
+    no_folder = bool(rest) and not os.path.exists(first)  # noqa: PTH110
+    if may_be_address(text) or (
+        no_folder and ("@" in text or not re.fullmatch(r"[\w .~-]+", first))
+    ):
+        raise ActedgeError(
+            f"There is no file or folder at {shown(text)}, which is cut short in case it holds a "
+            "password. An address starts with its kind, as in rtsp:// or gst:."
+        )
+    if no_folder:  # The rest is no token if another folder here holds it.
+        known = glob.glob(f"*/{glob.escape('/'.join(rest))}")  # noqa: PTH207
+        raise ActedgeError(f"There is no file or folder at {text if known else first}.")
 
 
 def _named(name: str, sources: list[Opened]) -> Opened:

@@ -117,7 +117,10 @@ def test_a_password_can_be_typed_as_it_is(typed, sent):
         ("me:hunter2@127.0.0.1/live", "An address starts with its kind"),
         ("/dev/video0?resolution=640x480", "no setting `resolution`"),
         ("rtspsrc user-pw=hunter2 ! decodebin", "An address starts with its kind"),
-        ("camera/hunter2", r"no file or folder at camera/\*"),
+        # This reads just like a mistyped folder, so it gets that message, and still no token.
+        ("camera/hunter2", r"no file or folder at camera\.$"),
+        ("camera/hunter2.mp4", r"no file or folder at camera\.$"),
+        ("pw=hunter2/a.mp4", "An address starts with its kind"),
         ("gst:", "not a pipeline"),
         ("gst:rtspsrc user-pw=hunter2 location='", "No closing quotation"),
     ],
@@ -126,6 +129,17 @@ def test_a_bad_address_is_refused_at_once(starter_bundle, address, cause):
     with pytest.raises(ActedgeError, match=cause) as raised:
         open_sources(Bundle(starter_bundle).manifest, address)
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("typed", "named"), [("vidoes/a.mp4",) * 2, ("my clips/b/c", "my clips")])
+def test_a_mistyped_folder_gets_the_ordinary_message(
+    starter_bundle, tmp_path, monkeypatch, typed, named
+):
+    monkeypatch.chdir(tmp_path)
+    Path("videos").mkdir()
+    Path("videos/a.mp4").touch()
+    with pytest.raises(ActedgeError, match=f"^There is no file or folder at {named}.$"):
+        open_sources(Bundle(starter_bundle).manifest, typed)
 
 
 def test_cameras_that_differ_only_in_their_logins_must_be_named(starter_bundle):
