@@ -9,7 +9,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from pathlib import Path
@@ -118,6 +118,8 @@ class SavedOutbox(Outbox):
     def __enter__(self) -> SavedOutbox:
         self._save()  # Now, so that what is left goes before anything new.
         self._thread.start()
+        for other in sorted(set(self._path.parent.glob("*.sqlite")) - {self._path}):
+            _report_stranded(other)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -171,7 +173,8 @@ class SavedOutbox(Outbox):
     def _load(self) -> sqlite3.Connection:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._path.touch(0o600)  # SQLite gives its log the same mode.
-        database = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
+        # Another run that is starting may be looking for stranded events in it.
+        database = sqlite3.connect(self._path, timeout=_DISK_WAIT_S, check_same_thread=False)
         try:
             database.executescript(_SCHEMA)
             rows = database.execute("SELECT topic, payload, id FROM messages ORDER BY id")
@@ -207,3 +210,18 @@ class SavedOutbox(Outbox):
         with self.changed:
             for message, row in zip(new, rows, strict=True):
                 message.row = row
+
+
+def _report_stranded(path: Path) -> None:
+    """Name the unsent events in another outbox. One that a run is using is locked, and passed."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=0)) as database:
+        database.execute("PRAGMA locking_mode = EXCLUSIVE")
+        count, topic = database.execute("SELECT count(*), min(topic) FROM messages").fetchone()
+        if count:
+            logger.warning(
+                "%d events for %s were never sent, and wait in %s. To send them, run once with the "
+                "broker, prefix and device of that time. To drop them, delete the file.",
+                count,
+                topic.rpartition("/sources/")[0],
+                path,
+            )

@@ -264,3 +264,22 @@ def test_a_run_on_files_replaces_its_own_kind_and_never_a_live_runs(tmp_path, ma
         ):
             direct.write(make_result())
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+@pytest.mark.service
+def test_events_that_a_new_name_strands_are_named_at_the_start_and_kept(broker, fall, caplog):
+    with Subscriber(broker) as subscriber:
+        broker.stop()
+        with opened(broker) as outputs:
+            fall(outputs, range(2))
+            with opened(broker, device="beside"):  # A run that is going on will send its own.
+                pass
+        assert "never sent" not in caplog.text
+        broker.start()
+        with opened(broker, device="renamed"):
+            assert "4 events for actedge/box were never sent" in caplog.text
+        with opened(broker):
+            assert received(subscriber, 4) == falls(range(2))
+    caplog.clear()
+    with opened(broker, device="renamed"):
+        assert "never sent" not in caplog.text
