@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from math import prod
@@ -13,6 +12,8 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+
+from ..common.cores import allowed_cores
 
 Array: TypeAlias = NDArray[Any]
 Batch: TypeAlias = Mapping[str, Array]
@@ -237,9 +238,8 @@ class Runner:
         # keeps every activation alive. This one follows the order of the file.
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.enable_mem_pattern = False
-        if hasattr(os, "sched_getaffinity"):
-            # ONNX Runtime counts the machine's cores, not those that the process may use.
-            options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        # ONNX Runtime counts the machine's cores, not those that the process may use.
+        options.intra_op_num_threads = allowed_cores()
         self._session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )

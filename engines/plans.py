@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..common.errors import BuildError, EngineError
+from ..common.files import sha256_of
 from .cache import cache_dir, read_checked, remove_checked, write_checked
 from .protocol import Graph
 from .tensorrt_build import build_plan
@@ -79,7 +80,7 @@ class PlanCache:
 
     def _build(self, graph: Graph) -> bytes:
         # A plan filed under another graph's checksum would later run in that graph's place.
-        if graph.path.is_file() and _sha256(graph.path) != graph.sha256:
+        if graph.path.is_file() and sha256_of(graph.path) != graph.sha256:
             raise EngineError(f"{graph.path} does not match its checksum. Export or copy it again.")
         name = graph.path.name
         log.info("Building the %s engine for %s. This may take minutes.", graph.precision, name)
@@ -97,10 +98,6 @@ class PlanCache:
         log.info("Built the engine for %s in %.0f s.", name, time.perf_counter() - start)
         self.builds += 1
         return plan
-
-
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _optimisation_level() -> int | None:

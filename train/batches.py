@@ -14,6 +14,7 @@ from accelerate import Accelerator
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import DataLoader, Dataset
 
+from ..common.cores import allowed_cores
 from ..runtime.results import Ints
 from .task import Batch, Example, Examples, Schedule
 
@@ -39,7 +40,7 @@ def load_batches(
     on_gpu, workers = accelerator.device.type != "cpu", schedule.workers
     if workers is None:
         # Without a GPU, the cores are better spent on the network.
-        spare = (os.cpu_count() or 1) // torch.cuda.device_count() - 1 if on_gpu else 0
+        spare = allowed_cores() // torch.cuda.device_count() - 1 if on_gpu else 0
         workers = min(max(spare, 0), _MOST_WORKERS)
     share = range(accelerator.process_index, schedule.batch, accelerator.num_processes)
     return DataLoader(

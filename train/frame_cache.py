@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import logging
 import math
-import os
 import shutil
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,6 +20,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from ..common.cores import allowed_cores
 from ..common.errors import ActedgeError
 from ..common.files import replacing
 from ..runtime.analyses.contract import Analysis, ticks_of
@@ -79,7 +79,7 @@ class ClipCache:
             self._paths = [folder / f"{self._key(video)}.frames" for video in videos]
             folder.mkdir(parents=True, exist_ok=True)
             self._check_room(folder, sizes)
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            with ThreadPoolExecutor(min(allowed_cores(), _MAX_THREADS)) as pool:
                 done = pool.map(self._index, videos, self._paths)
                 indices = list(tqdm(done, "Decoding", len(videos), unit="video", disable=None))
         except OSError as error:
@@ -258,7 +258,7 @@ class TickCache:
         try:
             self.paths = [folder / (self._key(video) + ending) for video in videos]
             folder.mkdir(parents=True, exist_ok=True)
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            with ThreadPoolExecutor(min(allowed_cores(), _MAX_THREADS)) as pool:
                 done = pool.map(self._index, videos, self.paths)
                 self._indices = list(tqdm(done, "Decoding", len(videos), disable=None))
         except OSError as error:

@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import TypeAlias
 
-from actedge.common.files import replacing
-from actedge.runtime.bundle.folder import MANIFEST_NAME, sha256_of
+from actedge.common.files import replacing, sha256_of
+from actedge.runtime.bundle.folder import MANIFEST_NAME
 
 from ..worker import ROOT, Figures, TaskError, WorkerTask
 from .suite import Measurement

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import platform
 
 import av
 import cv2
 import numpy as np
 
+from actedge.common.cores import allowed_cores
 from actedge.engines import BackendName, open_backend
 from actedge.evaluate.speed.board import board_name, power_mode
 
@@ -17,7 +17,7 @@ from ..worker import Rounds
 
 def describe(backend: BackendName) -> Rounds:
     opened = open_backend(backend)
-    cores = len(os.sched_getaffinity(0))
+    cores = allowed_cores()
     hardware = [board_name(), power_mode(), opened.device, open_backend("onnxruntime").device]
     yield {
         "backend": opened.name,

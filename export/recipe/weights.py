@@ -9,9 +9,8 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from ...common.errors import ActedgeError
-from ...common.files import replacing
+from ...common.files import replacing, sha256_of
 from ...engines import cache_dir
-from ...runtime.bundle.folder import sha256_of
 
 logger = logging.getLogger(__name__)
 

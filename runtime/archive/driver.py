@@ -14,8 +14,9 @@ import msgspec
 from msgspec.structs import replace
 
 from ...common.errors import ActedgeError
+from ...common.files import sha256_of
 from ...engines import BackendName
-from ..bundle.folder import MANIFEST_NAME, Bundle, sha256_of
+from ..bundle.folder import MANIFEST_NAME, Bundle
 from ..config import Config, load_config
 from ..live import is_live_address
 from ..video.find import expand_folder

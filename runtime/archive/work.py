@@ -12,8 +12,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ...common.errors import ActedgeError
+from ...common.files import sha256_of
 from ...engines import BackendName, Dialect, EngineError, Precision
-from ..bundle.folder import MANIFEST_NAME, Bundle, sha256_of
+from ..bundle.folder import MANIFEST_NAME, Bundle
 from ..bundle.manifest import Manifest, Role
 from ..config import Config
 from ..outputs import EventsWriter, FramesWriter, TubesWriter

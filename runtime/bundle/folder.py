@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.errors import ActedgeError
+from ...common.files import sha256_of
 from ...engines import Dialect, Graph
 from ..analyses import analysers
 from .manifest import FORMAT_VERSION, Manifest, StoredFile, StoredGraph, stage_of
@@ -104,11 +104,3 @@ class Bundle:
         return ActedgeError(
             f"The bundle {self.folder} is damaged: {cause}. Copy or export it again."
         )
-
-
-def sha256_of(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()

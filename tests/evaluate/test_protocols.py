@@ -14,8 +14,8 @@ import pytest
 import scipy.io
 
 from actedge.common.errors import ActedgeError
+from actedge.common.files import sha256_of
 from actedge.evaluate import protocols
-from actedge.runtime.bundle.folder import sha256_of
 from actedge.runtime.pipeline import Pipeline
 from actedge.runtime.video import write_video
 from support.tiny_graphs import make_graph

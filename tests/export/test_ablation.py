@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 import pytest
 
+from actedge.common.files import sha256_of
 from actedge.engines import Graph
 from actedge.evaluate.parity.stages import raw_error
 from actedge.export import export_bundle, load_recipe
 from actedge.export.stages.table import load_stages
 from actedge.runtime import ActedgeError, Pipeline
-from actedge.runtime.bundle.folder import sha256_of
 from actedge.runtime.bundle.selfcheck import output_error
 from actedge.runtime.video import ArraySource
 from support.checkpoints import save_official

@@ -67,10 +67,7 @@ def new_encoder(settings: BoundaryTraining) -> InitialEncoder:
 
 def read_encoder(path: Path) -> InitialEncoder:
     """Every tensor of the checkpoint's encoder must fit. Heads that do not are left behind."""
-    try:
-        tensors = read_tensors(path)
-    except CheckpointError as error:
-        raise ActedgeError(str(error)) from error
+    tensors = read_tensors(path)
     prefix = next((each for each in _PREFIXES if f"{each}conv1.weight" in tensors), None)
     if prefix is None or tensors[f"{prefix}conv1.weight"].shape[1:] != (3, 7, 7):
         raise ActedgeError(f"{path} holds no ResNet for RGB frames in torchvision's layout.")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ....common.errors import ActedgeError, CheckpointError
+from ....common.errors import ActedgeError
 from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import DetectorRecipe, Training
 from ....export.recipe.weights import fetch_weights
@@ -103,10 +103,7 @@ def _load_clip_backbone(network: Yowo | YowoV2, location: str) -> None:
     if backbone is None:
         raise ActedgeError("train.detector.backbone_3d_weights is set, but there is no 3D branch.")
     path = fetch_weights(location)
-    try:
-        tensors = read_tensors(path)
-    except CheckpointError as error:
-        raise ActedgeError(str(error)) from error
+    tensors = read_tensors(path)
     for key, target in backbone.state_dict().items():
         if target.is_floating_point():
             if key not in tensors or tensors[key].shape != target.shape:
