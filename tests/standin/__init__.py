@@ -1,1 +1,1 @@
-"""A CUDA driver and a TensorRT that run on the CPU. docs/gpu-testing.md says what they prove."""
+"""A CUDA driver and a TensorRT that run on the CPU. README.md here says what they prove."""
