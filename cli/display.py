@@ -10,7 +10,7 @@ from tqdm import tqdm
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 if TYPE_CHECKING:
-    from ..calib import Progress
+    from ..common.progress import Progress
     from ..evaluate.parity.agreement import Agreement, RunningMean
     from ..runtime.streams.sources import Opened
 

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, helper
 
-from ..calib import Runner
+from ..calib.graph import Runner
 from ..common.files import scratch_folder
 from ..engines import Backend, Graph
 from ..evaluate.parity.stages import RAW_ERROR_LIMITS

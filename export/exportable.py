@@ -83,7 +83,7 @@ class SingleStep(TorchExportable):
         return run_one_by_one(self.modules(None)[0].module, samples, self._head.names)
 
     def modules(self, target: Target | None) -> tuple[Traceable, None]:
-        module = Wrapped(self._before, self._rewrite(target), self._head)
+        module = StageModule(self._before, self._rewrite(target), self._head)
         return Traceable(module, self._inputs, self._head.names), None
 
 
@@ -115,16 +115,16 @@ class ClipDetector(TorchExportable):
         frame = torch.zeros(1, *self._size_hw, 3, dtype=torch.uint8)
         read = dict(list(state.items())[: history.trunk_inputs])
         return (
-            Traceable(Wrapped(nn.Identity(), trunk, self._head), read, self._head.names),
+            Traceable(StageModule(nn.Identity(), trunk, self._head), read, self._head.names),
             Traceable(
-                Wrapped(self._normalise, history, None),
+                StageModule(self._normalise, history, None),
                 {INPUT: frame, **state},
                 [name + NEXT for name in state],
             ),
         )
 
 
-class Wrapped(nn.Module):
+class StageModule(nn.Module):
     """A network between the preparation of its first input and the decoding of its outputs."""
 
     def __init__(self, before: nn.Module, network: nn.Module, decode: Head | None) -> None:

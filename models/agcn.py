@@ -189,7 +189,7 @@ class GraphUnit(nn.Module):
         return torch.relu(self.bn(sum(branches[1:], branches[0])) + shortcut)
 
 
-class Block(nn.Module):
+class AgcnBlock(nn.Module):
     """A graph unit, then a temporal convolution. All but the first block have a shortcut."""
 
     def __init__(self, inputs: int, outputs: int, config: AgcnConfig, first: bool) -> None:
@@ -236,7 +236,9 @@ class Agcn(nn.Module):
         )
         inputs = CHANNELS
         for index, width in enumerate(config.widths):
-            self.set_submodule(self._keys.block_at(index), Block(inputs, width, config, index == 0))
+            self.set_submodule(
+                self._keys.block_at(index), AgcnBlock(inputs, width, config, index == 0)
+            )
             inputs = width
         self.set_submodule(self._keys.classifier, nn.Linear(inputs, config.classes))
         if config.flavour == "paper":
@@ -250,9 +252,9 @@ class Agcn(nn.Module):
         return cast(nn.BatchNorm1d, self.get_submodule(self._keys.input_norm))
 
     @property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[AgcnBlock]:
         names = map(self._keys.block_at, range(len(self.config.widths)))
-        return [cast(Block, self.get_submodule(name)) for name in names]
+        return [cast(AgcnBlock, self.get_submodule(name)) for name in names]
 
     @property
     def classifier(self) -> nn.Linear:

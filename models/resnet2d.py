@@ -86,7 +86,7 @@ def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Conv2d:
     return conv
 
 
-class Block(nn.Module):
+class ResNetBlock(nn.Module):
     """A basic block, or a bottleneck with its stride on the 3x3 convolution."""
 
     def __init__(self, config: ResNet2dConfig, inputs: int, outputs: int, stride: int) -> None:
@@ -130,8 +130,8 @@ class ResNet2d(nn.Module):
     def _stage(self, index: int) -> nn.Sequential:
         config = self.config
         inputs, outputs = (config.width, *config.stage_channels)[index : index + 2]
-        first = Block(config, inputs, outputs, 2 if index else 1)
-        rest = (Block(config, outputs, outputs, 1) for _ in range(config.depths[index] - 1))
+        first = ResNetBlock(config, inputs, outputs, 2 if index else 1)
+        rest = (ResNetBlock(config, outputs, outputs, 1) for _ in range(config.depths[index] - 1))
         return nn.Sequential(first, *rest)
 
     @property

@@ -10,7 +10,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from ...calib import Realised, lint
+from ...calib.dialects import Realised
+from ...calib.qdq_lint import lint
 from ...common.errors import ActedgeError
 from ...engines import Dialect, Precision
 from ...evaluate.parity.stages import RAW_ERROR_LIMITS, raw_error, raw_outputs

@@ -15,7 +15,7 @@ from pathlib import Path
 import PIL.Image
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from ...calib import LayerSensitivity
+from ...calib.repair.sensitivity import LayerSensitivity
 from ...common.files import replacing
 from ...engines import Precision
 from ...evaluate.parity.agreement import Agreement, Difference

@@ -64,7 +64,7 @@ def split_footage(
     for index in ((np.arange(taken) + 0.5) * total / taken).astype(int):
         which = int(np.searchsorted(firsts, index, side="right")) - 1
         start_s = float(index - firsts[which]) * length_s
-        stretches.append(_stretch(sources[which], start_s, start_s + length_s))
+        stretches.append(_time_range(sources[which], start_s, start_s + length_s))
     return Splits(stretches[0::3], stretches[1::3], stretches[2::3])
 
 
@@ -74,16 +74,16 @@ def _duration_s(source: AnySource) -> float:
     return max((frame.time_s for frame in source), default=0.0)
 
 
-def _stretch(source: AnySource, start_s: float, end_s: float) -> AnySource:
+def _time_range(source: AnySource, start_s: float, end_s: float) -> AnySource:
     if isinstance(source, VideoFile):
         return source.segment(start_s, end_s)
     return cast(
-        AnySource, _Stretch(f"{source.name}[{start_s:g}-{end_s:g} s]", source, start_s, end_s)
+        AnySource, _TimeRange(f"{source.name}[{start_s:g}-{end_s:g} s]", source, start_s, end_s)
     )
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class _TimeRange:
     """Part of a source that cannot seek."""
 
     name: str
@@ -111,7 +111,7 @@ _MOST_GENERATED, _FEWEST_GENERATED = 16, 2
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Excerpt:
     """A piece of footage, and what the FP32 chain made of it."""
 
     source: AnySource
@@ -123,7 +123,7 @@ class CalibrationSet:
     samples: dict[Role, Splits[NDArray[Any]]]
     # The stages whose samples come from generated scenes, which is not good enough for INT8.
     generated: frozenset[Role]
-    footage: Splits[list[Stretch]] | None = None
+    footage: Splits[list[Excerpt]] | None = None
 
 
 def gather_generated(manifest: Manifest, graphs: Mapping[Role, StageGraphs]) -> CalibrationSet:
@@ -157,7 +157,7 @@ def gather_footage(
     models = {role: each.model() for role, each in graphs.items()}
     total = sum(map(len, footage))
     recorded: list[Samples] = []
-    stretches: list[list[Stretch]] = []
+    stretches: list[list[Excerpt]] = []
     for split in footage:
         recorders = {
             role: RecordingModel(model, _sample_count(manifest, graphs[role]))
@@ -167,7 +167,7 @@ def gather_footage(
         for source in split:
             progress("reading footage", sum(map(len, stretches)), total)
             results = [replace(r, picture=None) for r in run_chain(manifest, recorders, source)]
-            stretches[-1].append(Stretch(source, results))
+            stretches[-1].append(Excerpt(source, results))
         recorded.append({role: recorder.samples() for role, recorder in recorders.items()})
     if manifest.tracks_people:
         _require_people(stretches)
@@ -182,7 +182,7 @@ def gather_footage(
     return CalibrationSet(samples, frozenset(unused), Splits(*stretches))
 
 
-def _require_people(splits: list[list[Stretch]]) -> None:
+def _require_people(splits: list[list[Excerpt]]) -> None:
     peopled = [[any(len(r.people) for r in each.results) for each in split] for split in splits]
     if not all(map(any, peopled)):
         raise ActedgeError(

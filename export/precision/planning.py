@@ -14,7 +14,7 @@ from ...engines import Precision
 from ...evaluate.parity.agreement import Agreement, WorstFrames
 from ...evaluate.parity.recording import run_chain
 from ...runtime.bundle.manifest import Manifest, Role, stage_of
-from ..footage.gathering import CalibrationSet, Stretch
+from ..footage.gathering import CalibrationSet, Excerpt
 from .graphs import StageGraphs
 from .lowering import Lowered, StageCalibration
 
@@ -134,14 +134,14 @@ class Planner:
                     return found
         return []
 
-    def _harm_alone(self, role: Role, lowered: Lowered, stretches: Sequence[Stretch]) -> float:
+    def _harm_alone(self, role: Role, lowered: Lowered, stretches: Sequence[Excerpt]) -> float:
         """What one stage does to the chain. A box that moves a little can move joints a lot."""
         exact = {other: Lowered(graphs) for other, graphs in self._graphs.items()}
         agreement, _ = self._agreement(exact | {role: lowered}, stretches)
         return max(agreement.harm(self._manifest.budget).values())
 
     def _agreement(
-        self, stages: Mapping[Role, Lowered], stretches: Sequence[Stretch]
+        self, stages: Mapping[Role, Lowered], stretches: Sequence[Excerpt]
     ) -> tuple[Agreement, WorstFrames]:
         models = {role: each.simulated().model() for role, each in stages.items()}
         agreement, worst = Agreement(), WorstFrames()

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ...models.resnet2d import Block, ResNet2d, shift_clips
+from ...models.resnet2d import ResNet2d, ResNetBlock, shift_clips
 from ...models.tsm import snippet_features
 from . import Target
 from .folded_conv import FoldedConv, fold_all
@@ -49,7 +49,7 @@ def _reduced(size_hw: tuple[int, int], stride: int) -> tuple[int, int]:
 
 
 class _SpaceMajorBlock(nn.Module):
-    def __init__(self, block: Block, size_hw: tuple[int, int]) -> None:
+    def __init__(self, block: ResNetBlock, size_hw: tuple[int, int]) -> None:
         super().__init__()
         self.size_hw, self.frames, convs = size_hw, block.shift_frames, fold_all(block)
         self.channels = convs[0].weight.shape[1]
@@ -74,7 +74,7 @@ class SpaceMajorTsm(nn.Module):
         size_hw = _reduced(size_hw, 4)
         for index, stage in enumerate(backbone.stages):
             for place, block in enumerate(stage):
-                assert isinstance(block, Block)
+                assert isinstance(block, ResNetBlock)
                 given_hw, size_hw = size_hw, _reduced(size_hw, 2 if index and not place else 1)
                 if block.conv2.in_channels >= _CHANNELS_A_PIXEL * max(size_hw):
                     self.late.append(_SpaceMajorBlock(block, given_hw))

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, compose, helper, version_converter
 from torch import Tensor, nn
 
-from ...calib import Runner
+from ...calib.graph import Runner
 from ...common.errors import ActedgeError
 from ...runtime.bundle.model import INPUT, Outputs
 from ..exportable import Exportable, run_one_by_one

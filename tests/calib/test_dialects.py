@@ -7,18 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
 
-from actedge.calib import (
-    Plan,
-    collect_statistics,
-    int8_share,
-    lint,
-    multiply_adds,
-    plan_int8,
-    realise,
-    run,
-    simulate,
-)
-from actedge.calib.graph import Network
+from actedge.calib import Plan, collect_statistics, lint, plan_int8, realise, simulate
+from actedge.calib.cost import int8_share, multiply_adds
+from actedge.calib.graph import Network, run
 from actedge.calib.int8.planning import without_broken_residuals
 from actedge.engines.protocol import Graph
 from support.onnx_graphs import Sketch, relative_error, residual_network

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from actedge.calib import Plan, collect_statistics, plan_fp16, realise, run, simulate
+from actedge.calib import Plan, collect_statistics, plan_fp16, realise, simulate
+from actedge.calib.graph import run
 from support.onnx_graphs import Sketch, relative_error
 
 

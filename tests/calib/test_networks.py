@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from actedge.calib import Plan, collect_statistics, lint, plan_int8, realise, run, simulate
+from actedge.calib import Plan, collect_statistics, lint, plan_int8, realise, simulate
+from actedge.calib.graph import run
 from actedge.export.tracing import trace
 from support.networks import tiny_agcn, tiny_rtmpose
 from support.onnx_graphs import relative_error

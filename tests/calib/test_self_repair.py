@@ -2,15 +2,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from actedge.calib import (
-    Plan,
-    Repair,
-    collect_statistics,
-    plan_int8,
-    run,
-    simulate,
-)
-from actedge.calib.graph import Network
+from actedge.calib import Plan, Repair, collect_statistics, plan_int8, simulate
+from actedge.calib.graph import Network, run
 from actedge.calib.repair.sensitivity import layer_sensitivity
 from actedge.common.errors import ActedgeError
 from actedge.common.progress import no_progress

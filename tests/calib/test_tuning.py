@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from actedge.calib import collect_statistics, plan_int8, run, simulate
-from actedge.calib.graph import Network
+from actedge.calib import collect_statistics, plan_int8, simulate
+from actedge.calib.graph import Network, run
 from actedge.calib.int8.equalise import equalise
 from actedge.calib.int8.planning import quantise_weights
 from actedge.calib.int8.rounding import round_adaptively

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from actedge.calib import run
+from actedge.calib.graph import run
 from actedge.export.stages.detector_heads import YowoHead, YowoV2Head
 from actedge.export.stages.pose_heads import QuarterPixelHead, SimccHead, UnbiasedHead
 from actedge.export.stages.skeleton import StreamFusionHead

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from actedge.calib import Runner
+from actedge.calib.graph import Runner
 from actedge.engines import open_backend
 from actedge.export.bundle.imaging import crop_graph, resize_graph
 from actedge.runtime import Bundle

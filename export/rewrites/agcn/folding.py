@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
-from ....models.agcn import SUBSETS, Block
+from ....models.agcn import SUBSETS, AgcnBlock
 
 
 class Affine(NamedTuple):
@@ -56,7 +56,7 @@ class FoldedBlock:
         return len(self.embeddings.bias) // (2 * SUBSETS) * self.frames
 
 
-def fold_blocks(blocks: Iterable[Block], frames: int) -> list[FoldedBlock]:
+def fold_blocks(blocks: Iterable[AgcnBlock], frames: int) -> list[FoldedBlock]:
     folded = []
     for block in blocks:
         folded.append(_fold_block(block, frames))
@@ -64,7 +64,7 @@ def fold_blocks(blocks: Iterable[Block], frames: int) -> list[FoldedBlock]:
     return folded
 
 
-def _fold_block(block: Block, frames: int) -> FoldedBlock:
+def _fold_block(block: AgcnBlock, frames: int) -> FoldedBlock:
     unit, residual = block.graph, block.residual
     # Each side takes the root of the divisor: all of it on one side would leave that side's
     # weights below FP16's smallest normal number.

@@ -16,14 +16,6 @@ from .folded_shuffle import FoldedShuffleNet2d, Order
 from .fused_heads import FusedHeads
 from .streamed_stem import ClipHistory, History
 
-__all__ = [
-    "History",
-    "clip_backbone",
-    "rewrite_clip_branch",
-    "rewrite_detector",
-    "rewrite_key_frame_part",
-]
-
 
 @torch.no_grad()
 def rewrite_detector(

@@ -5,7 +5,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from actedge.calib import collect_statistics, lint, plan_fp16, plan_int8, realise, run
+from actedge.calib import collect_statistics, lint, plan_fp16, plan_int8, realise
+from actedge.calib.graph import run
 from actedge.engines import Graph
 from actedge.export import load_recipe
 from actedge.export.recipe.labels import read_labels

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ....export.exportable import Wrapped
+from ....export.exportable import StageModule
 from ....export.stages.clips import ClipHead, ClipRecipe, normaliser
 from ....models.c3d import C3d
 from ....runtime.analyses.clips.descriptions import mean_features
@@ -85,7 +85,7 @@ def run_clips(
 ) -> Iterator[Outputs]:
     """What the exported network would give, a batch at a time."""
     head, device = ClipHead(network.config.classes), network.fc6.weight.device
-    module = Wrapped(normaliser(table).to(device), network, head)
+    module = StageModule(normaliser(table).to(device), network, head)
     for start in range(0, len(clips), _BATCH):
         batch = np.array(clips[start : start + _BATCH])
         ticks, places = np.unique(batch, return_inverse=True)
