@@ -28,20 +28,19 @@ def int8_share(model: ModelProto, plan: Plan) -> float:
 def layer_costs(network: Network) -> dict[str, int]:
     layers = [node for node in network if node.op_type in CONVOLUTIONS | PRODUCTS]
     tensors = {name for node in layers for name in (*node.input, *node.output) if name}
-    unknown = sorted(name for name in tensors if -1 in network.shapes.get(name, (-1,)))
+    unknown = {name for name in tensors if -1 in network.shapes.get(name, (-1,))}
     shapes = network.shapes | (_measure_shapes(network, unknown) if unknown else {})
     return {node.name: _cost(node, shapes) for node in layers}
 
 
-def _measure_shapes(network: Network, tensors: list[str]) -> dict[str, tuple[int, ...]]:
+def _measure_shapes(network: Network, tensors: set[str]) -> dict[str, tuple[int, ...]]:
     """Shape inference gives up on some computed Reshape targets; a run on zeros does not."""
     writer = Writer(network)
-    probes = {}
-    wanted = set(tensors)
-    for node in network:
-        writer.copy(node)
-        for name in wanted.intersection(node.output):
-            probes[name] = writer.add("Shape", [name], f"{name}/shape")
+    probes = {
+        name: writer.add("Shape", [name], f"{name}/shape")
+        for name in writer.copy_all()
+        if name in tensors
+    }
     zeros = {
         item.name: np.zeros(
             network.shapes[item.name], helper.tensor_dtype_to_np_dtype(network.types[item.name])

@@ -199,6 +199,11 @@ class Writer:
         self.nodes.append(twin)
         return twin
 
+    def copy_all(self) -> Iterator[str]:
+        """Copy the network, pausing at each tensor that it makes, so that a probe can follow."""
+        for node in self.network:
+            yield from self.copy(node).output
+
     def finish(
         self, more_inputs: Iterable[ValueInfoProto] = (), outputs: Iterable[str] | None = None
     ) -> ModelProto:

@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from math import gcd, prod
 from pathlib import Path
 
@@ -106,7 +107,8 @@ def _with_probes(network: Network) -> tuple[ModelProto, dict[str, tuple[str, str
     bounds = [writer.constant("bound", np.array([bound])) for bound in (0, 2**62, 0)]
     probes = {}
 
-    def probe(tensor: str) -> None:
+    inputs = (item.name for item in network.inputs)
+    for tensor in filter(network.is_float, chain(inputs, writer.copy_all())):
         row = writer.add("Reshape", [tensor, flat], f"{tensor}/flat")
         for reduction in ("ReduceMin", "ReduceMax"):
             probes[writer.add(reduction, [row], f"{row}/{reduction}", keepdims=0)] = "peak", tensor
@@ -118,13 +120,6 @@ def _with_probes(network: Network) -> tuple[ModelProto, dict[str, tuple[str, str
             stride = even_stride(size_per_sample, _VALUES_PER_SAMPLE)
             step = writer.constant(f"{row}/step", np.array([stride]))
             probes[writer.add("Slice", [row, *bounds, step], f"{row}/values")] = "values", tensor
-
-    for tensor in network.activations(item.name for item in network.inputs):
-        probe(tensor)
-    for node in network:
-        writer.copy(node)
-        for tensor in network.activations(node.output):
-            probe(tensor)
     return writer.finish(outputs=probes), probes
 
 

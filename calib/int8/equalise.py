@@ -42,7 +42,7 @@ def equalise(model: ModelProto, plan: Plan, feeds: Iterable[Batch]) -> ModelProt
     spans = list(_spans(network, plan))
     if not spans:
         return model
-    peaks = _channel_peaks(network, [name for span in spans for name in span.tensors], feeds)
+    peaks = _channel_peaks(network, {name for span in spans for name in span.tensors}, feeds)
     changed: dict[str, tuple[Array, Array]] = {}
 
     def parameters(layer: NodeProto) -> tuple[Array, Array]:
@@ -96,15 +96,12 @@ def _is_proportional(network: Network, node: NodeProto) -> bool:
     return node.op_type in _PROPORTIONAL or rectifier_ceiling(network, node) is not None
 
 
-def _channel_peaks(
-    network: Network, tensors: list[str], feeds: Iterable[Batch]
-) -> dict[str, Array]:
+def _channel_peaks(network: Network, tensors: set[str], feeds: Iterable[Batch]) -> dict[str, Array]:
     writer = Writer(network)
     planes = writer.constant("planes", np.array([0, 0, -1]))
-    wanted, probes = set(tensors), {}
-    for node in network:
-        writer.copy(node)
-        for name in wanted.intersection(node.output):
+    probes = {}
+    for name in writer.copy_all():
+        if name in tensors:
             sizes = writer.add("Abs", [name], f"{name}/abs")
             rows = writer.add("Reshape", [sizes, planes], f"{name}/planes")
             probes[writer.add("ReduceMax", [rows], f"{name}/peaks", axes=[2], keepdims=0)] = name

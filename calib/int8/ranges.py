@@ -17,14 +17,15 @@ _BINS_PER_LEVEL = 16
 
 
 def choose_range(histogram: Array, peak: float, method: Method) -> float:
-    choosers = {"minmax": _minmax, "percentile": _percentile, "entropy": _entropy, "mse": _mse}
+    choosers = {
+        "minmax": lambda _, peak: peak,
+        "percentile": _percentile,
+        "entropy": _entropy,
+        "mse": _mse,
+    }
     if method not in choosers:
         raise ValueError(f"Unknown range method {method!r}. Use one of: {', '.join(choosers)}.")
     return min(choosers[method](histogram, peak), peak) if histogram.any() else peak
-
-
-def _minmax(histogram: Array, peak: float) -> float:
-    return peak
 
 
 def _percentile(histogram: Array, peak: float) -> float:

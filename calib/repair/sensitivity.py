@@ -36,29 +36,6 @@ class LayerSensitivity:
     precision: Precision
 
 
-def _int8_layers(network: Network, plan: Plan) -> dict[str, list[str]]:
-    """Each INT8 layer's nodes: itself, and the Add whose skip input it has quantised."""
-    layers = {name: [name] for name in network.nodes if name in plan.int8}
-    for add, layer in fused_adds(network, plan).items():
-        layers[layer.name].append(add)
-    return layers
-
-
-def fp16_layers(network: Network, plan: Plan) -> dict[str, list[str]]:
-    """The nodes that are not FP32, each grouped with the nearest weighted layer before it."""
-    layers: dict[str, list[str]] = {}
-    leaders: dict[str, str] = {}
-    order = {name: index for index, name in enumerate(network.nodes)}
-    for node in network:
-        if node.name in plan.fp32 or not network.activations([*node.input, *node.output]):
-            continue
-        earlier = [leaders[other.name] for other in network.before(node) if other.name in leaders]
-        is_leader = network.is_weighted(node) or not earlier
-        leaders[node.name] = node.name if is_leader else max(earlier, key=order.__getitem__)
-        layers.setdefault(leaders[node.name], []).append(node.name)
-    return layers
-
-
 def layer_sensitivity(
     exact: Network, lowered: Network, plan: Plan, feeds: Iterable[Batch], progress: Progress
 ) -> list[LayerSensitivity]:
@@ -86,6 +63,29 @@ def layer_sensitivity(
         found.append(LayerSensitivity(layer, tried, error, cost, tried))
         progress(f"ranking {tried.upper()} layers", len(found), len(layers))
     return found
+
+
+def _int8_layers(network: Network, plan: Plan) -> dict[str, list[str]]:
+    """Each INT8 layer's nodes: itself, and the Add whose skip input it has quantised."""
+    layers = {name: [name] for name in network.nodes if name in plan.int8}
+    for add, layer in fused_adds(network, plan).items():
+        layers[layer.name].append(add)
+    return layers
+
+
+def fp16_layers(network: Network, plan: Plan) -> dict[str, list[str]]:
+    """The nodes that are not FP32, each grouped with the nearest weighted layer before it."""
+    layers: dict[str, list[str]] = {}
+    leaders: dict[str, str] = {}
+    order = {name: index for index, name in enumerate(network.nodes)}
+    for node in network:
+        if node.name in plan.fp32 or not network.activations([*node.input, *node.output]):
+            continue
+        earlier = [leaders[other.name] for other in network.before(node) if other.name in leaders]
+        is_leader = network.is_weighted(node) or not earlier
+        leaders[node.name] = node.name if is_leader else max(earlier, key=order.__getitem__)
+        layers.setdefault(leaders[node.name], []).append(node.name)
+    return layers
 
 
 def _spread(network: Network, feeds: Iterable[Batch], count: int) -> list[Batch]:
