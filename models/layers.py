@@ -1,6 +1,8 @@
 """Layers that several networks share."""
 
 from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +37,14 @@ def conv_bn_relu(inputs: int, outputs: int, kernel: int = 1, groups: int = 1) ->
 def stem_3d(width: int, activation: nn.Module) -> nn.Sequential:
     conv = nn.Conv3d(3, width, 3, (1, 2, 2), 1, bias=False)
     return nn.Sequential(conv, nn.BatchNorm3d(width), activation)
+
+
+class Lambda(nn.Module):
+    """A function with no weights of its own, where a module is needed."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.forward = function
 
 
 class Scale(nn.Module):

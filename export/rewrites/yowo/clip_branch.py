@@ -1,9 +1,9 @@
 """Any 3D backbone, rewritten: streamed for clips that overlap, or whole for those that do not."""
 
-import torch
 from torch import Tensor, nn
 
 from ....models.clip_backbones import ClipBackbone
+from ....models.layers import Lambda
 from ....models.mobilenet import InvertedResidual, MobileNet3d
 from ....models.resnext import ResNeXt3d
 from ....models.shufflenet import ShuffleNet3d, ShuffleNetV1
@@ -32,7 +32,8 @@ class ClipBranch(nn.Module):
     def in_original_order(self) -> nn.Module:
         if self.order == list(range(len(self.order))):
             return self
-        return nn.Sequential(self, _Reordered(self.order))
+        places = [self.order.index(i) for i in range(len(self.order) - self.order.count(None))]
+        return nn.Sequential(self, Lambda(lambda x: x[:, places]))
 
 
 def streamed_branch(
@@ -41,19 +42,24 @@ def streamed_branch(
     """A history, and a branch that reads its planes. None if the clip is too short to stream."""
     time = TimeAxis(frames, target)
     history: PlaneHistory
+
+    def unfold(planes: Tensor) -> Maps:
+        return time.unfold(planes, history.width, history.plane_hw)
+
     if isinstance(backbone, MobileNet3d):
         if frames <= _MOBILE_SPAN:
             return None
         front, step, rest = _split_mobilenet(backbone, time)
         history = LayersHistory(front, _MOBILE_SPAN, frames, size_hw, target)
-        layers = nn.Sequential(_Planes(time, history, step), rest)
+        layers = nn.Sequential(Lambda(lambda planes: time.every(step, unfold(planes))), rest)
         return history, ClipBranch(layers, list(range(backbone.width)))
     stem = _stem(backbone)
     if frames < stem.weight.shape[2]:
         return None
     history = StemHistory(stem, frames, size_hw, target)
     rest, order = _after_pool(backbone, time.halved())
-    return history, ClipBranch(nn.Sequential(_PooledPlanes(time, history), rest), order)
+    pooled = Lambda(lambda planes: time.pool(unfold(planes)))
+    return history, ClipBranch(nn.Sequential(pooled, rest), order)
 
 
 def whole_branch(backbone: ClipBackbone, frames: int, target: Target) -> ClipBranch:
@@ -61,10 +67,10 @@ def whole_branch(backbone: ClipBackbone, frames: int, target: Target) -> ClipBra
     time = TimeAxis(frames, target)
     if isinstance(backbone, MobileNet3d):
         layers = flat_blocks(backbone.features, time)
-        return ClipBranch(nn.Sequential(_Frames(time), layers), list(range(backbone.width)))
+        return ClipBranch(nn.Sequential(Lambda(time.stack), layers), list(range(backbone.width)))
     rest, order = _after_pool(backbone, time.halved())
     stem = _PooledStem(_stem(backbone), time)
-    return ClipBranch(nn.Sequential(_Frames(time), stem, rest), order)
+    return ClipBranch(nn.Sequential(Lambda(time.stack), stem, rest), order)
 
 
 def _stem(backbone: ResNeXt3d | ShuffleNetV1 | ShuffleNet3d) -> FoldedConv:
@@ -101,36 +107,6 @@ def _split_mobilenet(backbone: MobileNet3d, time: TimeAxis) -> tuple[nn.Module, 
     return FlatLayers([*layers_of(stem), (depthwise, activation)], span), 2, nn.Sequential(*rest)
 
 
-class _Frames(nn.Module):
-    def __init__(self, time: TimeAxis) -> None:
-        super().__init__()
-        self.time = time
-
-    def forward(self, frames: Maps) -> Maps:
-        return frames if self.time.target == "cpu" else [torch.stack(frames, 2)]
-
-
-class _Planes(nn.Module):
-    def __init__(self, time: TimeAxis, history: PlaneHistory, step: int) -> None:
-        super().__init__()
-        self.time, self.width, self.size_hw, self.step = time, history.width, history.plane_hw, step
-
-    def forward(self, planes: Tensor) -> Maps:
-        maps = self.time.unfold(planes, self.width, self.size_hw)
-        if self.time.target == "cpu" or self.step == 1:
-            return maps[:: self.step]
-        return [maps[0][:, :, :: self.step]]
-
-
-class _PooledPlanes(nn.Module):
-    def __init__(self, time: TimeAxis, history: PlaneHistory) -> None:
-        super().__init__()
-        self.time, self.width, self.size_hw = time, history.width, history.plane_hw
-
-    def forward(self, planes: Tensor) -> Maps:
-        return self.time.pool(self.time.unfold(planes, self.width, self.size_hw))
-
-
 class _PooledStem(nn.Module):
     def __init__(self, stem: FoldedConv, time: TimeAxis) -> None:
         super().__init__()
@@ -140,12 +116,3 @@ class _PooledStem(nn.Module):
     def forward(self, maps: Maps) -> Maps:
         maps = [self.pool(x) for x in self.stem(maps)]
         return self.time.pool(maps) if self.time.target == "cpu" else maps
-
-
-class _Reordered(nn.Module):
-    def __init__(self, order: Order) -> None:
-        super().__init__()
-        self.places = [order.index(channel) for channel in range(len(order) - order.count(None))]
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x[:, self.places]

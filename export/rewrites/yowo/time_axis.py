@@ -122,6 +122,12 @@ class TimeAxis:
             return [planes.reshape(-1, self.depth, width, *size_hw).transpose(1, 2)]
         return list(torch.split(planes, [width] * self.depth, 1))
 
+    def stack(self, frames: list[Tensor]) -> Maps:
+        return frames if self.target == "cpu" else [torch.stack(frames, 2)]
+
+    def every(self, step: int, maps: Maps) -> Maps:
+        return maps[::step] if self.target == "cpu" or step == 1 else [maps[0][:, :, ::step]]
+
     def pool(self, maps: Maps) -> Maps:
         """The time part of the stem's max-pool."""
         if self.target == "gpu":
