@@ -17,7 +17,8 @@ from ....runtime.analyses.clips.analyser import cut_clips
 from ....runtime.analyses.contract import Analysis
 from ...context import TrainContext
 from ...data.classes import count_examples
-from ...data.dataset import ROUNDING_S, LabelledSegment, RawDataset
+from ...data.dataset import LabelledSegment, RawDataset
+from ...data.footage import ROUNDING_S
 from ...data.reading import read_path
 from ...data.split import check_apart, held_out_origins, recording_of
 from ...frame_cache import TickCache
