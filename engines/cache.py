@@ -5,18 +5,15 @@ from __future__ import annotations
 import hashlib
 import logging
 import os
-import shutil
-import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
 
-log = logging.getLogger(__name__)
+from ..common.errors import ActedgeError
+from ..common.files import replacing
 
-# Saving takes seconds, so a scratch folder of this age is one that a killed build left.
-_ABANDONED_S = 3600
+log = logging.getLogger(__name__)
 
 
 def cache_dir() -> Path:
@@ -40,22 +37,11 @@ def read_checked(path: Path) -> bytes | None:
 def write_checked(path: Path, data: bytes) -> None:
     """Save a file and its checksum, each whole or not at all. A full disk does not stop a run."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        for left in path.parent.glob(".partial-*"):
-            with suppress(OSError):
-                if time.time() - left.stat().st_mtime > _ABANDONED_S:
-                    shutil.rmtree(left)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as folder:
-            for target, content in (path, data), (_checksum_path(path), _checksum_line(path, data)):
-                scratch = Path(folder, target.name)
-                scratch.write_bytes(content)
-                scratch.replace(target)
-    except OSError as error:
-        log.warning(
-            "Cannot save %s: %s. Set ACTEDGE_CACHE to a folder that can hold it.",
-            path,
-            error.strerror,
-        )
+        with replacing(_checksum_path(path)) as checksum, replacing(path) as scratch:
+            scratch.write_bytes(data)
+            checksum.write_bytes(_checksum_line(path, data))
+    except (ActedgeError, OSError) as error:
+        log.warning("%s. Set ACTEDGE_CACHE to a folder that can hold it.", str(error).rstrip("."))
 
 
 def remove_checked(path: Path) -> None:

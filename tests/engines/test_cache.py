@@ -1,4 +1,4 @@
-import os
+import fcntl
 
 import platformdirs
 
@@ -34,11 +34,13 @@ def test_a_cache_that_cannot_be_written_only_warns(tmp_path, caplog):
     assert read_checked(path) is None
 
 
-def test_saving_clears_what_a_killed_build_left_long_ago(tmp_path):
-    old, recent = tmp_path / ".partial-old", tmp_path / ".partial-recent"
+def test_saving_clears_what_a_killed_build_left(tmp_path):
+    # Scratch folders are now the common ones, told from a running build's by a lock and not by age.
+    old, recent = tmp_path / ".actedge-old", tmp_path / ".actedge-recent"
     for folder in old, recent:
         folder.mkdir()
-        (folder / "plan").write_bytes(b"half")
-    os.utime(old, (0, 0))
-    write_checked(tmp_path / "plan", b"whole")
+        (folder / ".actedge-in-use").touch()
+    with (recent / ".actedge-in-use").open("wb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        write_checked(tmp_path / "plan", b"whole")
     assert recent.exists() and not old.exists()
