@@ -12,8 +12,6 @@ from .frame import KeypointFrame
 from .json_lines import LineReader, scan_lines
 from .npz import ArrayReader
 
-__all__ = ["SUFFIXES", "KeypointFile", "KeypointFrame", "keypoint_sources"]
-
 SUFFIXES = frozenset({".jsonl", ".ndjson", ".npz"})
 
 

@@ -6,7 +6,7 @@ import os
 import re
 
 from ...common.secrets import is_url
-from ..video.jetson import is_jetson
+from ...engines.gpu import is_jetson
 from .feed import LiveSource
 from .gstreamer import PREFIX, GStreamerPipeline, JetsonStream
 from .network import NetworkStream

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..bundle.manifest import Manifest, Role
 from ..bundle.model import INPUT, Inputs, Model, Work, finish
-from ..keypoints.file import KeypointFrame
+from ..keypoints.frame import KeypointFrame
 from ..preprocess.host import crop_regions
 from ..preprocess.image_ops import FrameInputs, ImageOps
 from ..results import Floats, Image, People

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...engines import Resident
 from ..bundle.model import INPUT, Inputs, Model
-from ..keypoints.file import KeypointFrame
+from ..keypoints.frame import KeypointFrame
 from ..preprocess.image_ops import FrameInputs
 from ..results import Floats
 from ..timings import Timings

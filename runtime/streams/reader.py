@@ -14,7 +14,8 @@ from typing import TypeAlias
 from ...common.errors import ActedgeError
 from ..analyses.contract import Sample
 from ..bundle.manifest import Manifest
-from ..keypoints.file import KeypointFile, KeypointFrame
+from ..keypoints.file import KeypointFile
+from ..keypoints.frame import KeypointFrame
 from ..people.feature_bank import FutureFrames
 from ..preprocess.image_ops import FrameInputs, ImageOps
 from ..video import Frame, Source

@@ -11,7 +11,7 @@ from time import perf_counter
 
 from ..bundle.model import Work
 from ..config import Config
-from ..keypoints.file import KeypointFrame
+from ..keypoints.frame import KeypointFrame
 from ..live import LiveSource
 from ..live.capture import Capture
 from ..live.connection import explain

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..analyses.runner import AnalysisRunner
 from ..bundle.settings import MAX_PEOPLE
-from ..keypoints.file import KeypointFrame
+from ..keypoints.frame import KeypointFrame
 from ..linking.timeline import Timeline
 from ..live.queues import Outage
 from ..people.chain import Chain, Step

@@ -16,6 +16,7 @@ import av
 from av.codec.hwaccel import HWAccel
 
 from ...common.errors import ActedgeError
+from ...engines.gpu import is_jetson
 from . import jetson
 from .decoder import Stamped, ends_abruptly, open_decoder
 from .display import Display
@@ -68,7 +69,7 @@ class VideoFile:
 
     def _try_hardware(self) -> str:
         try:
-            if jetson.is_jetson():
+            if is_jetson():
                 with open_decoder(self._path) as decoder:
                     jetson.check_suitable(decoder.stream.codec_context)
                 with closing(jetson.gstreamer_pictures(self._path)) as pictures:

@@ -11,7 +11,6 @@ import cv2
 import numpy as np
 
 from ...common.errors import ActedgeError
-from ...engines.gpu import is_jetson as is_jetson
 
 DECODER_ELEMENTS = "nvv4l2decoder ! nvvidconv"
 
