@@ -102,7 +102,7 @@ class _Pool:
 
     def run(self) -> Iterator[tuple[Job, Receipt | BadVideo]]:
         while self._waiting or self._busy:
-            self._hire()
+            self._start_workers()
             (call,), _ = ray.wait([*self._busy, *self._starting])
             try:
                 answer = ray.get(call)
@@ -119,7 +119,7 @@ class _Pool:
         for actor in (*self._starting.values(), *(actor for actor, *_ in self._busy.values())):
             ray.kill(actor)
 
-    def _hire(self) -> None:
+    def _start_workers(self) -> None:
         # The first starts alone: it chooses the precisions, and fills the cache of engines.
         most = self._size if self._setup.choices else 1
         wanted = min(most - len(self._busy), len(self._waiting))

@@ -23,40 +23,12 @@ T = TypeVar("T")
 # in their order.
 Work: TypeAlias = Generator[bool, None, T]
 
-
-def finish(work: Work[T]) -> T:
-    try:
-        while True:
-            next(work)
-    except StopIteration as stop:
-        result: T = stop.value
-        return result
-
-
 # Tensors by name. They include the network's inputs, with any number of rows up to `max_batch`.
 Inputs: TypeAlias = dict[str, Resident]
 Outputs: TypeAlias = dict[str, NDArray[Any]]
 
 INPUT = "input"
 NEXT = "_next"  # The history graph reads the state `x` and writes `x_next`.
-
-
-def feeds_of(samples: NDArray[Any]) -> Outputs:
-    """The samples of a network with several inputs are records, with a field for each."""
-    if samples.dtype.names is None:
-        return {INPUT: samples}
-    return {name: np.ascontiguousarray(samples[name]) for name in samples.dtype.names}
-
-
-def samples_of(feeds: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
-    """The inverse of `feeds_of`."""
-    if feeds.keys() == {INPUT}:
-        return feeds[INPUT]
-    fields = [(name, rows.dtype, rows.shape[1:]) for name, rows in feeds.items()]
-    samples = np.empty(len(next(iter(feeds.values()))), fields)
-    for name, rows in feeds.items():
-        samples[name] = rows
-    return samples
 
 
 @dataclass
@@ -161,3 +133,30 @@ class FunctionEngine(HostEngine):
         return self.function(
             {name: np.concatenate(list(map(np.asarray, parts_of(f)))) for name, f in feeds.items()}
         )
+
+
+def finish(work: Work[T]) -> T:
+    try:
+        while True:
+            next(work)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
+def feeds_of(samples: NDArray[Any]) -> Outputs:
+    """The samples of a network with several inputs are records, with a field for each."""
+    if samples.dtype.names is None:
+        return {INPUT: samples}
+    return {name: np.ascontiguousarray(samples[name]) for name in samples.dtype.names}
+
+
+def samples_of(feeds: Mapping[str, NDArray[Any]]) -> NDArray[Any]:
+    """The inverse of `feeds_of`."""
+    if feeds.keys() == {INPUT}:
+        return feeds[INPUT]
+    fields = [(name, rows.dtype, rows.shape[1:]) for name, rows in feeds.items()]
+    samples = np.empty(len(next(iter(feeds.values()))), fields)
+    for name, rows in feeds.items():
+        samples[name] = rows
+    return samples

@@ -21,6 +21,8 @@ MAX_LIVE_SOURCES = 64
 
 _Wait = Annotated[float, msgspec.Meta(ge=0.01, le=600)]
 
+ENDED = "the stream ended"
+
 
 class LiveSettings(Settings, frozen=True, kw_only=True):
     """
@@ -43,9 +45,6 @@ class LiveSettings(Settings, frozen=True, kw_only=True):
     max_retry_s: _Wait = 2.0
     snapshot_fps: Annotated[float, msgspec.Meta(ge=0.1, le=60)] = 10.0
     verify_tls: bool = True
-
-
-ENDED = "the stream ended"
 
 
 class Refused(ActedgeError):

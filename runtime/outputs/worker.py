@@ -22,19 +22,6 @@ DRAIN_S, CLOSE_S = 6.0, 3.0
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0
 
 
-class QueueQuota(NamedTuple):
-    """A share of the queue. None can take another's room, so frames never push events out."""
-
-    kind: str
-    room: int
-    source: str = ""
-
-
-def picture_room(sources: int) -> int:
-    """How many of each source's frames may wait. A 1080p picture holds 6 MB."""
-    return max(2, 16 // max(sources, 1))
-
-
 class Worker(Generic[_Item]):
     """Calls `handle` with up to `batch` items at a time, in order, and `close` at the end.
 
@@ -135,3 +122,16 @@ class Worker(Generic[_Item]):
     def _drop(self, entries: list[tuple[_Item, QueueQuota]]) -> None:
         for kind, count in Counter(quota.kind for _, quota in entries).items():
             self.stats.drop(kind, count)
+
+
+class QueueQuota(NamedTuple):
+    """A share of the queue. None can take another's room, so frames never push events out."""
+
+    kind: str
+    room: int
+    source: str = ""
+
+
+def picture_room(sources: int) -> int:
+    """How many of each source's frames may wait. A 1080p picture holds 6 MB."""
+    return max(2, 16 // max(sources, 1))

@@ -185,9 +185,9 @@ class Chain:
             step.left_out = found.left_out
             listed = ids.tolist()
             order = sorted(range(len(listed)), key=listed.__getitem__)  # NO_TRACK comes first.
-            followed = np.array(order[listed.count(NO_TRACK) :], np.int64)
-            detections[index] = found.take(followed)
-            tracks.append(ids.take(followed))
+            tracked = np.array(order[listed.count(NO_TRACK) :], np.int64)
+            detections[index] = found.take(tracked)
+            tracks.append(ids.take(tracked))
         self.timings.add("tracking", start)
         keypoints = yield from self.find_joints(
             list(map(_inputs_of, steps)), [found.boxes_xyxy for found in detections]

@@ -1,4 +1,4 @@
-"""Following each person from tick to tick.
+"""Tracking each person from tick to tick.
 
 It is plain Python, since for a roomful of people NumPy's calls cost more than their arithmetic.
 """
@@ -79,7 +79,7 @@ class Tracker:
         if self._last_still_ticks:
             affinities += self._within_walking_distance(boxes, strong)
         for row, column in match_greedily(affinities).items():
-            self._follow(tracks[row], boxes[column])
+            self._update_track(tracks[row], boxes[column])
             ids[column] = tracks[row].id
         for column, box in enumerate(boxes):
             if strong[column] and ids[column] == NO_TRACK:
@@ -116,7 +116,7 @@ class Tracker:
                 if strong[column] and distance < reach:
                     yield row, column, -distance
 
-    def _follow(self, track: _Track, box: Sequence[float]) -> None:
+    def _update_track(self, track: _Track, box: Sequence[float]) -> None:
         elapsed, before = track.unseen_ticks, track.box
         trust = elapsed / (elapsed + self._memory_ticks)
         moved_x = (box[0] + box[2] - before[0] - before[2]) / (2 * elapsed)

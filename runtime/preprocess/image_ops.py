@@ -1,7 +1,7 @@
 """Where frames are resized and cropped: on the host for a CPU, in a graph for a GPU.
 
-The graphs that resize and crop are bound to it once. So a frame of any size is read where it was
-uploaded, with no copy and no change of shape.
+On a GPU, frames are uploaded into one ring buffer, to which those graphs are bound once. So a frame
+of any size is read where it was uploaded, with no copy and no change of shape.
 """
 
 from __future__ import annotations
@@ -26,33 +26,6 @@ RING = TensorSpec((1 << 24,), np.dtype(np.int32))
 RING_BYTES = RING.shape[0] * WORD
 # A frame is given to a graph as its layout's vector, and then the word at which it starts.
 START = LAYOUT_FLOATS
-
-
-class FrameRing:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self.tensor = backend.zeros(RING)
-        self._written = 0  # Bytes, counted on through every lap.
-
-    def write(self, layout: PlaneLayout, staged: object) -> int:
-        """Upload staged planes over the oldest ones. Returns a place for `holds` and `describe`."""
-        size, left = layout.nbytes, RING_BYTES - self._written % RING_BYTES
-        place = self._written + (left if size > left else 0)
-        self._written = place + size
-        self._backend.overwrite(self.tensor, place % RING_BYTES, staged)
-        return place
-
-    def holds(self, place: int) -> bool:
-        return self._written <= place + RING_BYTES
-
-
-def describe(layout: PlaneLayout, place: int, rows: int, columns: int) -> Floats:
-    """[rows, columns] for a graph, with the frame in the first columns of each row."""
-    described = np.empty((rows, columns), np.float32)
-    described[:, :START] = layout.vector
-    described[:, START] = place % RING_BYTES // WORD
-    return described
-
 
 # The keys of `Manifest.imaging`, from this format on. Earlier ones have graphs that took RGB.
 PLANES_FORMAT = 3
@@ -184,3 +157,29 @@ class _DeviceInputs:
         if self._place is None or not ring.holds(self._place):
             self._place = ring.write(self._layout, self._staged)
         return describe(self._layout, self._place, rows, columns)
+
+
+class FrameRing:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.tensor = backend.zeros(RING)
+        self._written = 0  # Bytes, counted on through every lap.
+
+    def write(self, layout: PlaneLayout, staged: object) -> int:
+        """Upload staged planes over the oldest ones. Returns a place for `holds` and `describe`."""
+        size, left = layout.nbytes, RING_BYTES - self._written % RING_BYTES
+        place = self._written + (left if size > left else 0)
+        self._written = place + size
+        self._backend.overwrite(self.tensor, place % RING_BYTES, staged)
+        return place
+
+    def holds(self, place: int) -> bool:
+        return self._written <= place + RING_BYTES
+
+
+def describe(layout: PlaneLayout, place: int, rows: int, columns: int) -> Floats:
+    """[rows, columns] for a graph, with the frame in the first columns of each row."""
+    described = np.empty((rows, columns), np.float32)
+    described[:, :START] = layout.vector
+    described[:, START] = place % RING_BYTES // WORD
+    return described

@@ -1,7 +1,4 @@
-"""One pass of FFmpeg over the first video stream of a local file.
-
-An interrupted recording states no length, so only the container's own structure shows the cut.
-"""
+"""One pass of FFmpeg over the first video stream of a local file."""
 
 from __future__ import annotations
 
@@ -33,6 +30,12 @@ _DEFAULT_FPS = 25  # FFmpeg's own choice for a stream that states none.
 # How far the packets of a whole file may fall short of the length in its header.
 _SLACK_S = 0.25
 _MOST_REORDERED = 16  # The largest picture buffer that H.264 and HEVC allow.
+
+_TS_SYNC = 0x47
+# Plain packets, those of AVCHD with a time code in front, and those with parity bytes behind.
+_TS_SIZE_AND_SYNC_AT = ((188, 0), (192, 4), (204, 0))
+_TS_PACKETS_CHECKED = 3
+_MATROSKA_SEGMENT = 0x08538067
 
 
 @contextmanager
@@ -178,15 +181,11 @@ class Decoder:
         return (self._container.duration or 0) / av.time_base if kind in ("mov", "matroska") else 0
 
 
-_TS_SYNC = 0x47
-# Plain packets, those of AVCHD with a time code in front, and those with parity bytes behind.
-_TS_SIZE_AND_SYNC_AT = ((188, 0), (192, 4), (204, 0))
-_TS_PACKETS_CHECKED = 3
-_MATROSKA_SEGMENT = 0x08538067
-
-
 def ends_abruptly(path: Path, format_name: str) -> bool:
-    """Whether a file stops inside one of its packets or elements. The name is FFmpeg's."""
+    """Whether a file stops inside one of its packets or elements. The name is FFmpeg's.
+
+    An interrupted recording states no length, so only the container's own structure shows the cut.
+    """
     check = {"mpegts": _ts_is_cut, "matroska,webm": _matroska_is_cut}.get(format_name)
     if check is None:
         return False

@@ -22,6 +22,14 @@ _UNTAGGED = (2, 0)  # AVCOL_SPC_UNSPECIFIED, AVCOL_RANGE_UNSPECIFIED
 # From (top to bottom, left to right) to the argument of cv2.flip.
 _FLIP_CODES = {(False, True): 1, (True, False): 0, (True, True): -1}
 
+# Setting up a reformatter costs more than using it, and one cannot be shared between threads.
+_per_thread = threading.local()
+# FFmpeg blends the chroma of these, and repeats that of their planar twins. Going through the twin
+# gives the same RGB from a hardware decoder as from software, and as on a GPU.
+_PLANAR_TWINS = {"nv12": "yuv420p", "yuyv422": "yuv422p"}
+_SIDE = 512  # Of the test picture. Any size is exact with SIMD; in plain C, larger fits better.
+_FITTING_ROUNDS = 4
+
 
 class Display:
     """Colour, pixel shape, rotation and mirroring, as a video's first frame declares them.
@@ -83,15 +91,6 @@ class Display:
         # Pictures from a Jetson's decoder, or from NVDEC under PyAV 17, arrive without their tags.
         if (picture.colorspace, picture.color_range) == _UNTAGGED:
             picture.colorspace, picture.color_range = self._colour_tags
-
-
-# Setting up a reformatter costs more than using it, and one cannot be shared between threads.
-_per_thread = threading.local()
-# FFmpeg blends the chroma of these, and repeats that of their planar twins. Going through the twin
-# gives the same RGB from a hardware decoder as from software, and as on a GPU.
-_PLANAR_TWINS = {"nv12": "yuv420p", "yuyv422": "yuv422p"}
-_SIDE = 512  # Of the test picture. Any size is exact with SIMD; in plain C, larger fits better.
-_FITTING_ROUNDS = 4
 
 
 def to_rgb(picture: av.VideoFrame, height: int, width: int) -> Image:

@@ -29,6 +29,11 @@ log = logging.getLogger(__name__)
 _SEEK_LEADS_S = (0, 2, 12, 60)
 _ROUNDING_S = 1e-6
 
+T = TypeVar("T")
+
+# Outputs give times to the microsecond, and two frames must never share one.
+_LEAST_STEP_S = 1e-5
+
 
 class VideoFile:
     """The first video stream of a local file. Construction checks that it can be decoded.
@@ -163,12 +168,6 @@ class _Segment:
             first_s = first_s if frame.index else frame.time_s
             frame.time_s -= first_s
             yield frame
-
-
-T = TypeVar("T")
-
-# Outputs give times to the microsecond, and two frames must never share one.
-_LEAST_STEP_S = 1e-5
 
 
 def rising_times(

@@ -18,6 +18,11 @@ from ...results import Floats
 # In the order of the similarity vector. A backbone has no scores.
 FEATURES = ("scores", "fc7", "fc6", "pool5")
 
+MEASURES = 12
+_TINY = 1e-12
+
+_Doubles = NDArray[np.float64]
+
 
 @dataclass(frozen=True)
 class Description:
@@ -68,12 +73,6 @@ def mean_features(
         logits = means["scores"] / max(float(np.linalg.norm(means["fc6"])), 1e-12) + svm_bias
         means["scores"] = np.exp(logits - np.logaddexp.reduce(logits))
     return {name: mean.astype(np.float32) for name, mean in means.items()}
-
-
-MEASURES = 12
-_TINY = 1e-12
-
-_Doubles = NDArray[np.float64]
 
 
 def similarity_vector(first: Mapping[str, Floats], second: Mapping[str, Floats]) -> Floats:

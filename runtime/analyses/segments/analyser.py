@@ -19,6 +19,12 @@ from .settings import LEAST_SCORE, SegmentSettings
 
 HEAD, BACKBONE = "segments", "segments.backbone"
 
+# Features [1, channels, steps] and a mask [1, 1, steps], to logits and offsets [1, points, ...].
+Head: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]]
+
+# An action that lasts more windows than this is reported, and goes on as a new segment.
+LONGEST_WINDOWS = 64
+
 
 class SegmentAnalyser:
     """Each frame goes through the backbone once, however many windows hold it."""
@@ -75,13 +81,6 @@ def spans_of(
         if start < end:
             spans.append(Span(labels[found.labels[row]], float(found.scores[row]), start, end))
     return spans
-
-
-# Features [1, channels, steps] and a mask [1, 1, steps], to logits and offsets [1, points, ...].
-Head: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]]
-
-# An action that lasts more windows than this is reported, and goes on as a new segment.
-LONGEST_WINDOWS = 64
 
 
 class Windows:

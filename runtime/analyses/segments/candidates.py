@@ -17,6 +17,14 @@ Doubles: TypeAlias = NDArray[np.float64]
 _MOST_A_LEVEL = 2000
 _SHORTEST_STEPS = 0.05
 
+# Two pieces are of one action if they agree this well where the windows overlap, and their scores
+# are within this factor, so that a stray guess neither lengthens nor removes a sure one.
+_AGREEMENT = 0.6
+SCORE_FACTOR = 3.0
+# An end within this share of a piece's length from the window's edge may be only that edge.
+_MARGIN = 0.125
+_MOST_COMPARED = 256
+
 
 @dataclass(frozen=True)
 class Candidates:
@@ -69,15 +77,6 @@ def decode(
     bounds = places[points, None] + offsets[points] * (-1.0, 1.0) * strides[points, None]
     kept = (ranks < _MOST_A_LEVEL) & (bounds[:, 1] - bounds[:, 0] > _SHORTEST_STEPS)
     return Candidates(bounds, scores[points, labels], labels)[kept]
-
-
-# Two pieces are of one action if they agree this well where the windows overlap, and their scores
-# are within this factor, so that a stray guess neither lengthens nor removes a sure one.
-_AGREEMENT = 0.6
-SCORE_FACTOR = 3.0
-# An end within this share of a piece's length from the window's edge may be only that edge.
-_MARGIN = 0.125
-_MOST_COMPARED = 256
 
 
 def join(

@@ -133,7 +133,7 @@ class Mqtt(ExitStack, Output):
         while True:
             began = time.monotonic()
             try:
-                self._converse()
+                self._connection()
                 return
             except Exception as error:
                 self.stats.fail(ConnectionError(f"{self._settings.address}: {error}"))
@@ -146,7 +146,7 @@ class Mqtt(ExitStack, Output):
                 time.sleep(_FIRST_RETRY_S)
             delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
 
-    def _converse(self) -> None:
+    def _connection(self) -> None:
         """One connection, until the run ends or it breaks."""
         answers: list[ReasonCode] = []
         client = self._client()

@@ -24,6 +24,19 @@ _WHITE = (255, 255, 255)
 _BACKDROP = 32  # The grey behind the skeletons of a keypoint file.
 _GOLDEN_RATIO = 0.618034  # Steps of this around the hue circle keep neighbouring tracks apart.
 
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+# Pillow looks for these in the system's font folders. Its own font, the last resort, is Latin.
+_SYSTEM_FONTS = (
+    "DejaVuSans.ttf",
+    "NotoSansCJK-Regular.ttc",
+    "DroidSansFallbackFull.ttf",
+    "Arial Unicode.ttf",
+    "arial.ttf",
+    "msyh.ttc",
+)
+_UNASSIGNED = "\U0010ffff"
+
 
 def draw_people(image: Image, people: People) -> Image:
     """A copy of the RGB `image` with each person's box, skeleton, track and best labels."""
@@ -106,20 +119,6 @@ def print_mask(canvas: Image, mask: Image, colour: Colour) -> None:
     if region.size:
         paper = cv2.cvtColor(~mask[: region.shape[0], : region.shape[1]], cv2.COLOR_GRAY2RGB)
         region[:] = cv2.transform(paper, np.diag(colour) / 255)
-
-
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
-
-# Pillow looks for these in the system's font folders. Its own font, the last resort, is Latin.
-_SYSTEM_FONTS = (
-    "DejaVuSans.ttf",
-    "NotoSansCJK-Regular.ttc",
-    "DroidSansFallbackFull.ttf",
-    "Arial Unicode.ttf",
-    "arial.ttf",
-    "msyh.ttc",
-)
-_UNASSIGNED = "\U0010ffff"
 
 
 @lru_cache(maxsize=1024)

@@ -19,6 +19,10 @@ from .features import skeleton_batch
 from .layouts import VISIBLE_SCORE
 from .windows import PoseWindow, SkeletonWindows, stacked
 
+_MIN_VISIBLE_SHARE = 0.25
+# Two people are a pair when their centres are closer than this many body lengths.
+_PAIR_DISTANCE = 1.0
+
 
 @dataclass(slots=True)
 class Skeletons:
@@ -33,7 +37,7 @@ class Skeletons:
 
 
 @dataclass(slots=True)
-class _Question:
+class _Batch:
     windows: Sequence[PoseWindow]  # For each row of `features`, each person in it.
     features: Floats
 
@@ -56,8 +60,8 @@ class SkeletonClassifier:
     def update(self, sources: Sequence[Skeletons], timings: Timings) -> Work[list[Floats]]:
         """Each person's label probabilities, NaN where the network has no opinion."""
         start = perf_counter()
-        alone: list[_Question] = []
-        pairs: list[_Question] = []
+        alone: list[_Batch] = []
+        pairs: list[_Batch] = []
         present: list[list[PoseWindow]] = []
         outdated: list[PoseWindow] = []
         for each in sources:
@@ -65,23 +69,25 @@ class SkeletonClassifier:
             present.append(windows)
             if windows and each.windows.tick % self.stride_ticks < each.ticks:
                 outdated += windows
-                self._ask(each, windows, alone, pairs)
-        asked = [(alone, self._submit(self._alone, alone, timings), self._of_one)] if alone else []
+                self._add_batches(each, windows, alone, pairs)
+        submitted = (
+            [(alone, self._submit(self._alone, alone, timings), self._of_one)] if alone else []
+        )
         if pairs and self._pair:
-            asked.append((pairs, self._submit(self._pair, pairs, timings), self._of_two))
+            submitted.append((pairs, self._submit(self._pair, pairs, timings), self._of_two))
         timings.add("skeleton", start)
-        yield bool(asked)
+        yield bool(submitted)
         # Only now, since the tick before may have been reading these scores in the meantime.
         start = perf_counter()
         for window in outdated:
             window.scores.fill(np.nan)
-        for questions, wait, labels in asked:
-            answers = wait()["scores"]
-            people = [window for question in questions for window in question.windows]
-            for window, answer in zip(
-                people, answers.repeat(len(people) // len(answers), 0), strict=True
+        for batches, wait, labels in submitted:
+            scores = wait()["scores"]
+            people = [window for batch in batches for window in batch.windows]
+            for window, row in zip(
+                people, scores.repeat(len(people) // len(scores), 0), strict=True
             ):
-                np.copyto(window.scores, answer, where=labels)
+                np.copyto(window.scores, row, where=labels)
         result = [np.array([w.scores for w in each]) if each else self._nobody for each in present]
         timings.add("skeleton", start)
         return result
@@ -94,12 +100,12 @@ class SkeletonClassifier:
         scores: Floats = model.evaluate(features, ["scores"])["scores"][0]
         return scores
 
-    def _ask(
+    def _add_batches(
         self,
         each: Skeletons,
         windows: list[PoseWindow],
-        alone: list[_Question],
-        pairs: list[_Question],
+        alone: list[_Batch],
+        pairs: list[_Batch],
     ) -> None:
         counts = [len(window.poses) for window in windows]
         poses, lengths = stacked(windows, counts), np.array(counts)
@@ -109,7 +115,7 @@ class SkeletonClassifier:
         if chosen := list(compress(windows, ready.tolist())):
             if len(chosen) < len(windows):
                 poses, lengths = poses[ready], lengths[ready]
-            alone.append(_Question(chosen, self._features(poses[:, None], lengths, each.frame_hw)))
+            alone.append(_Batch(chosen, self._features(poses[:, None], lengths, each.frame_hw)))
         if self._pair and self._of_two.any():
             two = nearest_pairs(each.boxes_xyxy)
             two = two[long_enough[two].all(axis=1) & ready[two].any(axis=1)]
@@ -117,7 +123,7 @@ class SkeletonClassifier:
                 shared = np.take(counts, two).min(axis=1)
                 poses = stacked(chosen, shared.repeat(2).tolist())
                 poses = poses.reshape(-1, 2, *poses.shape[1:])
-                pairs.append(_Question(chosen, self._features(poses, shared, each.frame_hw)))
+                pairs.append(_Batch(chosen, self._features(poses, shared, each.frame_hw)))
 
     def _features(self, keypoints: Floats, lengths: Ints, frame_hw: tuple[int, int]) -> Floats:
         form = self._stage.input
@@ -131,15 +137,10 @@ class SkeletonClassifier:
             frames=self._stage.frames,
         )
 
-    def _submit(self, model: Model, questions: list[_Question], timings: Timings) -> Pending:
-        features = np.concatenate([question.features for question in questions])
+    def _submit(self, model: Model, batches: list[_Batch], timings: Timings) -> Pending:
+        features = np.concatenate([batch.features for batch in batches])
         timings.rows["skeleton"] += features.shape[0] * features.shape[2]
         return model.submit(model.inputs_for(features), ("scores",))
-
-
-_MIN_VISIBLE_SHARE = 0.25
-# Two people are a pair when their centres are closer than this many body lengths.
-_PAIR_DISTANCE = 1.0
 
 
 def worth_classifying(
@@ -153,8 +154,8 @@ def worth_classifying(
     in_window = np.arange(windows.shape[1]) < lengths[:, None]
     seen = windows[..., 2] >= VISIBLE_SCORE if has_scores else windows.any(axis=-1)
     seen &= in_window[..., None]
-    sightings = np.array(list(map(np.count_nonzero, seen)))
-    visible: NDArray[np.bool_] = sightings >= _MIN_VISIBLE_SHARE * windows.shape[2] * lengths
+    seen_counts = np.array(list(map(np.count_nonzero, seen)))
+    visible: NDArray[np.bool_] = seen_counts >= _MIN_VISIBLE_SHARE * windows.shape[2] * lengths
     if not min_motion:
         return visible
     counts = seen.sum(axis=1)

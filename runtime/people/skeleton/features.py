@@ -1,6 +1,7 @@
 """Windows of keypoints in, the input of 2s-AGCN out, prepared as its training data was.
 
-Arrays are [N, people, frames, 25, 3] in metres, all zero where a person is missing.
+Where 3-D skeletons are aligned, arrays are [N, people, frames, 25, 3] in metres, all zero where a
+person is missing.
 """
 
 from __future__ import annotations
@@ -19,6 +20,10 @@ Convention: TypeAlias = Literal["mmaction2", "paper", "centred"]
 Stream: TypeAlias = Literal["joint", "bone", "joint_motion", "bone_motion"]
 
 _MMACTION2_TEST_SEED = 255
+
+_SPINE_BASE, _SPINE_MIDDLE, _LEFT_SHOULDER, _RIGHT_SHOULDER = 0, 1, 4, 8
+_X, _Z = np.eye(3)[[0, 2]]
+_NEGLIGIBLE = 1e-6
 
 
 def skeleton_batch(
@@ -160,11 +165,6 @@ def _pick_frames(streams: list[Floats], picks: NDArray[Any]) -> Floats:
     for index, planes in enumerate(streams):
         batch[:, index] = planes.reshape(3, -1, joints).take(flat_picks, 1).transpose(1, 2, 3, 4, 0)
     return batch
-
-
-_SPINE_BASE, _SPINE_MIDDLE, _LEFT_SHOULDER, _RIGHT_SHOULDER = 0, 1, 4, 8
-_X, _Z = np.eye(3)[[0, 2]]
-_NEGLIGIBLE = 1e-6
 
 
 def align_as_mmaction2(joints: Floats) -> tuple[Floats, Ints]:
