@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from ..common.errors import ActedgeError
 from .display import frame_bar, stage_times, table
 from .options import add_bundle, add_decoder, add_past_only, open_pipeline, positive
 
@@ -66,7 +67,7 @@ def execute(arguments: Namespace) -> None:
 
 def _measure(arguments: Namespace) -> Speed:
     from ..evaluate.speed.measure import check_streams, measure_live, measure_speed
-    from ..runtime import ActedgeError, Bundle
+    from ..runtime import Bundle
     from ..runtime.live import LiveSource, Replay
     from ..runtime.streams.sources import open_sources
     from ..runtime.video import VideoFile

@@ -99,9 +99,8 @@ def _same(arguments: Namespace) -> None:
         probability = describer.same(first, second)
     verdict = {"same": probability > 0.5, "probability": probability}
     if arguments.json:
-        _print_json(
-            verdict | {"vector": similarity_vector(first.features, second.features).tolist()}
-        )
+        vector = similarity_vector(first.features, second.features)
+        print(json.dumps(verdict | {"vector": vector.tolist()}))
     else:
         print(f"{'same' if verdict['same'] else 'different'} (P(same) = {probability:.3f})")
 
@@ -146,13 +145,8 @@ def _open(arguments: Namespace) -> Describer:
 
 def _show(rows: Sequence[dict[str, Any]], as_json: bool) -> None:
     if as_json:
-        _print_json(rows)
+        print(json.dumps(rows))  # Unlike msgspec, this takes file names that are not UTF-8.
         return
     columns = [name for name, value in rows[0].items() if not isinstance(value, dict)]
     cells = [[row[name] for name in columns] for row in rows]
     print(table(columns, [[f"{c:.3f}" if isinstance(c, float) else c for c in r] for r in cells]))
-
-
-def _print_json(value: object) -> None:
-    # Unlike msgspec, this takes file names that are not UTF-8.
-    print(json.dumps(value))

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from ..common.errors import ActedgeError
 from .display import table
 from .options import add_bundle, add_past_only, open_pipeline, positive
 
@@ -66,7 +67,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def execute(arguments: Namespace) -> None:
     from ..evaluate.average_precision import MeanAP
-    from ..runtime import ActedgeError, Bundle
+    from ..runtime import Bundle
     from ..runtime.outputs.files.guards import refuse_to_overwrite
 
     function, allowed, _ = _PROTOCOLS[arguments.protocol]

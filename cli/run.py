@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +17,6 @@ from .options import add_as_source, add_bundle, add_decoder, add_past_only, open
 if TYPE_CHECKING:
     from ..runtime import Config, FrameResult
     from ..runtime.outputs.settings import OutputSettings
-    from ..runtime.streams.sources import Opened
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +53,7 @@ def execute(arguments: Namespace) -> int:
     from ..runtime.outputs import OutputSettings, open_outputs
     from ..runtime.service import Watchdog, stopping_on_signals
     from ..runtime.streams.sources import open_sources
-    from .console import logging_without_waiting
+    from .console import Console, logging_without_waiting
 
     bundle = Bundle(arguments.bundle)
     config = load_config(arguments.config) if arguments.config else Config()
@@ -88,7 +86,10 @@ def execute(arguments: Namespace) -> int:
             stack.enter_context(logging_without_waiting())
         outputs = stack.enter_context(opening_outputs)
         pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config, live=live))
-        show = stack.enter_context(_showing_live(pipeline.stop) if live else _showing(sources))
+        if live:  # With no bar, since a terminal that is paused would hold up inference.
+            console = stack.enter_context(Console("listing", sys.stdout, on_hang_up=pipeline.stop))
+        else:
+            bar = stack.enter_context(frame_bar(sources))
         results = pipeline.run(*sources, as_source=arguments.as_source)
         stack.enter_context(closing(results))
 
@@ -100,7 +101,14 @@ def execute(arguments: Namespace) -> int:
         watchdog.ready()
         for result in results:
             outputs.write(result)
-            show(result, describe(result) if listing else [])
+            for line in describe(result) if listing else ():
+                if live:
+                    console.write(f"{line}\n")
+                else:
+                    bar.write(line)
+                    sys.stdout.flush()
+            if not live:
+                bar.update(result.is_frame)
             tubes += len(result.tubes) + len(result.segments)
             watchdog.beat()
     timings = pipeline.timings
@@ -117,33 +125,6 @@ def execute(arguments: Namespace) -> int:
         logger.warning("Stopped early. Earlier results are as they were.")
         return 128 + signals[0]
     return 0
-
-
-@contextmanager
-def _showing(sources: list[Opened]) -> Iterator[Callable[[FrameResult, list[str]], None]]:
-    with frame_bar(sources) as bar:
-
-        def show(result: FrameResult, lines: list[str]) -> None:
-            for line in lines:
-                bar.write(line)
-                sys.stdout.flush()
-            bar.update(result.is_frame)
-
-        yield show
-
-
-@contextmanager
-def _showing_live(stop: Callable[[], None]) -> Iterator[Callable[[FrameResult, list[str]], None]]:
-    """With no bar, since a terminal that is paused would hold up inference."""
-    from .console import Console
-
-    with Console("listing", sys.stdout, on_hang_up=stop) as console:
-
-        def show(_: FrameResult, lines: list[str]) -> None:
-            for line in lines:
-                console.write(f"{line}\n")
-
-        yield show
 
 
 def _spare_the_first_video(arguments: Namespace) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from ..common.errors import ActedgeError
 from .options import positive
 
 
@@ -18,7 +19,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> None:
-    from ..runtime import ActedgeError
     from ..runtime.video import write_video
     from ..runtime.video.frame import check_size
     from ..scenes import Scene

@@ -7,6 +7,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ..common.errors import ActedgeError
 from .display import AGREEMENT_COLUMNS, agreement_cells, frame_bar, share, table
 from .options import add_bundle, add_settings
 
@@ -26,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from ..engines import open_backend
     from ..evaluate.parity.verification import backend_candidates, reference_candidate, verify
-    from ..runtime import ActedgeError, Bundle
+    from ..runtime import Bundle
     from ..runtime.streams.sources import open_footage
 
     if arguments.settings and not arguments.recipe:
@@ -77,7 +78,6 @@ def execute(arguments: Namespace) -> int:
 
 def _try_onnxruntime(bundle: Path) -> None:
     from ..doctor.probes import ask
-    from ..runtime import ActedgeError
 
     answer = ask("reference", str(bundle))
     if answer.error:

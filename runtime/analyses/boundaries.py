@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, NamedTuple, Protocol
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
@@ -29,79 +29,6 @@ class BoundarySettings(Settings, frozen=True, kw_only=True):
     # Of the moments over the threshold: each highest within `min_gap_s`, or each run's middle.
     picking: Literal["peaks", "runs"] = "peaks"
     min_gap_s: Annotated[float, msgspec.Meta(ge=0, le=60)] = 0.6
-
-
-class Boundary(NamedTuple):
-    tick: int
-    margin: float
-
-
-class Picker(Protocol):
-    """Takes each tick's margin: its log odds above the threshold."""
-
-    def add(self, margin: float) -> list[Boundary]: ...
-
-    def finish(self) -> list[Boundary]: ...
-
-    @property
-    def oldest_tick(self) -> int: ...
-
-
-class _Peaks:
-    def __init__(self, reach: int) -> None:
-        self._reach = reach
-        self._margins = deque([-math.inf] * (2 * reach + 1), 2 * reach + 1)
-        self._middle = -reach - 1
-
-    def add(self, margin: float) -> list[Boundary]:
-        self._margins.append(margin)
-        self._middle += 1
-        middle = self._margins[self._reach]
-        # Of equals, the first is the peak.
-        if middle >= 0 and self._margins.index(max(self._margins)) == self._reach:
-            return [Boundary(self._middle, middle)]
-        return []
-
-    def finish(self) -> list[Boundary]:
-        return [found for _ in range(self._reach) for found in self.add(-math.inf)]
-
-    @property
-    def oldest_tick(self) -> int:
-        return max(self._middle + 1, 0)
-
-
-class _Runs:
-    """PC's rule (Shou et al., 2021)."""
-
-    def __init__(self) -> None:
-        self.oldest_tick = 0
-        self._run: list[float] = []
-
-    def add(self, margin: float) -> list[Boundary]:
-        if margin >= 0:
-            self._run.append(margin)
-            return self.finish() if len(self._run) == _LONGEST_RUN else []
-        found = self.finish()
-        self.oldest_tick += 1
-        return found
-
-    def finish(self) -> list[Boundary]:
-        first, run, self._run = self.oldest_tick, self._run, []
-        self.oldest_tick += len(run)
-        return [Boundary(first + (len(run) - 1) // 2, max(run))] if run else []
-
-
-def _picker(settings: BoundarySettings, rate_hz: float) -> Picker:
-    if settings.picking == "runs":
-        return _Runs()
-    return _Peaks(max(round(settings.min_gap_s * rate_hz), 1))
-
-
-def pick(margins: Iterable[float], settings: BoundarySettings, rate_hz: float) -> list[int]:
-    """The boundaries' ticks, given the margins of a whole video."""
-    picker = _picker(settings, rate_hz)
-    found = [boundary for margin in margins for boundary in picker.add(margin)]
-    return [boundary.tick for boundary in found + picker.finish()]
 
 
 class BoundaryAnalyser:
@@ -133,7 +60,7 @@ class BoundaryAnalyser:
         spans = []
         while self._window and self._unjudged:
             spans += self._slide(self._window[-1])
-        return spans + _spans(self._picker.finish())
+        return spans + self._picker.finish()
 
     @property
     def oldest_tick(self) -> float:
@@ -147,8 +74,66 @@ class BoundaryAnalyser:
         sides = np.stack([window[: self._side], window[-self._side :]]).mean(1)
         against, towards = self._judge.run([{INPUT: sides[None]}], ["logits"])["logits"][0].tolist()
         self._unjudged -= 1
-        return _spans(self._picker.add(towards - against))
+        return self._picker.add(towards - against)
 
 
-def _spans(found: Iterable[Boundary]) -> list[Span]:
-    return [Span(LABEL, 1 / (1 + math.exp(-margin)), tick, tick) for tick, margin in found]
+def pick(margins: Iterable[float], settings: BoundarySettings, rate_hz: float) -> list[int]:
+    """The boundaries' ticks, given the margins of a whole video."""
+    picker = _picker(settings, rate_hz)
+    found = [boundary for margin in margins for boundary in picker.add(margin)]
+    return [int(boundary.start_tick) for boundary in found + picker.finish()]
+
+
+def _picker(settings: BoundarySettings, rate_hz: float) -> _Peaks | _Runs:
+    """Each takes every tick's margin: its log odds above the threshold."""
+    if settings.picking == "runs":
+        return _Runs()
+    return _Peaks(max(round(settings.min_gap_s * rate_hz), 1))
+
+
+class _Peaks:
+    def __init__(self, reach: int) -> None:
+        self._reach = reach
+        self._margins = deque([-math.inf] * (2 * reach + 1), 2 * reach + 1)
+        self._middle = -reach - 1
+
+    def add(self, margin: float) -> list[Span]:
+        self._margins.append(margin)
+        self._middle += 1
+        middle = self._margins[self._reach]
+        # Of equals, the first is the peak.
+        if middle >= 0 and self._margins.index(max(self._margins)) == self._reach:
+            return [_boundary(self._middle, middle)]
+        return []
+
+    def finish(self) -> list[Span]:
+        return [found for _ in range(self._reach) for found in self.add(-math.inf)]
+
+    @property
+    def oldest_tick(self) -> int:
+        return max(self._middle + 1, 0)
+
+
+class _Runs:
+    """PC's rule (Shou et al., 2021)."""
+
+    def __init__(self) -> None:
+        self.oldest_tick = 0
+        self._run: list[float] = []
+
+    def add(self, margin: float) -> list[Span]:
+        if margin >= 0:
+            self._run.append(margin)
+            return self.finish() if len(self._run) == _LONGEST_RUN else []
+        found = self.finish()
+        self.oldest_tick += 1
+        return found
+
+    def finish(self) -> list[Span]:
+        first, run, self._run = self.oldest_tick, self._run, []
+        self.oldest_tick += len(run)
+        return [_boundary(first + (len(run) - 1) // 2, max(run))] if run else []
+
+
+def _boundary(tick: int, margin: float) -> Span:
+    return Span(LABEL, 1 / (1 + math.exp(-margin)), tick, tick)

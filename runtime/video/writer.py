@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -65,7 +66,7 @@ def join_videos(parts: list[Path], path: Path) -> None:
                         output.mux(packet)
 
 
-class VideoEncoder:
+class VideoEncoder(AbstractContextManager["VideoEncoder"]):
     """A context manager that takes RGB frames of one size with their times.
 
     An odd side gains one pixel. `fps` is only nominal. A lower `crf` is better and larger.
@@ -88,9 +89,6 @@ class VideoEncoder:
         self._failure: Exception | None = None
         self._last_tick = -1
         self._period_ticks = round(_TICKS_PER_S / fps)
-
-    def __enter__(self) -> VideoEncoder:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -33,7 +33,7 @@ Video: TypeAlias = str | PathLike[str] | Source
 _Clip: TypeAlias = list[tuple[float, Image]]
 
 
-class Describer:
+class Describer(ExitStack):
     """The clips stage of a bundle, loaded without the others, or that of an open pipeline.
 
     >>> with Describer("build/c3d") as describer:
@@ -47,6 +47,7 @@ class Describer:
         *,
         threads: int | None = None,
     ) -> None:
+        super().__init__()
         pipeline = None
         if isinstance(bundle, Pipeline):
             pipeline, bundle = bundle, bundle.bundle
@@ -58,14 +59,14 @@ class Describer:
             )
         self._analysis = self.bundle.manifest.analyses[NAME]
         self.labels, self.settings = self._analysis.labels, ClipSettings.of(self._analysis)
+        if pipeline:
+            self._model = pipeline.chain.models[NAME]
+            return
         with ExitStack() as stack:
-            if pipeline:
-                self._model = pipeline.chain.models[NAME]
-            else:
-                opened = stack.enter_context(closing(open_backend(backend, threads=threads)))
-                logger.info("Backend: %s %s on %s", opened.name, opened.version, opened.device)
-                self._model = build_model(self.bundle, NAME, opened).model
-            self._owned = stack.pop_all()
+            opened = stack.enter_context(closing(open_backend(backend, threads=threads)))
+            logger.info("Backend: %s %s on %s", opened.name, opened.version, opened.device)
+            self._model = build_model(self.bundle, NAME, opened).model
+            self.push(stack.pop_all())
 
     def describe(self, video: Video) -> Description:
         """One video or folder of frames, of any length, in bounded memory."""
@@ -100,15 +101,6 @@ class Describer:
                 f"The bundle {self.bundle.folder} has not learned what the same action is. "
                 "`actedge train` teaches that, given two videos of one class and one of another."
             )
-
-    def close(self) -> None:
-        self._owned.close()
-
-    def __enter__(self) -> Describer:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _pieces(self, source: Source, piece_s: float) -> Iterator[Description]:
         framing, settings = self._analysis.framing, self.settings
