@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from actedge.common.errors import ActedgeError
+from actedge.runtime.keypoints import npz
 from actedge.runtime.keypoints.file import KeypointFile, keypoint_sources
 from actedge.runtime.outputs import FramesWriter, OutputSettings, open_outputs
-from actedge.runtime.people.skeleton import keypoint_arrays
 from actedge.runtime.results import FrameResult, People
 
 PERSON = {"track": 4, "keypoints": [[10, 20, 0.9], [30, 5, 0.5], [99, 99, 0.1]]}
@@ -179,7 +179,7 @@ def test_an_archive_of_one_person_says_what_it_assumes(tmp_path, caplog):
     ],
 )
 def test_a_bad_archive_is_refused(tmp_path, monkeypatch, arrays, message):
-    monkeypatch.setattr(keypoint_arrays, "MAX_BYTES", 10_000)
+    monkeypatch.setattr(npz, "MAX_BYTES", 10_000)
     np.savez(tmp_path / "a.npz", **{"keypoints": np.ones((2, 17, 3)), **arrays})
     with pytest.raises(ActedgeError, match=message):
         KeypointFile(tmp_path / "a.npz")
