@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..common.errors import CheckpointError
-from .projection import Projection2d
+from .layers import Projection2d
 from .tensor_shapes import Tensors, holds
 
 Flavour = Literal["paper", "mmaction2"]

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from .layers import named
-from .projection import Projection2d
+from .layers import Projection2d, named
 from .tensor_shapes import Tensors, count_children, holds, out_channels
 
 # One channel in this many looks a frame ahead, and as many look a frame back.

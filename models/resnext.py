@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .layers import conv_bn
-from .projection import Projection3d
+from .layers import Projection3d, conv_bn
 from .tensor_shapes import Tensors, count_children, holds, out_channels
 
 

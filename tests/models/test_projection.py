@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from actedge.models.projection import Projection2d, Projection3d
+from actedge.models.layers import Projection2d, Projection3d
 from support.boundaries import KINDS, narrow_network
 from support.c3d import tiny_c3d
 from support.networks import tiny_agcn, tiny_rtmpose

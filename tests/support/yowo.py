@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from actedge.models.clip_backbones import CLIP_BACKBONES
-from actedge.models.elan import ElanConfig
 from actedge.models.mobilenet import MobileNetConfig, MobileNetV2Config
 from actedge.models.resnext import ResNeXtConfig
 from actedge.models.shufflenet import ShuffleNetConfig, ShuffleNetV1Config
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import VARIANTS, YowoV2, YowoV2Config
+from actedge.models.yowov2_image import ElanConfig
 from tests.support.synthetic import fill_weights
 
 NARROW_RESNEXT = ResNeXtConfig(stem=8, widths=(8, 8, 16, 16), depths=(2, 1, 2, 2), groups=4)

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...models.elan import ElanConfig
 from ...models.layers import ChannelAttention
 from ...models.shufflenet import ShuffleNet3d, ShuffleNetConfig
 from ...models.yowov2 import YowoV2, YowoV2Config
+from ...models.yowov2_image import ElanConfig
 from ...runtime.preprocess.host import resize_frame
 from ...runtime.results import Floats, Image, Ints
 from ...scenes import LABELS

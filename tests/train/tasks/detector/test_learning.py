@@ -9,10 +9,10 @@ import torch
 from actedge.evaluate.frames import ScoredBoxes, TrueBoxes, frame_map
 from actedge.export import export_bundle, load_recipe
 from actedge.export.stages.detector import load_detector
-from actedge.models.elan import ElanConfig
 from actedge.models.shufflenet import ShuffleNetConfig
 from actedge.models.yowo import Yowo, YowoConfig
 from actedge.models.yowov2 import YowoV2, YowoV2Config
+from actedge.models.yowov2_image import ElanConfig
 from actedge.runtime import Pipeline
 from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
