@@ -11,6 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from ..models.yowo import Yowo
+from ..models.yowov2 import YowoV2
 from ..runtime.bundle.model import INPUT, NEXT, Outputs, feeds_of
 from .precision.graphs import StageGraphs
 from .rewrites import Target
@@ -65,59 +67,54 @@ class TorchExportable(Exportable):
         )
 
 
+@dataclass
 class SingleStep(TorchExportable):
     """A network with no memory. `before` prepares the first of its inputs."""
 
-    def __init__(
-        self,
-        architecture: str,
-        rewrite: Callable[[Target | None], nn.Module],
-        before: nn.Module,
-        head: Head,
-        inputs: dict[str, Tensor],
-    ) -> None:
-        self.architecture, self.input_names = architecture, list(inputs)
-        self._rewrite, self._before, self._head, self._inputs = rewrite, before, head, inputs
+    architecture: str
+    # The network as published for None, and the same function in a faster form for a target.
+    rewrite: Callable[[Target | None], nn.Module]
+    before: nn.Module
+    head: Head
+    inputs: dict[str, Tensor]
+
+    def __post_init__(self) -> None:
+        self.input_names = list(self.inputs)
 
     def reference(self, samples: NDArray[Any]) -> Outputs:
-        return run_one_by_one(self.modules(None)[0].module, samples, self._head.names)
+        return run_one_by_one(self.modules(None)[0].module, samples, self.head.names)
 
     def modules(self, target: Target | None) -> tuple[Traceable, None]:
-        module = StageModule(self._before, self._rewrite(target), self._head)
-        return Traceable(module, self._inputs, self._head.names), None
+        module = StageModule(self.before, self.rewrite(target), self.head)
+        return Traceable(module, self.inputs, self.head.names), None
 
 
+@dataclass
 class ClipDetector(TorchExportable):
     """YOWO: a history that takes one frame a tick, and a network that reads the history."""
 
-    def __init__(
-        self,
-        architecture: str,
-        network: Any,
-        normalise: Normalise,
-        head: Head,
-        clip_frames: int,
-        size_hw: tuple[int, int],
-    ) -> None:
-        self.architecture, self.clip_frames = architecture, clip_frames
-        self._network, self._normalise, self._head = network, normalise, head
-        self._size_hw = size_hw
+    architecture: str
+    network: Yowo | YowoV2
+    normalise: Normalise
+    head: Head
+    size_hw: tuple[int, int]
+    clip_frames: int
 
     def reference(self, samples: NDArray[Any]) -> Outputs:
         def whole_clip(clip: Tensor) -> Any:
-            return self._head(self._network(self._normalise(clip[0]).transpose(0, 1)[None]))
+            return self.head(self.network(self.normalise(clip[0]).transpose(0, 1)[None]))
 
-        return run_one_by_one(whole_clip, samples, self._head.names)
+        return run_one_by_one(whole_clip, samples, self.head.names)
 
     def modules(self, target: Target | None) -> tuple[Traceable, Traceable]:
-        history, trunk = rewrite_detector(self._network, self.clip_frames, self._size_hw, target)
+        history, trunk = rewrite_detector(self.network, self.clip_frames, self.size_hw, target)
         state = {f"state{i}": torch.zeros(shape) for i, shape in enumerate(history.state_shapes)}
-        frame = torch.zeros(1, *self._size_hw, 3, dtype=torch.uint8)
+        frame = torch.zeros(1, *self.size_hw, 3, dtype=torch.uint8)
         read = dict(list(state.items())[: history.trunk_inputs])
         return (
-            Traceable(StageModule(nn.Identity(), trunk, self._head), read, self._head.names),
+            Traceable(StageModule(nn.Identity(), trunk, self.head), read, self.head.names),
             Traceable(
-                StageModule(self._normalise, history, None),
+                StageModule(self.normalise, history, None),
                 {INPUT: frame, **state},
                 [name + NEXT for name in state],
             ),

@@ -10,7 +10,7 @@ from typing import Literal, cast
 import torch
 from torch import Tensor, nn
 
-from .layers import Scale, named
+from .layers import Scale, conv_bn, named
 from .tensor_shapes import Tensors, count_children, out_channels
 
 BINS_PER_PIXEL = 2
@@ -76,10 +76,7 @@ class Unit(nn.Module):
         self, inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
     ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(
-            inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False
-        )
-        self.bn = nn.BatchNorm2d(outputs)
+        self.conv, self.bn = conv_bn(2, inputs, outputs, kernel, stride, groups)
 
     def forward(self, x: Tensor) -> Tensor:
         return nn.functional.silu(self.bn(self.conv(x)))

@@ -68,29 +68,23 @@ class StoredSamples:
         }
 
 
+@dataclass(frozen=True)
 class VariantWriter:
-    """`expected` is what the checkpoint gives for `samples`, which no plan was fitted to."""
-
-    def __init__(
-        self,
-        writer: BundleWriter,
-        role: Role,
-        samples: NDArray[Any],
-        expected: Outputs,
-        batches: Batches,
-    ) -> None:
-        self._batches = batches
-        self._writer, self._role, self._samples, self._expected = writer, role, samples, expected
+    writer: BundleWriter
+    role: Role
+    samples: NDArray[Any]  # No plan was fitted to these.
+    expected: Outputs  # What the checkpoint gives for them.
+    batches: Batches
 
     def check(self, plans: Iterable[Lowered]) -> tuple[Lowered, Outputs]:
         """The parity check. Returns the first of `plans` that passes it, with its outputs."""
         for lowered in plans:
-            outputs = lowered.simulated().model().evaluate(self._samples)
-            error, limit = raw_error(self._expected, outputs), RAW_ERROR_LIMITS[lowered.precision]
+            outputs = lowered.simulated().model().evaluate(self.samples)
+            error, limit = raw_error(self.expected, outputs), RAW_ERROR_LIMITS[lowered.precision]
             if error <= limit:
                 return lowered, outputs
         raise ActedgeError(
-            f"The {self._role} stage failed its parity check in {lowered.precision.upper()}: "
+            f"The {self.role} stage failed its parity check in {lowered.precision.upper()}: "
             f"ONNX differs from the checkpoint by {error:.2g} of the output's size, and "
             f"{limit:g} is allowed. No bundle was written. Try --no-rewrite."
         )
@@ -108,7 +102,7 @@ class VariantWriter:
                 Variant(
                     dialect=dialect,
                     rewritten_for=lowered.graphs.rewritten_for,
-                    network=self._graph(self._role, network, dialect, lowered.precision, shapes),
+                    network=self._graph(self.role, network, dialect, lowered.precision, shapes),
                     history=history
                     and self._graph("history", history, dialect, history_precision, {}),
                     tolerances=tolerances,
@@ -126,11 +120,11 @@ class VariantWriter:
             error = output_error(name, expected, simulated[name])
             # Decoding magnifies rounding by an amount that depends on the sample.
             if biased and name in raw_outputs(outputs):
-                held_out = output_error(name, self._expected[name], outputs[name])
+                held_out = output_error(name, self.expected[name], outputs[name])
                 error = max(held_out, error * _LEAST_ROUNDING)
             if not np.isfinite(error):
                 raise ActedgeError(
-                    f"The {self._role} stage gives NaN or infinity in {lowered.precision.upper()} "
+                    f"The {self.role} stage gives NaN or infinity in {lowered.precision.upper()} "
                     "on the generated scenes of its self-check. Calibrate on more varied footage, "
                     "or choose a higher precision for that stage."
                 )
@@ -138,7 +132,7 @@ class VariantWriter:
         return tolerances
 
     def _shapes(self, graphs: StageGraphs, dialect: Dialect) -> dict[str, list[list[int]]]:
-        batches = self._batches[dialect != "onnxruntime"]
+        batches = self.batches[dialect != "onnxruntime"]
         return {
             name: [[rows, *spec.shape[1:]] for rows in (1, *batches)]
             for name, spec in graphs.input_specs.items()
@@ -153,10 +147,10 @@ class VariantWriter:
         precision: Precision,
         shapes: dict[str, list[list[int]]],
     ) -> StoredGraph:
-        _check_rules(realised.model, dialect, f"{self._role} stage")
+        _check_rules(realised.model, dialect, f"{self.role} stage")
         # Where builder flags set FP16, the file itself is the FP32 one.
         written_in = "fp32" if precision == "fp16" and dialect != "tensorrt" else precision
-        file = self._writer.add(f"{stem}.{written_in}", ".onnx", realised.model.SerializeToString())
+        file = self.writer.add(f"{stem}.{written_in}", ".onnx", realised.model.SerializeToString())
         pinned = list(realised.fp32_layers) if dialect == "tensorrt8" else []
         return StoredGraph(file=file, precision=precision, shapes=shapes, fp32_layers=pinned)
 

@@ -80,24 +80,20 @@ class Lowered:
         )
 
 
+@dataclass
 class StageCalibration:
-    def __init__(
-        self,
-        manifest: Manifest,
-        role: Role,
-        graphs: StageGraphs,
-        samples: Splits[NDArray[Any]],
-        method: Method,
-        progress: Progress,
-    ) -> None:
-        self._manifest, self._role, self._graphs, self._samples = manifest, role, graphs, samples
-        self._method, self._progress = method, progress
-        self._repairs: dict[Precision, Repair] = {}
+    manifest: Manifest
+    role: Role
+    graphs: StageGraphs
+    samples: Splits[NDArray[Any]]
+    method: Method
+    progress: Progress
+    _repairs: dict[Precision, Repair] = field(default_factory=dict, init=False)
 
     def lower(self, precision: Precision, allowance: float) -> Lowered:
         """The fastest plan up to `precision` that uses no more than `allowance` of the budget."""
         if precision == "fp32":
-            return Lowered(self._graphs)
+            return Lowered(self.graphs)
         if precision not in self._repairs:
             self._repairs[precision] = self._new_repair(precision)
         repaired = self._repairs[precision].within(allowance)
@@ -106,8 +102,8 @@ class StageCalibration:
             lowered = self.lower("fp16", allowance)
             return replace(lowered, sensitivity=repaired.sensitivity or lowered.sensitivity)
         if len(repaired.plan.fp32) == len(repaired.model.graph.node):
-            return Lowered(self._graphs, sensitivity=repaired.sensitivity)
-        graphs = replace(self._graphs, network=repaired.model)
+            return Lowered(self.graphs, sensitivity=repaired.sensitivity)
+        graphs = replace(self.graphs, network=repaired.model)
         harm = self._repairs[precision].harm_of(repaired.plan)
         return Lowered(graphs, repaired.plan, self._history_plan, repaired.sensitivity, harm)
 
@@ -122,51 +118,51 @@ class StageCalibration:
             return self._harm(_joined(reference), _joined(outputs), precision)
 
         def progress(task: str, done: int, total: int) -> None:
-            self._progress(f"{self._role}, {precision.upper()}: {task}", done, total)
+            self.progress(f"{self.role}, {precision.upper()}: {task}", done, total)
 
         progress("measuring ranges", 0, 1)
-        network, statistics, feeds = self._graphs.network, self._statistics, self._choice_feeds
+        network, statistics, feeds = self.graphs.network, self._statistics, self._choice_feeds
         if precision == "fp16":
             return Repair(
                 network, plan_fp16(network, statistics), statistics, feeds, harm, None, progress
             )
-        plan = plan_int8(network, statistics, self._method)
+        plan = plan_int8(network, statistics, self.method)
         return Repair(network, plan, statistics, feeds, harm, self._range_feeds, progress)
 
     @cached_property
     def _range_feeds(self) -> list[Outputs]:
-        return self._graphs.network_feeds(self._samples.ranges)
+        return self.graphs.network_feeds(self.samples.ranges)
 
     @cached_property
     def _choice_feeds(self) -> list[Outputs]:
-        return self._graphs.network_feeds(self._samples.choice)
+        return self.graphs.network_feeds(self.samples.choice)
 
     def _harm(self, reference: Outputs, outputs: Outputs, precision: Precision) -> float:
         """The largest share of any allowance that these outputs use up."""
-        harms = stage_agreement(self._manifest, self._role, reference, outputs).harm(
-            self._manifest.budget
+        harms = stage_agreement(self.manifest, self.role, reference, outputs).harm(
+            self.manifest.budget
         )
         return max(*harms.values(), raw_error(reference, outputs) / RAW_ERROR_LIMITS[precision])
 
     @cached_property
     def _history_plan(self) -> Plan | None:
-        history = self._graphs.history
+        history = self.graphs.history
         if history is None:
             return None
-        feeds = list(self._graphs.history_feeds(self._samples.ranges[:_HISTORY_CLIPS]))
+        feeds = list(self.graphs.history_feeds(self.samples.ranges[:_HISTORY_CLIPS]))
         outputs = [item.name for item in history.graph.output]
         return plan_fp16(history, collect_statistics(history, feeds), outputs)
 
     @cached_property
     def _statistics(self) -> Statistics:
         """Ranges are kept in the cache, by graph and samples."""
-        digest = hashlib.sha256(np.ascontiguousarray(self._samples.ranges).data)
-        for graph in filter(None, (self._graphs.network, self._graphs.history)):
+        digest = hashlib.sha256(np.ascontiguousarray(self.samples.ranges).data)
+        for graph in filter(None, (self.graphs.network, self.graphs.history)):
             digest.update(graph.SerializeToString())
         path = cache_dir() / "ranges" / f"{digest.hexdigest()[:32]}.npz"
         with suppress(ActedgeError):
             return Statistics.load(path)
-        statistics = collect_statistics(self._graphs.network, self._range_feeds)
+        statistics = collect_statistics(self.graphs.network, self._range_feeds)
         with suppress(ActedgeError, OSError):
             statistics.save(path)
         return statistics

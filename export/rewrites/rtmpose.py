@@ -5,10 +5,10 @@ from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from ...models.rtmpose import CspLayer, PyramidPooling, RtmPose
 from . import Target
+from .folded_conv import fold
 
 
 def rewrite_pose(network: RtmPose, target: Target | None) -> nn.Module:
@@ -42,8 +42,8 @@ class MergedCspLayer(nn.Module):
 
     def __init__(self, layer: CspLayer) -> None:
         super().__init__()
-        convs = [fuse_conv_bn_eval(u.conv, u.bn) for u in (layer.main_conv, layer.short_conv)]
-        self.widths = [conv.out_channels for conv in convs]
+        convs = [fold(unit.conv, unit.bn) for unit in (layer.main_conv, layer.short_conv)]
+        self.widths = [len(conv.weight) for conv in convs]
         self.weight = nn.Parameter(torch.cat([conv.weight for conv in convs]))
         self.bias = nn.Parameter(torch.cat([cast(Tensor, conv.bias) for conv in convs]))
         self.blocks, self.attention = layer.blocks, layer.attention

@@ -127,7 +127,7 @@ def detector_networks(
         return {"detector": key_frame_part({INPUT: frame})}
     return {
         "detector": ClipDetector(
-            name, network, ends.normalise, ends.head, recipe.clip_frames, ends.size_hw
+            name, network, ends.normalise, ends.head, ends.size_hw, recipe.clip_frames
         )
     }
 

@@ -9,7 +9,7 @@ from ....models.resnext import ResNeXt3d
 from ....models.shufflenet import ShuffleNet3d, ShuffleNetV1
 from .. import Target
 from ..folded_conv import FoldedConv, fold, fold_all
-from .flat_layers import FlatLayers, flat_blocks, flat_resnext, flat_shufflenet_v1, layers_of
+from .flat_layers import FlatLayers, flat_blocks, layers_of
 from .folded_shuffle import Order, fold_shuffles
 from .streamed_stem import LayersHistory, PlaneHistory, StemHistory
 from .time_axis import Maps, TimeAxis, mean_over_time
@@ -83,10 +83,11 @@ def _after_pool(
     backbone: ResNeXt3d | ShuffleNetV1 | ShuffleNet3d, time: TimeAxis
 ) -> tuple[nn.Module, Order]:
     unchanged: Order = list(range(backbone.width))
-    if isinstance(backbone, ResNeXt3d):
-        return flat_resnext(backbone, time), unchanged
-    if isinstance(backbone, ShuffleNetV1):
-        return flat_shufflenet_v1(backbone, time), unchanged
+    if not isinstance(backbone, ShuffleNet3d):
+        layers = (layer for name, layer in backbone.named_children() if name.startswith("layer"))
+        return flat_blocks(
+            (block for layer in layers for block in layer.children()), time
+        ), unchanged
     stages, (*_, order) = fold_shuffles(backbone, time)
     if not backbone.conv_last:
         return stages, order

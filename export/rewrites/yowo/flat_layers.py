@@ -13,13 +13,35 @@ from torch import nn
 from torch.nn import functional
 
 from ....models.mobilenet import InvertedResidual
-from ....models.resnext import BasicBlock, Bottleneck, ResNeXt3d
-from ....models.shufflenet import GroupedUnit, ShuffleNetV1, halve_by_averaging, shuffle
+from ....models.resnext import BasicBlock, Bottleneck
+from ....models.shufflenet import GroupedUnit, halve_by_averaging, shuffle
 from ..folded_conv import FoldedConv, fold_all
 from .time_axis import Maps, TimeAxis, relu, without_time
 
 Layer: TypeAlias = tuple[FoldedConv, nn.Module]
 """A convolution and its activation."""
+
+
+# ONNX Runtime's blocked kernels need whole AVX2 registers per group. Its fallback for narrower
+# groups costs more than multiplying by zeros does.
+CPU_GROUP_WIDTH = 8
+
+
+def flat_blocks(blocks: Iterable[nn.Module], time: TimeAxis) -> nn.Sequential:
+    """A backbone's blocks in a row, from maps to maps."""
+    flat = nn.Sequential()
+    for block in blocks:
+        lowered: _Block | _Unit | FlatLayers
+        if isinstance(block, BasicBlock | Bottleneck):
+            lowered = _Block(block, time)
+        elif isinstance(block, GroupedUnit):
+            lowered = _Unit(block, time)
+        else:
+            adds_input = isinstance(block, InvertedResidual) and block.adds_input
+            lowered = FlatLayers(layers_of(block), time, adds_input)
+        flat.append(lowered)
+        time = lowered.time_after
+    return flat
 
 
 def layers_of(module: nn.Module) -> list[Layer]:
@@ -48,21 +70,6 @@ class FlatLayers(nn.Module):
         for conv, activation in zip(self.convs, self.activations, strict=True):
             branch = [activation(x) for x in conv(branch)]
         return [a + b for a, b in zip(branch, maps, strict=True)] if self.adds_input else branch
-
-
-def flat_blocks(blocks: Iterable[nn.Module], time: TimeAxis) -> nn.Sequential:
-    flat = nn.Sequential()
-    for block in blocks:
-        adds_input = isinstance(block, InvertedResidual) and block.adds_input
-        layers = FlatLayers(layers_of(block), time, adds_input)
-        flat.append(layers)
-        time = layers.time_after
-    return flat
-
-
-# ONNX Runtime's blocked kernels need whole AVX2 registers per group. Its fallback for narrower
-# groups costs more than multiplying by zeros does.
-CPU_GROUP_WIDTH = 8
 
 
 def widen_groups(conv: FoldedConv, width: int) -> FoldedConv:
@@ -97,21 +104,11 @@ class _Block(nn.Module):
             inner = [widen_groups(conv, CPU_GROUP_WIDTH) for conv in inner]
         layers = [*((conv, nn.ReLU()) for conv in inner), (last, nn.Identity())]
         self.branch = FlatLayers(layers, time)
+        self.time_after = self.branch.time_after
         self.shortcut = nn.Sequential(*map(time.lower, shortcut))
 
     def forward(self, maps: Maps) -> Maps:
         return relu([a + b for a, b in zip(self.branch(maps), self.shortcut(maps), strict=True)])
-
-
-def flat_resnext(network: ResNeXt3d, time: TimeAxis) -> nn.Module:
-    """The layers after the stem's pool, from maps to maps."""
-    blocks = nn.Sequential()
-    for module in network.modules():
-        if isinstance(module, BasicBlock | Bottleneck):
-            block = _Block(module, time)
-            blocks.append(block)
-            time = block.branch.time_after
-    return blocks
 
 
 class _Unit(nn.Module):
@@ -141,14 +138,3 @@ class _Unit(nn.Module):
         pooled = [functional.avg_pool2d(x, 3, 2, 1) for x in maps]
         pairs = (pooled[start : start + 2] for start in range(0, len(pooled), 2))
         return [(pair[0] + pair[1]) * 0.5 if len(pair) == 2 else pair[0] for pair in pairs]
-
-
-def flat_shufflenet_v1(network: ShuffleNetV1, time: TimeAxis) -> nn.Module:
-    """The layers after the stem's pool, from maps to maps."""
-    units = nn.Sequential()
-    for module in network.modules():
-        if isinstance(module, GroupedUnit):
-            unit = _Unit(module, time)
-            units.append(unit)
-            time = unit.time_after
-    return units
