@@ -22,11 +22,21 @@ from ...runtime.video import VideoFile
 from ..precision.graphs import StageGraphs
 from .generated import generated_samples
 
+logger = logging.getLogger(__name__)
+
 _T = TypeVar("_T")
 
+# Multiply-adds for one pass over a split's samples, and for running the chain over the footage.
+_SPLIT_COST = 1.5e11
+_FOOTAGE_COST = 1.5e12
+_MOST_SAMPLES, _FEWEST_SAMPLES = 256, 4
+_MOST_SAMPLE_BYTES = 160 << 20
+_MOST_TICKS, _FEWEST_TICKS = 3000, 150
+# FP16 needs only each tensor's order of magnitude.
+_MOST_GENERATED, _FEWEST_GENERATED = 16, 2
 # Labels need time to settle once a clip has filled.
 _SETTLING_S = 2.0
-_MIN_STRETCH_S = 1.0
+_MIN_EXCERPT_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -39,75 +49,6 @@ class Splits(Generic[_T]):
 
     def __iter__(self) -> Iterator[_T]:
         return iter((self.ranges, self.choice, self.check))
-
-
-def split_footage(
-    sources: Sequence[AnySource], rate_hz: float, clip_frames: int, ticks: int
-) -> Splits[list[AnySource]]:
-    """About `ticks` ticks of footage, in stretches spread evenly over it and dealt in turn."""
-    durations = [_duration_s(source) for source in sources]
-    wanted_s = clip_frames / rate_hz + _SETTLING_S
-    shortest_s = max(clip_frames / rate_hz, _MIN_STRETCH_S)
-    for length_s in np.linspace(wanted_s, shortest_s, 5).tolist():
-        counts = [int(d // length_s) or int(d >= shortest_s) for d in durations]
-        if sum(counts) >= 3:
-            break
-    else:
-        raise ActedgeError(
-            f"There is too little footage to calibrate on: {sum(durations):.1f} s. It takes at "
-            f"least three stretches of {shortest_s:.1f} s, and a minute or more is better."
-        )
-    total = sum(counts)
-    taken = min(total, max(3, 3 * round(ticks / (3 * length_s * rate_hz))))
-    firsts = np.cumsum([0, *counts])
-    stretches = []
-    for index in ((np.arange(taken) + 0.5) * total / taken).astype(int):
-        which = int(np.searchsorted(firsts, index, side="right")) - 1
-        start_s = float(index - firsts[which]) * length_s
-        stretches.append(_time_range(sources[which], start_s, start_s + length_s))
-    return Splits(stretches[0::3], stretches[1::3], stretches[2::3])
-
-
-def _duration_s(source: AnySource) -> float:
-    if isinstance(source, VideoFile) and source.duration_s:
-        return source.duration_s
-    return max((frame.time_s for frame in source), default=0.0)
-
-
-def _time_range(source: AnySource, start_s: float, end_s: float) -> AnySource:
-    if isinstance(source, VideoFile):
-        return source.segment(start_s, end_s)
-    return cast(
-        AnySource, _TimeRange(f"{source.name}[{start_s:g}-{end_s:g} s]", source, start_s, end_s)
-    )
-
-
-@dataclass(frozen=True)
-class _TimeRange:
-    """Part of a source that cannot seek."""
-
-    name: str
-    source: AnySource
-    start_s: float
-    end_s: float
-    frame_count: None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        frames: Iterator[Any] = iter(self.source)
-        started = dropwhile(lambda frame: frame.time_s < self.start_s, frames)
-        return takewhile(lambda frame: frame.time_s < self.end_s, started)
-
-
-logger = logging.getLogger(__name__)
-
-# Multiply-adds for one pass over a split's samples, and for running the chain over the footage.
-_SPLIT_COST = 1.5e11
-_FOOTAGE_COST = 1.5e12
-_MOST_SAMPLES, _FEWEST_SAMPLES = 256, 4
-_MOST_SAMPLE_BYTES = 160 << 20
-_MOST_TICKS, _FEWEST_TICKS = 3000, 150
-# FP16 needs only each tensor's order of magnitude.
-_MOST_GENERATED, _FEWEST_GENERATED = 16, 2
 
 
 @dataclass(frozen=True)
@@ -146,7 +87,7 @@ def gather_footage(
     sources: Sequence[AnySource],
     progress: Progress,
 ) -> CalibrationSet:
-    """Run the FP32 chain on stretches of `sources`, recording what each network is given."""
+    """Run the FP32 chain on excerpts of `sources`, recording what each network is given."""
     tick_cost = sum(
         each.multiply_adds / (1 if each.history else each.clip_frames)
         for role, each in graphs.items()
@@ -157,20 +98,20 @@ def gather_footage(
     models = {role: each.model() for role, each in graphs.items()}
     total = sum(map(len, footage))
     recorded: list[Samples] = []
-    stretches: list[list[Excerpt]] = []
+    excerpts: list[list[Excerpt]] = []
     for split in footage:
         recorders = {
             role: RecordingModel(model, _sample_count(manifest, graphs[role]))
             for role, model in models.items()
         }
-        stretches.append([])
+        excerpts.append([])
         for source in split:
-            progress("reading footage", sum(map(len, stretches)), total)
+            progress("reading footage", sum(map(len, excerpts)), total)
             results = [replace(r, picture=None) for r in run_chain(manifest, recorders, source)]
-            stretches[-1].append(Excerpt(source, results))
+            excerpts[-1].append(Excerpt(source, results))
         recorded.append({role: recorder.samples() for role, recorder in recorders.items()})
     if manifest.tracks_people:
-        _require_people(stretches)
+        _require_people(excerpts)
     samples = {role: Splits(*(split[role] for split in recorded)) for role in graphs}
     if unused := {role: graphs[role] for role in graphs if not all(map(len, samples[role]))}:
         logger.warning(
@@ -179,7 +120,64 @@ def gather_footage(
             ", ".join(unused),
         )
         samples |= gather_generated(manifest, unused).samples
-    return CalibrationSet(samples, frozenset(unused), Splits(*stretches))
+    return CalibrationSet(samples, frozenset(unused), Splits(*excerpts))
+
+
+def split_footage(
+    sources: Sequence[AnySource], rate_hz: float, clip_frames: int, ticks: int
+) -> Splits[list[AnySource]]:
+    """About `ticks` ticks of footage, in excerpts spread evenly over it and dealt in turn."""
+    durations = [_duration_s(source) for source in sources]
+    wanted_s = clip_frames / rate_hz + _SETTLING_S
+    shortest_s = max(clip_frames / rate_hz, _MIN_EXCERPT_S)
+    for length_s in np.linspace(wanted_s, shortest_s, 5).tolist():
+        counts = [int(d // length_s) or int(d >= shortest_s) for d in durations]
+        if sum(counts) >= 3:
+            break
+    else:
+        raise ActedgeError(
+            f"There is too little footage to calibrate on: {sum(durations):.1f} s. It takes at "
+            f"least three stretches of {shortest_s:.1f} s, and a minute or more is better."
+        )
+    total = sum(counts)
+    taken = min(total, max(3, 3 * round(ticks / (3 * length_s * rate_hz))))
+    firsts = np.cumsum([0, *counts])
+    excerpts = []
+    for index in ((np.arange(taken) + 0.5) * total / taken).astype(int):
+        which = int(np.searchsorted(firsts, index, side="right")) - 1
+        start_s = float(index - firsts[which]) * length_s
+        excerpts.append(_time_range(sources[which], start_s, start_s + length_s))
+    return Splits(excerpts[0::3], excerpts[1::3], excerpts[2::3])
+
+
+def _duration_s(source: AnySource) -> float:
+    if isinstance(source, VideoFile) and source.duration_s:
+        return source.duration_s
+    return max((frame.time_s for frame in source), default=0.0)
+
+
+def _time_range(source: AnySource, start_s: float, end_s: float) -> AnySource:
+    if isinstance(source, VideoFile):
+        return source.segment(start_s, end_s)
+    return cast(
+        AnySource, _TimeRange(f"{source.name}[{start_s:g}-{end_s:g} s]", source, start_s, end_s)
+    )
+
+
+@dataclass(frozen=True)
+class _TimeRange:
+    """Part of a source that cannot seek."""
+
+    name: str
+    source: AnySource
+    start_s: float
+    end_s: float
+    frame_count: None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        frames: Iterator[Any] = iter(self.source)
+        started = dropwhile(lambda frame: frame.time_s < self.start_s, frames)
+        return takewhile(lambda frame: frame.time_s < self.end_s, started)
 
 
 def _require_people(splits: list[list[Excerpt]]) -> None:

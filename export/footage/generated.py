@@ -39,31 +39,10 @@ _TRUTH_RATE_HZ = 10
 _ANALYSED_SCENES = 2
 # The COCO joint nearest to each of the Kinect's 25.
 _KINECT_FROM_COCO = [
-    11,
-    11,
-    5,
-    0,
-    5,
-    7,
-    9,
-    9,
-    6,
-    8,
-    10,
-    10,
-    11,
-    13,
-    15,
-    15,
-    12,
-    14,
-    16,
-    16,
-    6,
-    9,
-    9,
-    10,
-    10,
+    *(11, 11, 5, 0),  # The spine and the head.
+    *(5, 7, 9, 9, 6, 8, 10, 10),  # The arms.
+    *(11, 13, 15, 15, 12, 14, 16, 16),  # The legs.
+    *(6, 9, 9, 10, 10),  # The top of the spine, and the fingers.
 ]
 
 

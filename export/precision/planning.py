@@ -134,19 +134,19 @@ class Planner:
                     return found
         return []
 
-    def _harm_alone(self, role: Role, lowered: Lowered, stretches: Sequence[Excerpt]) -> float:
+    def _harm_alone(self, role: Role, lowered: Lowered, excerpts: Sequence[Excerpt]) -> float:
         """What one stage does to the chain. A box that moves a little can move joints a lot."""
         exact = {other: Lowered(graphs) for other, graphs in self._graphs.items()}
-        agreement, _ = self._agreement(exact | {role: lowered}, stretches)
+        agreement, _ = self._agreement(exact | {role: lowered}, excerpts)
         return max(agreement.harm(self._manifest.budget).values())
 
     def _agreement(
-        self, stages: Mapping[Role, Lowered], stretches: Sequence[Excerpt]
+        self, stages: Mapping[Role, Lowered], excerpts: Sequence[Excerpt]
     ) -> tuple[Agreement, WorstFrames]:
         models = {role: each.simulated().model() for role, each in stages.items()}
         agreement, worst = Agreement(), WorstFrames()
-        for done, stretch in enumerate(stretches):
-            self._progress("checking the chain", done, len(stretches))
-            results = run_chain(self._manifest, models, stretch.source)
-            agreement.add_run(stretch.results, results, worst.offer)
+        for done, excerpt in enumerate(excerpts):
+            self._progress("checking the chain", done, len(excerpts))
+            results = run_chain(self._manifest, models, excerpt.source)
+            agreement.add_run(excerpt.results, results, worst.offer)
         return agreement, worst
