@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from actedge.export.rewrites.folded_conv import fold, fold_all
-from actedge.export.rewrites.yowo.flat_layers import flat_resnext, widen_groups
+from actedge.export.rewrites.yowo.flat_layers import flat_blocks, widen_groups
 from actedge.export.rewrites.yowo.folded_shuffle import FoldedShuffleNet2d, fold_shuffles
 from actedge.export.rewrites.yowo.fused_heads import FusedHeads
 from actedge.export.rewrites.yowo.streamed_stem import StemHistory
@@ -95,7 +95,8 @@ def test_widened_groups(groups, width, groups_after):
 def test_flat_resnext(target, depth, size_hw, batch):
     net = fill_weights(ResNeXt3d(NARROW_RESNEXT), g2=1.6)
     volume = uniform((batch, NARROW_RESNEXT.stem, depth, *size_hw))
-    actual = mean_over_time(flat_resnext(net, TimeAxis(depth, target))(as_maps(volume, target)))
+    blocks = [*net.layer1, *net.layer2, *net.layer3, *net.layer4]
+    actual = mean_over_time(flat_blocks(blocks, TimeAxis(depth, target))(as_maps(volume, target)))
     expected = net.layer4(net.layer3(net.layer2(net.layer1(volume)))).mean(2)
     assert relative_error(actual, expected) < TOLERANCE
 
