@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,32 +12,49 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from actedge.export.stages.table import ANALYSES
+from actedge.runtime.analyses import analysers
 from actedge.runtime.video import VideoFile, write_video
 from actedge.scenes import Scene
 
-PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
-# In place of editing the package: add the name, and the folders that hold the page's modules.
-WITH_LIGHTS = """
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs" / "extending.md").read_text()
+# With the copy first on the path, which a checkout's own install would otherwise come before.
+MAIN = """
 import sys
-from actedge.runtime import analyses
-analyses.NAMES.append("lights")
-analyses.__path__.append("runtime")
-from actedge.export import analyses
-analyses.__path__.append("export")
+import actedge
+actedge.__path__ = ["actedge", *actedge.__path__]
 from actedge.cli import main
 sys.exit(any(main(command.split()) for command in sys.argv[1:]))
 """
+RECIPE = """
+extends = "starter"
+
+[lights]
+weights = "lights.safetensors"
+rate_hz = 5
+"""
+
+
+def test_every_analysis_that_can_be_exported_can_be_run():
+    assert list(analysers()) == ANALYSES
+
+
+def edit_as_the_page_says(package):
+    for folder in ("export", "runtime"):
+        shutil.copytree(ROOT / folder, package / folder)
+    for name, code in re.findall(r"`(\S+/lights\.py)`.*?```python\n(.*?)```", PAGE, re.DOTALL):
+        (package / name).write_text(code)
+    for name, row in re.findall(r"\| `(\S+\.py)` \| `(.*)` \|", PAGE):
+        text = (package / name).read_text().replace("from . import ", "from . import lights, ")
+        (package / name).write_text(text.replace('"boundaries": ', f'{row} "boundaries": '))
 
 
 @pytest.mark.slow
 def test_the_example_exports_verifies_and_runs_beside_the_starter(tmp_path):
-    blocks = re.findall(r"```\w+\n(.*?)```", PAGE.read_text(), re.DOTALL)
-    for name, block in zip(
-        ("export/lights.py", "runtime/lights.py", "a.toml"), blocks, strict=True
-    ):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(block)
-    weights = {"weight": torch.tensor([[20.0] * 3, [0.0] * 3]), "bias": torch.tensor([-4.0, 0])}
+    edit_as_the_page_says(tmp_path / "actedge")
+    (tmp_path / "a.toml").write_text(RECIPE)
+    weights = {"2.weight": torch.tensor([[20.0] * 3, [0.0] * 3]), "2.bias": torch.tensor([-4.0, 0])}
     save_file(weights, tmp_path / "lights.safetensors")
     scene = Scene(1, duration_s=4, people=1)
     frames = (scene.render(n / 10) // (64 if 10 <= n < 20 else 1) for n in range(40))
@@ -47,7 +65,7 @@ def test_the_example_exports_verifies_and_runs_beside_the_starter(tmp_path):
         "verify bundle clip.mp4 --recipe a.toml --backend onnxruntime",
         "run bundle clip.mp4 --backend onnxruntime --tubes t.json --events e.jsonl --video v.mp4",
     ]
-    command = [sys.executable, "-c", WITH_LIGHTS, *commands]
+    command = [sys.executable, "-c", MAIN, *commands]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
