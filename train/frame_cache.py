@@ -1,18 +1,22 @@
-"""Labelled videos, decoded once into small frames on disk, and read back as the runtime's clips."""
+"""Videos, decoded once into small frames on disk, and read back as clips or as single ticks."""
 
 from __future__ import annotations
 
 import hashlib
+import io
 import logging
 import math
 import shutil
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Generic, TypeAlias, TypeVar
+from zipfile import BadZipFile
 
 import cv2
 import numpy as np
@@ -22,7 +26,6 @@ from tqdm import tqdm
 
 from ..common.cores import allowed_cores
 from ..common.errors import ActedgeError
-from ..common.files import replacing
 from ..runtime.analyses.contract import Analysis, ticks_of
 from ..runtime.preprocess.host import Resize, resize_frame
 from ..runtime.results import Image, Ints
@@ -34,19 +37,155 @@ from .data.footage import open_video
 logger = logging.getLogger(__name__)
 
 EXACT_LIMIT_BYTES = 4 * 2**30
-"""Material that would take more than this is stored as JPEG, and no longer pixel for pixel."""
+"""Clips that would take more than this are stored as JPEG, and no longer pixel for pixel."""
 
-_FORMAT = 1
-_JPEG = (
-    *(cv2.IMWRITE_JPEG_QUALITY, 95),
-    *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
-)
-_JPEG_SHARE = 0.25
+# Larger ticks are stored as JPEG: ten seconds of 224x224 at 10 Hz would take 15 MB.
+_MOST_EXACT_PIXELS = 128 * 128
+# By JPEG's sampling of colour, the share of their size that frames keep. None is no compression.
+HALF_COLOUR = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420
+FULL_COLOUR = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444
+_SHARES = {None: 1, FULL_COLOUR: 0.25, HALF_COLOUR: 0.125}
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95, cv2.IMWRITE_JPEG_SAMPLING_FACTOR)
 # Each thread holds a clip of full-size pictures, and its decoder has threads of its own.
 _MAX_THREADS = 8
 _ROUNDING = 1e-3
 
-_Codec = Literal["raw", "jpeg"]
+_Video = TypeVar("_Video", Path, LabelledVideo)
+# Stores an RGB frame, and returns its number in the video's file.
+Write: TypeAlias = Callable[[Image], int]
+
+
+class FrameCache(ABC, Generic[_Video]):
+    """A file of frames for each video. Only `rows`, a subclass's record of them, is in memory.
+
+    Processes that open the same `folder` at once, and later runs, share its files.
+    """
+
+    def __init__(self, videos: Sequence[_Video], folder: Path, jpeg: int | None) -> None:
+        self._jpeg = jpeg
+        try:
+            self.paths = [folder / f"{self._key(video)}.frames" for video in videos]
+            folder.mkdir(parents=True, exist_ok=True)
+            self._check_room(videos, folder)
+            with ThreadPoolExecutor(min(allowed_cores(), _MAX_THREADS)) as pool:
+                done = pool.map(self._index, videos, self.paths)
+                quiet = None if videos else True
+                indices = list(tqdm(done, "Decoding", len(videos), unit="video", disable=quiet))
+        except OSError as error:
+            raise ActedgeError(f"Cannot store frames in {folder}: {error.strerror}.") from error
+        self._places: list[Ints] = [places for places, _ in indices]
+        self.rows: list[NDArray[np.float64]] = [rows for _, rows in indices]
+
+    def read(self, video: int, numbers: Sequence[int] | NDArray[np.float64]) -> Image:
+        """RGB [frames, height, width, 3]."""
+        frames = []
+        with self.paths[video].open("rb") as file:
+            for start, count, *size_hw in self._places[video][np.array(numbers, int)].tolist():
+                file.seek(start)
+                data = np.frombuffer(file.read(count), np.uint8)
+                if self._jpeg:
+                    data = np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR))[..., ::-1]
+                frames.append(data.reshape(*size_hw, 3))
+        return np.stack(frames)
+
+    @abstractmethod
+    def _decode(self, video: _Video, write: Write) -> Iterable[Sequence[float]]:
+        """Write the video's frames, and give its `rows`."""
+
+    @abstractmethod
+    def _settings(self, video: _Video) -> object:
+        """All that those depend on, besides the video's file."""
+
+    @abstractmethod
+    def _pixels(self, video: _Video) -> float:
+        """About how many will be written, at most."""
+
+    def _key(self, video: _Video) -> str:
+        given = video if isinstance(video, Path) else video.path
+        if not (path := given.resolve()).exists():
+            raise ActedgeError(f"There is no file or folder at {given}.")
+        files = sorted(path.iterdir()) if path.is_dir() else [path]
+        stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+        facts = (str(path), stamps, self._settings(video), self._jpeg)
+        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+    def _check_room(self, videos: Sequence[_Video], folder: Path) -> None:
+        pairs = zip(videos, self.paths, strict=True)
+        new = (video for video, path in pairs if not path.with_suffix(".npz").exists())
+        needed = 3 * sum(map(self._pixels, new)) * _SHARES[self._jpeg]
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise ActedgeError(
+                f"The decoded frames need up to {needed / 1e9:.2f} GB, and {folder} has "
+                f"{free / 1e9:.2f} GB free. Make room, or train into a folder on a larger disk."
+            )
+
+    def _index(self, video: _Video, path: Path) -> tuple[Ints, NDArray[np.float64]]:
+        """Each frame's start, bytes, height and width, and the rows. A cut file is made again."""
+        index_path = path.with_suffix(".npz")
+        with FileLock(path.with_suffix(".lock")):
+            with suppress(FileNotFoundError, EOFError, ValueError, BadZipFile):
+                index = np.load(io.BytesIO(index_path.read_bytes()))
+                if path.stat().st_size == index["places"][:, 1].sum():
+                    return index["places"], index["rows"]
+            index_path.unlink(missing_ok=True)
+            try:
+                places, rows = self._store(video, path)
+            except BaseException:
+                path.unlink(missing_ok=True)
+                raise
+            np.savez(index_path, places=places, rows=rows)
+            return places, rows
+
+    def _store(self, video: _Video, path: Path) -> tuple[Ints, NDArray[np.float64]]:
+        places: list[tuple[int, ...]] = []
+
+        def write(image: Image) -> int:
+            data = image
+            if self._jpeg:
+                data = cv2.imencode(".jpg", image[..., ::-1], (*_JPEG, self._jpeg))[1]
+            places.append((file.tell(), file.write(data.tobytes()), *image.shape[:2]))
+            return len(places) - 1
+
+        with path.open("wb") as file:
+            rows = np.array(list(self._decode(video, write)), np.float64)
+        return np.array(places, np.int64).reshape(-1, 4), rows
+
+
+class TickCache(FrameCache[Path]):
+    """Every tick of an analysis. With `exact`, even large frames are not compressed."""
+
+    def __init__(
+        self, videos: Sequence[Path], analysis: Analysis, folder: Path, exact: bool = False
+    ) -> None:
+        self._analysis = analysis
+        exact = exact or math.prod(analysis.framing.size_hw) <= _MOST_EXACT_PIXELS
+        super().__init__(videos, folder, None if exact else HALF_COLOUR)
+        self.times_s = [rows.reshape(-1, 2)[:, 0] for rows in self.rows]
+
+    def frames(self, video: int, ticks: Iterable[int]) -> Image:
+        """Scaled, but not yet cut."""
+        return self.read(video, self.rows[video][list(ticks), 1])
+
+    def framed(self, video: int, ticks: Iterable[int]) -> Image:
+        """As the runtime cuts them."""
+        return np.stack([self._analysis.framing(frame) for frame in self.frames(video, ticks)])
+
+    def _decode(self, video: Path, write: Write) -> Iterator[Sequence[float]]:
+        latest = None
+        for time_s, frame in ticks_of(self._analysis, open_video(video)):
+            if frame is not latest:
+                latest, number = frame, write(self._analysis.framing.scaled(frame.image))
+            yield time_s, number
+
+    def _settings(self, video: Path) -> object:
+        return self._analysis.rate_hz, self._analysis.framing
+
+    def _pixels(self, video: Path) -> float:
+        source = open_video(video)
+        frames = min(
+            (source.duration_s or 0) * self._analysis.rate_hz, source.frame_count or math.inf
+        )
+        return frames * self._analysis.framing.scaled(np.zeros(source.size_hw, np.uint8)).size
 
 
 @dataclass(frozen=True)
@@ -64,115 +203,50 @@ class Sampling:
         return self.clip_frames / self.rate_hz
 
 
-class ClipCache:
-    """A clip for each usable keyframe of `videos`. Only an index is held in memory.
-
-    `origins[i]` is the video and the keyframe with which clip `i` ends. Processes that open the
-    same `folder` at once, and later runs, share its files.
-    """
+class ClipCache(FrameCache[LabelledVideo]):
+    """A clip for each usable keyframe. `origins[i]` is the video and the keyframe of clip `i`."""
 
     def __init__(self, videos: Sequence[LabelledVideo], sampling: Sampling, folder: Path) -> None:
         self._sampling = sampling
-        sizes = [_most_bytes(video, sampling) for video in videos]
-        self._codec: _Codec = "raw" if sum(sizes) <= EXACT_LIMIT_BYTES else "jpeg"
-        try:
-            self._paths = [folder / f"{self._key(video)}.frames" for video in videos]
-            folder.mkdir(parents=True, exist_ok=True)
-            self._check_room(folder, sizes)
-            with ThreadPoolExecutor(min(allowed_cores(), _MAX_THREADS)) as pool:
-                done = pool.map(self._index, videos, self._paths)
-                indices = list(tqdm(done, "Decoding", len(videos), unit="video", disable=None))
-        except OSError as error:
-            raise ActedgeError(f"Cannot store frames in {folder}: {error.strerror}.") from error
-        rows = np.concatenate([_no_rows(sampling), *indices])
-        owners = np.repeat(np.arange(len(videos)), [len(index) for index in indices])
-        self.origins: Ints = np.column_stack([owners, rows[:, 0]])
-        self._spans = rows[:, 1:].reshape(len(rows), sampling.clip_frames, 2)
+        exact = 3 * sum(map(self._pixels, videos)) <= EXACT_LIMIT_BYTES
+        super().__init__(videos, folder, None if exact else FULL_COLOUR)
+        ends = [(v, row[0], n) for v, rows in enumerate(self.rows) for n, row in enumerate(rows)]
+        self._ends = np.array(ends, np.int64).reshape(-1, 3)
+        self.origins: Ints = self._ends[:, :2]
 
     def __len__(self) -> int:
         return len(self.origins)
 
     def clip(self, index: int) -> Image:
-        """RGB [frames, height, width, 3], oldest first."""
-        clip = np.empty((self._sampling.clip_frames, *self._sampling.size_hw, 3), np.uint8)
-        with self._paths[self.origins[index, 0]].open("rb") as file:
-            for frame, (start, stop) in zip(clip, self._spans[index].tolist(), strict=True):
-                file.seek(start)
-                if self._codec == "raw":
-                    file.readinto(frame.data)
-                else:
-                    coded = np.frombuffer(file.read(stop - start), np.uint8)
-                    frame[:] = cv2.imdecode(coded, cv2.IMREAD_COLOR)[..., ::-1]  # type: ignore[index]
-        return clip
+        """Oldest frame first."""
+        video, _, row = self._ends[index]
+        return self.read(video, self.rows[video][row, 1:])
 
-    def _key(self, video: LabelledVideo) -> str:
-        path = video.path.resolve()
-        if not path.exists():
-            raise ActedgeError(f"There is no file or folder at {video.path}.")
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-        times = [float(keyframe.time_s) for keyframe in video.keyframes]
-        facts = (_FORMAT, str(path), stamps, video.fps, times, self._sampling, self._codec)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-
-    def _check_room(self, folder: Path, sizes: Sequence[int]) -> None:
-        needed = sum(
-            size * (1 if self._codec == "raw" else _JPEG_SHARE)
-            for size, path in zip(sizes, self._paths, strict=True)
-            if not path.with_suffix(".npy").exists()
-        )
-        if needed > (free := shutil.disk_usage(folder).free):
-            raise ActedgeError(
-                f"The decoded frames need up to {needed / 1e9:.2f} GB, and {folder} has "
-                f"{free / 1e9:.2f} GB free. Make room, or train into a folder on a larger disk."
-            )
-
-    def _index(self, video: LabelledVideo, path: Path) -> Ints:
-        """A row a clip: its keyframe, then where each of its frames starts and stops in `path`."""
-        index_path = path.with_suffix(".npy")
-        with FileLock(path.with_suffix(".lock")):
-            index = _read_index(index_path, path)
-            if index is None:
-                index_path.unlink(missing_ok=True)
-                try:
-                    index = self._decode(video, path)
-                except BaseException:
-                    path.unlink(missing_ok=True)
-                    raise
-                np.save(index_path, index)
-        return index
-
-    def _decode(self, video: LabelledVideo, path: Path) -> Ints:
-        rows = [_no_rows(self._sampling)]
-        spans: dict[int, tuple[int, int]] = {}
-        with path.open("wb") as file:
-            for keyframe, clip in _clips(video, self._sampling):
-                if clip[-1].size_hw != video.size_hw:
-                    raise ActedgeError(
-                        f"{video.path} is {_shown(clip[-1].size_hw)}, but its labels are for "
-                        f"{_shown(video.size_hw)}."
-                    )
-                for frame in clip:
-                    if frame.index not in spans:
-                        start = file.tell()
-                        spans[frame.index] = (start, start + file.write(self._encoded(frame)))
-                rows.append(np.array([[keyframe, *chain(*(spans[f.index] for f in clip))]]))
-        return np.concatenate(rows)
-
-    def _encoded(self, frame: Frame) -> bytes:
-        image = resize_frame(frame.image, self._sampling.size_hw, self._sampling.resize)
-        if self._codec == "raw":
-            return image.tobytes()
-        return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), _JPEG)[1].tobytes()
-
-
-def _clips(video: LabelledVideo, sampling: Sampling) -> Iterator[tuple[int, list[Frame]]]:
-    times = [keyframe.time_s for keyframe in video.keyframes]
-    if times:
-        source = open_video(video.path, video.fps)
+    def _decode(self, video: LabelledVideo, write: Write) -> Iterator[Sequence[float]]:
+        sampling, times = self._sampling, [keyframe.time_s for keyframe in video.keyframes]
+        if not times:
+            return
+        source, numbers = open_video(video.path, video.fps), {}
         start_s = max(times[0] - sampling.span_s - sampling.reset_gap_s, 0)
         frames = source.frames_from(start_s) if isinstance(source, VideoFile) else source
-        yield from clips_on_ticks(source.name, frames, times, sampling)
+        for keyframe, clip in clips_on_ticks(source.name, frames, times, sampling):
+            if clip[-1].size_hw != video.size_hw:
+                found, labelled = (f"{w}x{h}" for h, w in (clip[-1].size_hw, video.size_hw))
+                raise ActedgeError(f"{video.path} is {found}, but its labels are for {labelled}.")
+            for frame in clip:
+                if frame.index not in numbers:
+                    small = resize_frame(frame.image, sampling.size_hw, sampling.resize)
+                    numbers[frame.index] = write(small)
+            yield keyframe, *(numbers[frame.index] for frame in clip)
+
+    def _settings(self, video: LabelledVideo) -> object:
+        return video.fps, [float(keyframe.time_s) for keyframe in video.keyframes], self._sampling
+
+    def _pixels(self, video: LabelledVideo) -> float:
+        rate_hz, clip_frames = self._sampling.rate_hz, self._sampling.clip_frames
+        times = [-1 / rate_hz, *(keyframe.time_s for keyframe in video.keyframes)]
+        frames: float = np.minimum(np.diff(times) * rate_hz, clip_frames).sum()
+        return math.ceil(frames) * math.prod(self._sampling.size_hw)
 
 
 def clips_on_ticks(
@@ -211,105 +285,3 @@ def clips_on_ticks(
     logger.warning(
         "%s ends before its labels from %.2f s on, which are not used.", name, waiting[0][1]
     )
-
-
-def _most_bytes(video: LabelledVideo, sampling: Sampling) -> int:
-    """About what a video's frames take uncompressed; less if it has fewer frames than ticks."""
-    times = [-1 / sampling.rate_hz, *(keyframe.time_s for keyframe in video.keyframes)]
-    frames: float = np.minimum(np.diff(times) * sampling.rate_hz, sampling.clip_frames).sum()
-    return math.ceil(frames) * math.prod(sampling.size_hw) * 3
-
-
-def _read_index(index_path: Path, frames_path: Path) -> Ints | None:
-    """None if either file is missing or was cut short."""
-    try:
-        index: Ints = np.load(index_path)
-        return index if frames_path.stat().st_size == index[:, 1:].max(initial=0) else None
-    except (FileNotFoundError, EOFError, ValueError):
-        return None
-
-
-def _no_rows(sampling: Sampling) -> Ints:
-    return np.empty((0, 1 + 2 * sampling.clip_frames), np.int64)
-
-
-def _shown(size_hw: tuple[int, int]) -> str:
-    return f"{size_hw[1]}x{size_hw[0]}"
-
-
-# Larger frames are stored as JPEG: ten seconds of 224x224 at 10 Hz would take 15 MB.
-_MOST_EXACT_PIXELS = 128 * 128
-_TICK_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
-_INDEX = np.dtype([("time_s", "f8"), ("start", "i8"), ("bytes", "i8"), ("size_hw", "i4", 2)])
-
-
-class TickCache:
-    """Only an index is held in memory. Processes that open the same `folder` share its files.
-
-    With `exact`, even large frames are not compressed.
-    """
-
-    def __init__(
-        self, videos: Sequence[Path], analysis: Analysis, folder: Path, exact: bool = False
-    ) -> None:
-        self._analysis = analysis
-        self._exact = exact or np.prod(analysis.framing.size_hw) <= _MOST_EXACT_PIXELS
-        ending = ".ticks" if self._exact else "-jpeg.ticks"
-        try:
-            self.paths = [folder / (self._key(video) + ending) for video in videos]
-            folder.mkdir(parents=True, exist_ok=True)
-            with ThreadPoolExecutor(min(allowed_cores(), _MAX_THREADS)) as pool:
-                done = pool.map(self._index, videos, self.paths)
-                self._indices = list(tqdm(done, "Decoding", len(videos), disable=None))
-        except OSError as error:
-            raise ActedgeError(f"Cannot store frames in {folder}: {error}.") from error
-        self.times_s: list[NDArray[np.float64]] = [index["time_s"] for index in self._indices]
-
-    def frames(self, video: int, ticks: Iterable[int]) -> Image:
-        """RGB [ticks, height, width, 3], scaled but not yet cut."""
-        frames = []
-        with self.paths[video].open("rb") as file:
-            for _, start, count, size_hw in self._indices[video][list(ticks)]:
-                file.seek(start)
-                data = np.frombuffer(file.read(count), np.uint8)
-                frames.append(
-                    data.reshape(*size_hw, 3)
-                    if self._exact
-                    else np.asarray(cv2.imdecode(data, cv2.IMREAD_COLOR))[..., ::-1]
-                )
-        return np.stack(frames)
-
-    def framed(self, video: int, ticks: Iterable[int]) -> Image:
-        """The same, as the runtime cuts them."""
-        return np.stack([self._analysis.framing(frame) for frame in self.frames(video, ticks)])
-
-    def _key(self, video: Path) -> str:
-        path = video.resolve()
-        files = sorted(path.iterdir()) if path.is_dir() else [path]
-        stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-        facts = (str(path), stamps, self._analysis.rate_hz, self._analysis.framing)
-        return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
-
-    def _index(self, video: Path, path: Path) -> NDArray[np.void]:
-        index_path = path.with_suffix(".npy")
-        with FileLock(path.with_suffix(".lock")):
-            if not index_path.exists():
-                index = self._decode(video, path)
-                with replacing(index_path) as scratch:
-                    np.save(scratch, index)
-        return np.asarray(np.load(index_path))
-
-    def _decode(self, video: Path, path: Path) -> NDArray[np.void]:
-        rows, latest = [], None
-        with path.open("wb") as file:
-            for time_s, frame in ticks_of(self._analysis, open_video(video)):
-                if frame is not latest:
-                    latest, image = frame, self._analysis.framing.scaled(frame.image)
-                    data = (
-                        image
-                        if self._exact
-                        else cv2.imencode(".jpg", image[..., ::-1], _TICK_JPEG)[1]
-                    )
-                    place = file.tell(), file.write(data.tobytes()), image.shape[:2]
-                rows.append((time_s, *place))
-        return np.array(rows, _INDEX)

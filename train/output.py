@@ -19,13 +19,12 @@ from ..common.files import replacing
 from ..export.recipe.labels import is_built_in_list
 from ..export.recipe.schema import Recipe
 from ..export.recipe.weights import is_url
+from ..export.stages.table import STAGES
 from .data.dataset import Dataset
-from .job import TrainJob
 from .loop import SNAPSHOT
-from .stages import STAGES, Stage
 
 RECIPE_NAME = "recipe.toml"
-_MODEL_LABELLED = "Trained on model-labelled data."
+REPORT_NAME = "training.json"
 # These change how fast a run goes, and may differ when it resumes.
 _FREE_TO_CHANGE = ("train.workers", "train.mixed_precision")
 
@@ -92,12 +91,16 @@ class Output:
         with replacing(self.folder / f"{name}.safetensors") as scratch:
             scratch.write_bytes(safetensors.torch.save(tensors))
 
-    def write_recipe(self, recipe: Recipe, trained: Mapping[Any, dict[str, Any]]) -> Path:
+    def write_report(self, report: Mapping[str, Any]) -> None:
+        with replacing(self.folder / REPORT_NAME) as scratch:
+            scratch.write_bytes(msgspec.json.format(msgspec.json.encode(report)))
+
+    def write_recipe(self, recipe: Recipe, trained: Mapping[str, dict[str, Any]]) -> None:
         """`trained` has the changes to each stage. The others' files are copied beside it."""
         table = msgspec.to_builtins(recipe) | {"name": self.folder.resolve().name}
         del table["train"]
         table |= table.pop("analyses")
-        for stage in (stage for stage in (*STAGES, *recipe.analyses) if table[stage]):
+        for stage in recipe.tables:
             changes = trained.get(stage, {})
             kept = {key: value for key, value in table[stage].items() if key not in changes}
             table[stage] |= self._copied(stage, kept) | changes
@@ -107,7 +110,6 @@ class Output:
             table["skeleton"]["label_map"] = {label: to for label, to in pairs if to in known}
         with replacing(self.folder / RECIPE_NAME) as scratch:
             scratch.write_bytes(msgspec.toml.encode(_without_none(table)))
-        return self.folder / RECIPE_NAME
 
     def _copied(self, stage: str, table: Mapping[str, Any]) -> dict[str, Any]:
         """The folder then moves as a whole, and outlives the files that it was trained beside."""
@@ -130,24 +132,6 @@ class Output:
         if isinstance(labels, str) and not is_built_in_list(labels):
             changes["labels"] = copy(labels, f"{stage}-labels")
         return changes
-
-
-def stage_changes(
-    stage: Stage, recipe: Recipe, jobs: Sequence[TrainJob], model_labelled: bool
-) -> dict[str, Any]:
-    """The keys of a trained stage's table that differ from the recipe's."""
-    files = {job.name: f"{job.name}.safetensors" for job in jobs}
-    # The licence goes on into the bundle's manifest, and so carries where the weights came from.
-    licence = "" if recipe.train.from_scratch else getattr(recipe, stage).licence or ""
-    if model_labelled and _MODEL_LABELLED not in licence:
-        licence = f"{licence} {_MODEL_LABELLED}".strip()
-    weights = files if stage == "skeleton" else files[stage]
-    return {
-        "convention": None,
-        **jobs[0].changes,
-        "weights": weights,
-        "licence": licence or None,
-    }
 
 
 def _flat(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,51 +1,81 @@
-"""Which of a recipe's stages some data can teach, and the lessons for each."""
+"""How each stage is trained, and which of a recipe's stages can learn from some data."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Any
 
-import msgspec
 import torch
 
 from ..common.errors import ActedgeError
 from ..evaluate.datasets.rows import Mistakes
-from ..export.recipe.schema import Recipe, StageTraining, Training
+from ..export.recipe.schema import Recipe
 from ..export.recipe.weights import fetch_weights, is_url
+from .context import Changes, TrainContext, TrainJob
 from .data.classes import count_examples, require_examples
 from .data.dataset import Dataset, RawDataset
 from .data.split import box_labels
-from .job import TrainJob
-from .task import Schedule
-from .tasks.detector.training import check_detector, detector_job
-from .tasks.pose import check_pose, pose_job
+from .tasks.boundaries.training import train_boundaries
+from .tasks.clips.training import train_clips
+from .tasks.detector.training import check_detector, detector_jobs
+from .tasks.pose import check_pose, pose_jobs
+from .tasks.segments.training import train_segments
 from .tasks.skeleton import check_skeleton, skeleton_jobs
 
-Stage: TypeAlias = Literal["detector", "pose", "skeleton"]
-STAGES: tuple[Stage, ...] = get_args(Stage)
+
+@dataclass(frozen=True)
+class PeopleStage:
+    """One of the chain that follows people. They learn from one data set, in one run."""
+
+    unit: str  # What its examples are, in messages.
+    # Raises if the recipe cannot learn the training and validation data, before any is labelled.
+    check: Callable[[Recipe, Sequence[RawDataset]], object]
+    # From the recipe, the training and validation data, and a folder for decoded frames.
+    jobs: Callable[[Recipe, Dataset, Dataset, Path], list[TrainJob]]
+
+
+PEOPLE = {
+    "detector": PeopleStage("boxes", check_detector, detector_jobs),
+    "pose": PeopleStage("people", check_pose, pose_jobs),
+    "skeleton": PeopleStage("clips", check_skeleton, skeleton_jobs),
+}
+# Each takes its table of the recipe and the paths for training and validation, and reads those.
+ANALYSES: dict[str, Callable[[TrainContext, Any, list[Path], list[Path]], Changes]] = {
+    "clips": train_clips,
+    "segments": train_segments,
+    "boundaries": train_boundaries,
+}
+
+
+def jobs_for(
+    stage: str, recipe: Recipe, training: Dataset, validation: Dataset, cache: Path
+) -> list[TrainJob]:
+    torch.manual_seed(recipe.train.seed)
+    return PEOPLE[stage].jobs(recipe, training, validation, cache)
 
 
 def chosen_analysis(recipe: Recipe, wanted: Collection[str]) -> str | None:
     """The analysis to train, if any. Each has its own kind of data, and so a run of its own."""
-    of_people = any(recipe.table(stage) for stage in STAGES)
+    of_people = recipe.tables.keys() & PEOPLE.keys()
     names = set(wanted) or (set() if of_people else set(recipe.analyses))
     if not names & recipe.analyses.keys():
         return None
     if len(names) > 1:
         raise ActedgeError(f"Train one of {', '.join(sorted(names))} at a time, with --stage.")
-    return names.pop()
+    if (name := names.pop()) not in ANALYSES:
+        raise ActedgeError(f"The {name} stage cannot be trained.")
+    return name
 
 
-def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
+def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[str]:
     """Those of `wanted`, or of all, for which the recipe has a PyTorch network."""
-    onnx = {"detector": recipe.detector, "pose": recipe.pose}
+    onnx = [s for s in ("detector", "pose") if getattr(recipe.tables.get(s), "convention", None)]
     possible = [
         stage
-        for stage in STAGES
-        if getattr(recipe, stage)
-        and (recipe.train.from_scratch or not getattr(onnx.get(stage), "convention", None))
+        for stage in PEOPLE
+        if stage in recipe.tables and (recipe.train.from_scratch or stage not in onnx)
     ]
     for stage in wanted:
         if stage not in possible:
@@ -57,8 +87,8 @@ def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[Stage]:
 
 
 def learnable_stages(
-    possible: Collection[Stage], data: Dataset | RawDataset, joints_to_come: bool = False
-) -> list[Stage]:
+    possible: Collection[str], data: Dataset | RawDataset, joints_to_come: bool = False
+) -> list[str]:
     """A network's own boxes and joints teach it nothing, so they count only as a last resort.
 
     Of a draft, it is what labelling is expected to give.
@@ -90,8 +120,8 @@ def learnable_stages(
 def check_weights(recipe: Recipe, chosen: Collection[str]) -> None:
     """The stages that are not `chosen` go into the new recipe as they are."""
     mistakes = Mistakes()
-    for stage in (s for s in (*STAGES, *recipe.analyses) if recipe.table(s) and s not in chosen):
-        weights = recipe.table(stage).weights
+    for stage in (stage for stage in recipe.tables if stage not in chosen):
+        weights = recipe.tables[stage].weights
         with mistakes:
             for location in weights.values() if stage == "skeleton" else [weights]:
                 if not location:
@@ -104,25 +134,18 @@ def check_weights(recipe: Recipe, chosen: Collection[str]) -> None:
     mistakes.raise_any()
 
 
-def check_recipe(recipe: Recipe, chosen: Collection[Stage], parts: Sequence[RawDataset]) -> None:
+def check_recipe(recipe: Recipe, chosen: Collection[str], parts: Sequence[RawDataset]) -> None:
     """Name all that keeps the recipe from learning this data, before any of it is labelled."""
     mistakes = Mistakes()
     with mistakes:
         check_weights(recipe, chosen)
-    with mistakes:
-        if "detector" in chosen:
-            check_detector(recipe, parts[0].labels)
-    with mistakes:
-        if "pose" in chosen:
-            videos = [video for part in parts for video in part.videos]
-            check_pose(recipe, videos, to_be_labelled=bool(parts[0].segments))
-    with mistakes:
-        if "skeleton" in chosen:
-            check_skeleton(recipe, parts[0].labels, len(parts[0].given_labels()))
+    for stage in chosen:
+        with mistakes:
+            PEOPLE[stage].check(recipe, parts)
     mistakes.raise_any()
 
 
-def check_classes(chosen: Collection[Stage], training: Dataset, validation: Dataset) -> None:
+def check_classes(chosen: Collection[str], training: Dataset, validation: Dataset) -> None:
     """Refuse a class that a stage was meant to learn, and has nothing to learn from."""
     labels, remedy = training.labels, "Or name the stages to train with --stage."
     if training.skipped:
@@ -136,32 +159,6 @@ def check_classes(chosen: Collection[Stage], training: Dataset, validation: Data
         require_examples("skeleton", {labels[n]: counts[labels[n]] for n in sorted(given)}, remedy)
 
 
-def is_model_labelled(stage: Stage, dataset: Dataset) -> bool:
+def is_model_labelled(stage: str, dataset: Dataset) -> bool:
     parts = dataset.clips if stage == "skeleton" else dataset.videos
     return any(part.model_labelled for part in parts)
-
-
-def jobs_for(
-    stage: Stage, recipe: Recipe, training: Dataset, validation: Dataset, cache: Path
-) -> list[TrainJob]:
-    """With the recipe's `[train]` table applied to their schedules."""
-    settings = recipe.train
-    torch.manual_seed(settings.seed)
-    if stage == "skeleton":
-        jobs = skeleton_jobs(recipe, training, validation)
-    else:
-        make = detector_job if stage == "detector" else pose_job
-        jobs = [make(recipe, training, validation, cache)]
-    return [with_settings(job, stage, recipe) for job in jobs]
-
-
-def with_settings(job: TrainJob, stage: Stage, recipe: Recipe) -> TrainJob:
-    overrides = getattr(recipe.train, stage)
-    return replace(job, schedule=adjusted(job.schedule, overrides, recipe.train))
-
-
-def adjusted(schedule: Schedule, overrides: StageTraining, settings: Training) -> Schedule:
-    table = msgspec.structs.asdict(overrides)
-    given = {key: table[key] for key in StageTraining.__struct_fields__ if table[key] is not None}
-    given |= {key: getattr(settings, key) for key in ("seed", "mixed_precision", "workers")}
-    return replace(schedule, **given)

@@ -22,14 +22,14 @@ from actedge.scenes import LABELS, Scene
 from actedge.train import frame_cache
 from actedge.train.data.dataset import Dataset, Keyframe, LabelledVideo, SkeletonClip
 from actedge.train.loop import train
-from actedge.train.stages import Stage, jobs_for
+from actedge.train.stages import jobs_for
 
 from ..console import TableRow, add_selection, markdown
 from ..weights import fill_weights
 
 FPS = 25
 # A recipe, its stage, the steps to time, and whether frames are stored as a large set's are.
-CASES: dict[str, tuple[str, Stage, int, bool]] = {
+CASES: dict[str, tuple[str, str, int, bool]] = {
     "starter": ("starter", "detector", 12, False),
     "nano": ("ucf24", "detector", 2, False),
     "nano-jpeg": ("ucf24", "detector", 2, True),

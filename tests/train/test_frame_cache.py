@@ -119,7 +119,7 @@ def test_a_video_is_decoded_again_only_if_it_changed_or_its_store_is_damaged(vid
     os.utime(frames, (1, 1))
     ClipCache([video], SAMPLING, folder)
     assert frames.stat().st_mtime == 1
-    for damaged in frames, frames.with_suffix(".npy"):
+    for damaged in frames, frames.with_suffix(".npz"):
         os.truncate(damaged, 150)
         assert np.array_equal(ClipCache([video], SAMPLING, folder).clip(9), clip)
     os.utime(video.path, (1, 1))

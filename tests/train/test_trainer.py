@@ -10,12 +10,13 @@ from actedge.export.stages.table import load_stages
 from actedge.train.data.dataset import Dataset
 from actedge.train.loop import SNAPSHOT
 from actedge.train.output import Output
-from actedge.train.stages import STAGES, learnable_stages
+from actedge.train.stages import PEOPLE, learnable_stages
 from actedge.train.tasks.skeleton import SkeletonTask
 from actedge.train.trainer import train_recipe
 from support.dataset import scene_dataset
 from support.skeleton_clips import skeleton_dataset, skeleton_recipe
 
+STAGES = list(PEOPLE)
 DATASET = skeleton_dataset(['bow "low"', "wave"])
 
 

@@ -74,3 +74,17 @@ def parted(scores: Scores) -> tuple[Scores, Scores]:
 def top1_scores(name: str, found: ArrayLike, truth: ArrayLike, labels: Sequence[str]) -> Scores:
     overall = {name: float(np.mean(np.equal(found, truth)))}
     return class_scores(overall, recalls(np.asarray(found), np.asarray(truth), labels), labels)
+
+
+def shared_classes(
+    name: str, old: Sequence[str], new: Sequence[str]
+) -> tuple[list[int], list[int]]:
+    """The rows in `old`, and those in `new`, of the labels that both have. Says which they are."""
+    kept = [label for label in new if label in old]
+    logger.info(
+        "%s: fine-tuning the checkpoint. Classes kept: %s. New: %s.",
+        name,
+        ", ".join(kept) or "none",
+        ", ".join(label for label in new if label not in old) or "none",
+    )
+    return [old.index(label) for label in kept], [new.index(label) for label in kept]

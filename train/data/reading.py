@@ -85,21 +85,6 @@ def complete(
     return Dataset(raw.labels, raw.videos, raw.clips, raw.skipped, raw.given_labels())
 
 
-def read_raw(paths: Iterable[str | os.PathLike[str]], labels: Sequence[str] | None) -> RawDataset:
-    """The quick half of `read_material`."""
-    whole, mistakes = RawDataset(list(labels or ())), Mistakes()
-    parts = []
-    for path in {path.resolve(): path for path in map(Path, paths)}.values():
-        with mistakes:
-            parts.append(read_path(path, labels))
-            if labels and (new := [each for each in parts[-1].labels if not whole.knows(each)]):
-                raise ActedgeError(
-                    f"{path} has the label {new[0]!r}, which is none of {', '.join(labels)}."
-                )
-    mistakes.raise_any()
-    return whole.with_all(parts)
-
-
 _PICKLES = (".pkl", ".pickle")
 _TABLES = (".csv", ".tsv", ".txt")
 _HELD_OUT = {"val", "valid", "validation", "test"}
@@ -143,6 +128,25 @@ def read_path(path: Path, labels: Sequence[str] | None) -> RawDataset:
     return read_ava(path)
 
 
+def read_raw(
+    paths: Iterable[str | os.PathLike[str]],
+    labels: Sequence[str] | None,
+    read: Callable[[Path, Sequence[str] | None], RawDataset] = read_path,
+) -> RawDataset:
+    """The quick half of `read_material`."""
+    whole, mistakes = RawDataset(list(labels or ())), Mistakes()
+    parts = []
+    for path in {path.resolve(): path for path in map(Path, paths)}.values():
+        with mistakes:
+            parts.append(read(path, labels))
+            if labels and (new := [each for each in parts[-1].labels if not whole.knows(each)]):
+                raise ActedgeError(
+                    f"{path} has the label {new[0]!r}, which is none of {', '.join(labels)}."
+                )
+    mistakes.raise_any()
+    return whole.with_all(parts)
+
+
 def _read_folder(root: Path, labels: Sequence[str] | None) -> RawDataset:
     if is_ucf_layout(root):
         return read_ucf(root)
@@ -150,12 +154,7 @@ def _read_folder(root: Path, labels: Sequence[str] | None) -> RawDataset:
     names = {path.name.casefold(): path for path in root.iterdir()}
     is_split = "train" in names and not _HELD_OUT.isdisjoint(names)
     if files := _training_part(_annotation_files(root), root):
-        parts, mistakes = [], Mistakes()
-        for path in files:
-            with mistakes:
-                parts.append(read_path(path, labels))
-        mistakes.raise_any()
-        return RawDataset().with_all(parts)
+        return read_raw(files, None)
     if is_split:
         return read_path(names["train"], labels)
     return read_class_folders(root)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Sequence
 from math import prod
 from os import PathLike
 from pathlib import Path
@@ -32,15 +31,12 @@ from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT
 from ...runtime.streams.reader import AnySource
 from ...runtime.streams.sources import open_footage
+from ..context import Changes, TrainContext, Trained, TrainJob, checked_output, run_training
 from ..data.dataset import Dataset
-from ..job import TrainJob
-from ..loop import train
-from ..output import RECIPE_NAME, Output, stage_changes
 from ..processes import on_first, start_accelerator
-from ..stages import Stage, trainable_stages, with_settings
+from ..stages import trainable_stages
 from ..task import Schedule
 from ..tasks.detector.network import typical_weight
-from ..trainer import Trained
 from .distillation import (
     Comparison,
     DetectorComparison,
@@ -52,12 +48,18 @@ from .distillation import (
 
 _STEPS, _BATCH = 600, 8
 # Of the size of a typical weight.
-_RATES: dict[Stage, float] = {"detector": 7e-3, "pose": 7e-3, "skeleton": 3e-3}
-_ROLES: dict[Stage, tuple[Role, ...]] = {
+_RATES: dict[str, float] = {"detector": 7e-3, "pose": 7e-3, "skeleton": 3e-3}
+_ROLES: dict[str, tuple[Role, ...]] = {
     "detector": ("detector",),
     "pose": ("pose",),
     "skeleton": ("skeleton", "pair"),
 }
+_MOST_BYTES = 2**30  # For each network.
+_MOST_TICKS = 12_000
+_MOST_SAMPLES, _HELD_OUT = 50_000, 128
+
+# Each network's inputs, for training and held out.
+_Recorded = tuple[dict[Role, list[Any]], dict[Role, list[Any]]]
 
 
 def train_for_int8(
@@ -75,39 +77,24 @@ def train_for_int8(
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     if recipe.train.from_scratch:
         raise ActedgeError("Fine-tuning for INT8 needs trained weights. Leave out --from-scratch.")
-    chosen, out = trainable_stages(recipe, stages), Output(Path(output))
-    if not chosen:
+    if not (chosen := trainable_stages(recipe, stages)):
         raise ActedgeError(
             f"The recipe {recipe.name} has only ONNX files, which cannot be trained."
         )
-    accelerator = start_accelerator()
-    first = accelerator.is_main_process
-    on_first(accelerator, out.check)
-    recipe = fitted_to_weights(recipe)
-    names, training, held_out = on_first(accelerator, lambda: _record(recipe, footage, chosen))
-    jobs = {stage: list(_jobs(stage, recipe, training, held_out)) for stage in chosen}
-    histories = {}
+    out, fitted = checked_output(output), fitted_to_weights(recipe)
+    names, recorded = on_first(start_accelerator(), lambda: _record(fitted, footage, chosen))
+    jobs = {stage: list(_jobs(stage, fitted, recorded)) for stage in chosen}
+
+    def train(context: TrainContext) -> dict[str, Changes]:
+        return {s: context.run_jobs(s, jobs[s], model_labelled=False) for s in chosen}
+
     # A run is resumed only on the same footage.
-    with out.claimed(recipe, chosen, Dataset(names)) if first else nullcontext():
-        accelerator.wait_for_everyone()
-        for job in (job for stage in chosen for job in jobs[stage]):
-            name = job.name
-            histories[name] = train(job.task, job.schedule, out.logs / name, name)
-            if first:
-                out.write_weights(name, job.task.network)
-        if first:
-            changes = {s: stage_changes(s, recipe, jobs[s], False) for s in chosen}
-            out.write_recipe(recipe, changes)
-    accelerator.wait_for_everyone()
-    return Trained(out.folder / RECIPE_NAME, histories)
-
-
-_Recorded = Mapping[Role, list[Any]]
+    return run_training(fitted, out, train, chosen, Dataset(names))
 
 
 def _record(
-    recipe: Recipe, footage: Sequence[str | PathLike[str] | AnySource], chosen: Sequence[Stage]
-) -> tuple[list[str], _Recorded, _Recorded]:
+    recipe: Recipe, footage: Sequence[str | PathLike[str] | AnySource], chosen: Sequence[str]
+) -> tuple[list[str], _Recorded]:
     if recipe.detector:
         # A feature bank splits the network in two, and it is trained whole.
         whole = msgspec.structs.replace(recipe.detector, feature_bank=False)
@@ -115,16 +102,11 @@ def _record(
     stages = load_stages(recipe)
     sources = open_footage(stages.manifest, *footage)
     roles = [role for stage in chosen for role in _ROLES[stage]]
-    return [source.name for source in sources], *record_inputs(stages, sources, roles)
+    return [source.name for source in sources], _record_inputs(stages, sources, roles)
 
 
-def _jobs(
-    stage: Stage, recipe: Recipe, training: _Recorded, held_out: _Recorded
-) -> Iterator[TrainJob]:
-    parts = [
-        [item for role in _ROLES[stage] for item in recorded.get(role, [])]
-        for recorded in (training, held_out)
-    ]
+def _jobs(stage: str, recipe: Recipe, recorded: _Recorded) -> Iterator[TrainJob]:
+    parts = [[item for role in _ROLES[stage] for item in each.get(role, [])] for each in recorded]
     if not all(parts):
         raise ActedgeError(
             f"The footage gives the {stage} stage too little to do. Give more, with people who "
@@ -140,7 +122,7 @@ def _jobs(
         task = Distillation(
             network, comparison, RecordedInputs(inputs[0]), RecordedInputs(inputs[1]), streams
         )
-        return with_settings(TrainJob(name, task, schedule, kept), stage, recipe)
+        return TrainJob(name, task, schedule, kept)
 
     if stage == "detector" and (detector := recipe.detector):
         yowo = detector_to_export(load_detector(detector), detector)
@@ -167,15 +149,10 @@ def _hold_clip_stem(network: nn.Module) -> None:
             stem.requires_grad_(False)
 
 
-_MOST_BYTES = 2**30  # For each network.
-_MOST_TICKS = 12_000
-_MOST_SAMPLES, _HELD_OUT = 50_000, 128
-
-
-def record_inputs(
+def _record_inputs(
     stages: Stages, sources: Sequence[AnySource], roles: Collection[Role]
-) -> tuple[dict[Role, list[Any]], dict[Role, list[Any]]]:
-    """For training, and held out: those come from other stretches of the footage."""
+) -> _Recorded:
+    """What each network is given while the FP32 chain runs. Other stretches are held out."""
     manifest = stages.manifest
     graphs = {role: network.graphs("cpu") for role, network in stages.networks.items()}
     models = {role: each.model() for role, each in graphs.items()}

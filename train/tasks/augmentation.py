@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -13,6 +16,8 @@ from ...runtime.geometry import area
 from ...runtime.people.skeleton.layouts import COCO17_LEFT_RIGHT, JOINT_COUNTS, Layout
 from ...runtime.preprocess.host import LETTERBOX_GREY
 from ...runtime.results import Floats, Image
+
+logger = logging.getLogger(__name__)
 
 # Resampling a frame that is already small blurs it, so some clips keep the runtime's own pixels.
 _UNCROPPED_SHARE = 0.25
@@ -83,3 +88,13 @@ def _order(layout: Layout) -> list[int]:
 
 # By the number of joints, which tells the layouts apart.
 MIRRORED_JOINTS = {count: _order(layout) for layout, count in JOINT_COUNTS.items()}
+
+
+def may_mirror(labels: Sequence[str], choice: bool | None) -> bool:
+    """Unless the user has chosen, not where a mirror would turn one class into another."""
+    if choice is not None:
+        return choice
+    sided = [label for label in labels if re.search("left|right|clockwise", label, re.IGNORECASE)]
+    if sided:
+        logger.info("Not mirroring the examples, because of the label %s.", sided[0])
+    return not sided

@@ -21,9 +21,9 @@ from ...export.stages.pose_heads import SimccHead
 from ...models.loading import load_checkpoint
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.results import Floats
+from ..context import TrainJob
 from ..data.classes import Count, class_scores
-from ..data.dataset import Dataset, LabelledVideo
-from ..job import TrainJob
+from ..data.dataset import Dataset, LabelledVideo, RawDataset
 from ..processes import divisor
 from ..task import Batch, Schedule, Scores
 from .losses import simcc_loss
@@ -90,10 +90,10 @@ def published_simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:
     return (divergence * known).sum() / divisor(known.sum())
 
 
-def check_pose(recipe: Recipe, videos: Sequence[LabelledVideo], to_be_labelled: bool) -> None:
+def check_pose(recipe: Recipe, parts: Sequence[RawDataset]) -> None:
     assert recipe.pose
-    if not to_be_labelled:
-        _joint_count(recipe, videos)
+    if not parts[0].segments:  # Labelling is still to give those their joints.
+        _joint_count(recipe, [video for part in parts for video in part.videos])
     if not recipe.train.from_scratch:
         load_checkpoint(fetch_weights(recipe.pose.weights, recipe.pose.licence), "pose", RtmPose)
 
@@ -117,7 +117,9 @@ def _joint_count(recipe: Recipe, videos: Sequence[LabelledVideo]) -> int:
     return joints
 
 
-def pose_job(recipe: Recipe, training: Dataset, validation: Dataset, cache: Path) -> TrainJob:
+def pose_jobs(
+    recipe: Recipe, training: Dataset, validation: Dataset, cache: Path
+) -> list[TrainJob]:
     stage, from_scratch = recipe.pose, recipe.train.from_scratch
     assert stage
     joints = _joint_count(recipe, [*training.videos, *validation.videos])
@@ -149,7 +151,7 @@ def pose_job(recipe: Recipe, training: Dataset, validation: Dataset, cache: Path
     batch = recipe.train.pose.batch or _BATCH
     steps = max(math.ceil(passes * len(people) / batch), least)
     counts = {"person": Count(len(people), len(task.held_out))}
-    return TrainJob("pose", task, Schedule(steps, batch, rate), counts=counts)
+    return [TrainJob("pose", task, Schedule(steps, batch, rate), counts=counts)]
 
 
 def _is_published(network: RtmPose) -> bool:

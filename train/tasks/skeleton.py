@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -24,10 +25,11 @@ from ...models.loading import load_checkpoint
 from ...runtime.people.skeleton.classifier import worth_classifying
 from ...runtime.people.skeleton.features import Stream
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS
-from ..data.classes import class_scores, count_examples, recalls
-from ..data.dataset import Dataset, SkeletonClip
-from ..job import TrainJob, may_mirror, shared_classes
+from ..context import TrainJob
+from ..data.classes import class_scores, count_examples, recalls, shared_classes
+from ..data.dataset import Dataset, RawDataset, SkeletonClip
 from ..task import Batch, Schedule, Scores
+from .augmentation import may_mirror
 from .losses import action_loss
 from .skeleton_forward import skeleton_logits
 from .skeleton_windows import SkeletonExamples, Windowing
@@ -70,12 +72,11 @@ class SkeletonTask:
         return class_scores({"accuracy": fmean(by_class.values())}, by_class, self.labels)
 
 
-def check_skeleton(recipe: Recipe, labels: Sequence[str], classes: int) -> None:
-    """`labels` are all that the data names, and `classes` of them have examples."""
+def check_skeleton(recipe: Recipe, parts: Sequence[RawDataset]) -> None:
     assert recipe.skeleton
-    _check_choice(classes)
+    _check_choice(len(parts[0].given_labels()))
     for stream in () if recipe.train.from_scratch else recipe.skeleton.weights:
-        _checkpoint(recipe.skeleton, stream, labels)
+        _checkpoint(recipe.skeleton, stream, parts[0].labels)
 
 
 def _check_choice(classes: int) -> None:
@@ -86,7 +87,9 @@ def _check_choice(classes: int) -> None:
         )
 
 
-def skeleton_jobs(recipe: Recipe, training: Dataset, validation: Dataset) -> list[TrainJob]:
+def skeleton_jobs(
+    recipe: Recipe, training: Dataset, validation: Dataset, cache: Path | None = None
+) -> list[TrainJob]:
     """One for each of the recipe's streams. Its classes are the labels that have clips."""
     stage, settings = recipe.skeleton, recipe.train.skeleton
     assert stage

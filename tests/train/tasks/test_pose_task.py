@@ -10,7 +10,7 @@ from actedge.export import load_recipe
 from actedge.runtime.preprocess.host import crop_people, crop_regions
 from actedge.train.data.dataset import Dataset, Keyframe, LabelledVideo
 from actedge.train.loop import train
-from actedge.train.tasks.pose import pose_job, published_simcc_loss
+from actedge.train.tasks.pose import pose_jobs, published_simcc_loss
 from actedge.train.tasks.pose_crops import Cropping, PersonCrops, PoseExamples
 from support.dataset import scene_dataset
 
@@ -63,8 +63,8 @@ def test_the_published_loss_is_least_at_mmposes_target():
 def test_other_joints_get_a_new_layer_and_need_the_skeleton_stage_gone(tmp_path):
     dataset = Dataset([], [photograph(tmp_path, joints=13)[1]])
     with pytest.raises(ActedgeError, match="skeleton=false"):
-        pose_job(load_recipe("starter"), dataset, Dataset([]), tmp_path)
-    job = pose_job(load_recipe("starter", ["skeleton=false"]), dataset, dataset, tmp_path)
+        pose_jobs(load_recipe("starter"), dataset, Dataset([]), tmp_path)[0]
+    job = pose_jobs(load_recipe("starter", ["skeleton=false"]), dataset, dataset, tmp_path)[0]
     assert job.task.network.config.joints == 13
     assert 0 <= job.task.validate()["oks"] <= 1
 
@@ -75,7 +75,7 @@ def test_fine_tuning_learns_another_way_of_labelling(tmp_path):
     parts = [scene_dataset(tmp_path, seeds, duration_s=0.3) for seeds in (range(8), range(8, 12))]
     for keyframe in (key for part in parts for video in part.videos for key in video.keyframes):
         keyframe.keypoints[..., 1] += 0.1 * np.diff(keyframe.boxes_xyxy[:, 1::2])
-    job = pose_job(load_recipe("starter"), *parts, tmp_path)
+    job = pose_jobs(load_recipe("starter"), *parts, tmp_path)[0]
     before = job.task.validate()["oks"]
     history = train(job.task, replace(job.schedule, steps=40, batch=8, validations=1))
     assert history.scores["oks"] > before + 0.15

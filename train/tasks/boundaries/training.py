@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import logging
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from ....common.errors import ActedgeError
+from ....export.recipe.schema import StageTraining
 from ....export.recipe.weights import fetch_weights
 from ....export.stages.boundaries import BoundaryRecipe, analysis_of
 from ....models.boundaries import SideDistance, Vclr
-from ...context import TrainContext
+from ...context import Changes, TrainContext
 from ...data.classes import Count
 from ...frame_cache import TickCache
 from ...processes import on_first, start_accelerator
@@ -32,10 +33,11 @@ _NEW_RATE, _TUNING_RATE = 3e-3, 3e-4
 _MOST_VIDEOS_FOR_RATE = 500
 
 
-def teach(context: TrainContext) -> dict[str, Any]:
-    table: BoundaryRecipe = context.table
+def train_boundaries(
+    context: TrainContext, table: BoundaryRecipe, data: list[Path], validation: list[Path]
+) -> Changes:
     analysis, settings = analysis_of(table), context.settings
-    videos = read_videos(context.data, context.validation, settings.validation_share, settings.seed)
+    videos = read_videos(data, validation, settings.validation_share, settings.seed)
     count = Count(*(count_boundaries(p.values()) for p in (videos.labelled, videos.validation)))
     if videos.labelled and not count.training:
         raise ActedgeError("The labelled training videos hold no boundary.")
@@ -61,7 +63,8 @@ def teach(context: TrainContext) -> dict[str, Any]:
         context.record_split(_NAME, "boundaries", {"boundary": count}, held_out)
     cache = TickCache(videos.paths, analysis, context.cache)
     if pretrains:
-        initial = _pretrain(context, initial, Tuples(cache, videos.training, table.rate_hz))
+        examples = Tuples(cache, videos.training, table.rate_hz)
+        initial = _pretrain(context, initial, examples, table.train.pretraining)
     if videos.labelled:
         network = initial.boundary_net(table.train.compare_sides)
         task = BoundaryTask(network, cache, table, videos.labelled, videos.validation)
@@ -72,20 +75,22 @@ def teach(context: TrainContext) -> dict[str, Any]:
         encoder = initial.vclr().eval()
         scores = _distance_scores(encoder, cache, table, videos)
         weights = context.save(_NAME, encoder)
-    context.class_scores.pop(f"{_NAME}-pretraining", None)
+    context.classes.pop(f"{_NAME}-pretraining", None)
     if "f1" in scores:
-        context.class_scores[_NAME] = {"boundary": scores["f1"]}
+        context.record_scores(_NAME, {"boundary": scores["f1"]})
         logger.info("boundaries: F1 %.3f on the videos that chose the threshold.", scores["f1"])
     return {"weights": weights, "threshold": scores.get("threshold", 0.5)}
 
 
-def _pretrain(context: TrainContext, initial: InitialEncoder, examples: Tuples) -> InitialEncoder:
+def _pretrain(
+    context: TrainContext, initial: InitialEncoder, examples: Tuples, overrides: StageTraining
+) -> InitialEncoder:
     if len(examples) < 2:
         raise ActedgeError(
             "Pre-training tells videos apart, so it needs at least two, or one of 15 s. "
             "Add some, or set `pretrain = false` under [boundaries.train]."
         )
-    network, overrides = initial.vclr(), context.table.train.pretraining
+    network = initial.vclr()
     schedule = _schedule(context, len(examples), _PRETRAINING_EPOCHS, _PRETRAINING_BATCH)
     steps, batch = overrides.steps or schedule.steps, overrides.batch or schedule.batch
     task = Pretraining(network, examples, steps, batch)

@@ -12,14 +12,13 @@ import numpy as np
 
 from ....common.errors import ActedgeError
 from ....evaluate.datasets.clips import is_clip_list, read_clip_list
-from ....evaluate.datasets.rows import Mistakes
 from ....runtime.analyses.clips.analyser import cut_clips
 from ....runtime.analyses.contract import Analysis
 from ...context import TrainContext
 from ...data.classes import count_examples
 from ...data.dataset import LabelledSegment, RawDataset
 from ...data.footage import ROUNDING_S
-from ...data.reading import read_path
+from ...data.reading import read_path, read_raw
 from ...data.split import check_apart, held_out_origins, recording_of
 from ...frame_cache import TickCache
 
@@ -48,15 +47,19 @@ class ClipDataset:
 
 
 def read_clip_dataset(
-    context: TrainContext, analysis: Analysis, validation_share: float
+    context: TrainContext,
+    data: list[Path],
+    validation: list[Path],
+    analysis: Analysis,
+    validation_share: float,
 ) -> ClipDataset:
-    known = _read(context.data, RawDataset())
+    known = read_raw(data, None, _read)
     labels = known.labels
     if len(labels) < 2:
         raise ActedgeError(f"A classifier needs two classes, and the data has only {labels[0]!r}.")
-    checked = (
-        _read(context.validation, RawDataset(list(labels))) if context.validation else RawDataset()
-    )
+    checked = RawDataset(list(labels)).with_all([read_raw(validation, None, _read)])
+    for line in known.skipped + checked.skipped:
+        logger.warning("Skipped %s", line)
     if new := checked.labels[len(labels) :]:
         raise ActedgeError(f"The validation data has the label {new[0]!r}, and --data does not.")
 
@@ -69,7 +72,7 @@ def read_clip_dataset(
 
     segments = [*known.segments, *checked.segments]
     sides = ([s.label for s in segments if (_origin(s) in held_out) == h] for h in (False, True))
-    context.record_split("clips", "clips", count_examples(labels, *sides), map(Path, held_out))
+    context.record_split("clips", "clips", count_examples(labels, *sides), held_out)
     places = {origin: row for row, origin in enumerate(dict.fromkeys(map(_origin, segments)))}
     cache = TickCache([Path(origin) for origin in places], analysis, context.cache)
     parts: tuple[list[TickSpan], list[TickSpan]] = ([], [])
@@ -90,21 +93,14 @@ def _origin(segment: LabelledSegment) -> str:
     return str(segment.path.resolve())
 
 
-def _read(paths: Sequence[Path], whole: RawDataset) -> RawDataset:
-    parts, mistakes = [], Mistakes()
-    for path in {path.resolve(): path for path in paths}.values():
-        with mistakes:
-            raw = _read_list(path) if is_clip_list(path) else read_path(path, None)
-            if raw.videos or raw.clips or not raw.segments:
-                raise ActedgeError(
-                    f"{path} labels people or joints, and the clips stage learns from whole "
-                    "pictures. Give a folder of videos for each class, or a CSV of file and label."
-                )
-            parts.append(raw)
-    mistakes.raise_any()
-    for line in whole.with_all(parts).skipped:
-        logger.warning("Skipped %s", line)
-    return whole
+def _read(path: Path, labels: Sequence[str] | None) -> RawDataset:
+    raw = _read_list(path) if is_clip_list(path) else read_path(path, labels)
+    if raw.videos or raw.clips or not raw.segments:
+        raise ActedgeError(
+            f"{path} labels people or joints, and the clips stage learns from whole "
+            "pictures. Give a folder of videos for each class, or a CSV of file and label."
+        )
+    return raw
 
 
 def _read_list(path: Path) -> RawDataset:

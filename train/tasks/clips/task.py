@@ -18,8 +18,8 @@ from ....runtime.analyses.clips.settings import FRAMES
 from ....runtime.bundle.model import Outputs
 from ...data.classes import top1_scores
 from ...frame_cache import TickCache
-from ...job import may_mirror
 from ...task import Batch, Example, Scores
+from ..augmentation import may_mirror
 from .dataset import ClipDataset, TickSpan
 
 # As in the paper's test, a video is judged by ten of its clips.

@@ -1,10 +1,10 @@
-"""From a course to a checkpoint with your classes."""
+"""From labelled videos to a checkpoint with your classes."""
 
 from __future__ import annotations
 
 import logging
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -17,9 +17,8 @@ from ....export.recipe.schema import Normalisation, StageTraining
 from ....export.stages.clips import ClipRecipe, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.settings import FRAMES, NAME
-from ...context import TrainContext
-from ...data.classes import parted
-from ...job import shared_classes
+from ...context import Changes, TrainContext
+from ...data.classes import parted, shared_classes
 from ...processes import start_accelerator
 from ...task import Schedule
 from .dataset import ClipDataset, read_clip_dataset
@@ -32,10 +31,12 @@ _CENTRED = Normalisation(mean=(128, 128, 128), std=(64, 64, 64))
 _BATCH = 16
 
 
-def teach(context: TrainContext) -> dict[str, Any]:
+def train_clips(
+    context: TrainContext, table: ClipRecipe, data: list[Path], validation: list[Path]
+) -> Changes:
     from_scratch, seed = context.settings.from_scratch, context.settings.seed
-    by_svm = _is_by_svm(context.table, from_scratch)
-    network, table = _untrained(context.table) if from_scratch else load_c3d(context.table)
+    by_svm = _is_by_svm(table, from_scratch)
+    network, table = _untrained(table) if from_scratch else load_c3d(table)
     known = []
     if network.fc8 and not by_svm:
         known = read_labels(table.labels, len(network.fc8.bias), NAME)
@@ -46,7 +47,7 @@ def teach(context: TrainContext) -> dict[str, Any]:
         )
     # The SVM validates itself in folds, so few labelled clips all go to use.
     share = 0 if by_svm else context.settings.validation_share
-    dataset = read_clip_dataset(context, sampling(table), share)
+    dataset = read_clip_dataset(context, data, validation, sampling(table), share)
 
     published, accelerator = network.fc8, start_accelerator(context.settings.mixed_precision)
     network.fc8 = network.svm = network.same = None
@@ -59,7 +60,8 @@ def teach(context: TrainContext) -> dict[str, Any]:
     if accelerator.is_main_process:
         network.to(accelerator.device).eval()
         if by_svm:
-            figures, context.class_scores["svm"] = parted(add_svm(network, table, dataset, seed))
+            figures, by_class = parted(add_svm(network, table, dataset, seed))
+            context.record_scores("svm", by_class)
             context.figures["svm"] = figures
             logger.info("SVM: %s", ", ".join(f"{k} {v:.3g}" for k, v in figures.items()))
         else:

@@ -20,7 +20,7 @@ from ....models.checkpoint import read_tensors
 from ....models.yowo import ANCHORS, Yowo, YowoConfig
 from ....models.yowov2 import VARIANTS, YowoV2
 from ....runtime.results import Floats
-from ...job import shared_classes
+from ...data.classes import shared_classes
 
 _PERSON_PRIOR = 0.01
 # A confidence of 0.05. Much lower, and the squared error of a sigmoid has no gradient left.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +17,12 @@ from ....export.recipe.schema import DetectorRecipe, DetectorTraining, Recipe
 from ....export.stages.detector import detector_size
 from ....export.stages.detector_heads import YowoHead
 from ....models.yowo import ANCHORS, Yowo
+from ...context import TrainJob
 from ...data.classes import count_examples
-from ...data.dataset import Dataset
+from ...data.dataset import Dataset, RawDataset
 from ...frame_cache import Sampling
-from ...job import TrainJob, may_mirror
 from ...task import Schedule
-from ..augmentation import Augmentation
+from ..augmentation import Augmentation, may_mirror
 from .anchors import fit_anchors, mean_best_iou
 from .examples import DetectorExamples
 from .network import InitialDetector, initial_detector, relabel, set_priors, typical_weight
@@ -39,13 +40,15 @@ _SCRATCH_RATE = 0.05
 _CLASS_LAYER_FACTOR = 30.0
 
 
-def detector_job(recipe: Recipe, training: Dataset, validation: Dataset, cache: Path) -> TrainJob:
+def detector_jobs(
+    recipe: Recipe, training: Dataset, validation: Dataset, cache: Path
+) -> list[TrainJob]:
     """`cache` takes the decoded frames, unless the recipe names a folder for them."""
     detector, settings = recipe.detector, recipe.train.detector
     assert detector
     if not any(key.actions.any() for video in training.videos for key in video.keyframes):
         raise ActedgeError("The detector needs boxes with actions, and the training data has none.")
-    initial = check_detector(recipe, training.labels)
+    initial = check_detector(recipe, [training])
 
     sampling = Sampling(
         recipe.rate_hz,
@@ -83,12 +86,12 @@ def detector_job(recipe: Recipe, training: Dataset, validation: Dataset, cache: 
         initial.network, msgspec.structs.replace(detector, **changes), examples, held_out
     )
     people = (np.nonzero(clips.actions > 0)[1].tolist() for clips in (examples, held_out))
-    return TrainJob("detector", task, schedule, changes, count_examples(examples.labels, *people))
+    return [TrainJob("detector", task, schedule, changes, count_examples(examples.labels, *people))]
 
 
-def check_detector(recipe: Recipe, labels: list[str]) -> InitialDetector:
-    """The network to start from, if the recipe can learn those labels."""
-    detector, settings = recipe.detector, recipe.train.detector
+def check_detector(recipe: Recipe, parts: Sequence[Dataset | RawDataset]) -> InitialDetector:
+    """The network to start from, if the recipe can learn the data's labels."""
+    detector, settings, labels = recipe.detector, recipe.train.detector, parts[0].labels
     assert detector
     initial = initial_detector(detector, recipe.train)
     if not isinstance(initial.network, Yowo):

@@ -22,7 +22,7 @@ from ....models.segment_detector import (
     fused_width,
 )
 from ....models.tsm import TSM18, TSM50, Tsm
-from ...job import shared_classes
+from ...data.classes import shared_classes
 from .task import Learner
 
 _CLASS_LAYER = "joint_head.cls_head.cls_head."

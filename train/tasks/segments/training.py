@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import torch
@@ -11,10 +10,10 @@ import torch
 from ....export.stages.segments import SegmentRecipe, analysis_of
 from ....models.segment_detector import Fusion, Modality, SegmentDetector
 from ....runtime.analyses.segments.settings import SegmentSettings
-from ...context import TrainContext
+from ...context import Changes, TrainContext
 from ...data.classes import count_examples, require_examples
-from ...job import may_mirror
 from ...task import Schedule
+from ..augmentation import may_mirror
 from .annotations import read_videos
 from .labelled_videos import cache_videos
 from .networks import ModelFactory
@@ -29,12 +28,13 @@ _FINE_TUNING_RATE = 1e-3
 _BACKBONE_FACTOR = 0.1
 
 
-def teach(context: TrainContext) -> dict[str, Any]:
-    table: SegmentRecipe = context.table
+def train_segments(
+    context: TrainContext, table: SegmentRecipe, data: list[Path], validation: list[Path]
+) -> Changes:
     options, common = table.train, context.settings
     videos = read_videos(
-        context.data,
-        context.validation,
+        data,
+        validation,
         options.videos_folder,
         common.validation_share,
         common.seed,

@@ -18,7 +18,7 @@ from actedge.train.batches import collate
 from actedge.train.data.dataset import Dataset
 from actedge.train.loop import train
 from actedge.train.tasks.detector.network import relabel, typical_weight
-from actedge.train.tasks.detector.training import detector_job
+from actedge.train.tasks.detector.training import detector_jobs
 from support.dataset import scene_dataset
 from support.recipes import write_recipe
 from support.yowo import tiny_yowo, tiny_yowov2
@@ -30,10 +30,10 @@ SHARING = """
 import os, pathlib, pickle, numpy
 from actedge.export import load_recipe
 from actedge.train.loop import train
-from actedge.train.tasks.detector.training import detector_job
+from actedge.train.tasks.detector.training import detector_jobs
 
 dataset, schedule = pickle.loads(pathlib.Path("given.pickle").read_bytes())
-job = detector_job(load_recipe("recipe.toml"), dataset, dataset, pathlib.Path("shared"))
+job = detector_jobs(load_recipe("recipe.toml"), dataset, dataset, pathlib.Path("shared"))[0]
 numpy.savetxt(f"losses{os.environ['RANK']}.txt", train(job.task, schedule).losses)
 """
 
@@ -62,7 +62,7 @@ def job_for(tmp_path, dataset):
             clip_frames = 4
             labels = ["down", "upright", "talking"]"""
         recipe = load_recipe(write_recipe(tmp_path, text), settings)
-        return detector_job(recipe, training, validation, tmp_path)
+        return detector_jobs(recipe, training, validation, tmp_path)[0]
 
     return job_for
 
