@@ -22,7 +22,7 @@ import av
 
 from ...common.errors import ActedgeError
 from ...common.secrets import HIDDEN, fingerprint, redact, split_address
-from ..video.jetson import DECODER_ELEMENTS
+from ..video.hardware import DECODER_ELEMENTS
 from . import gst_launch
 from .feed import Feed, LiveSettings, LiveSource, Refused, feed_of, timeouts_s
 from .network import checked_address, escaped_url

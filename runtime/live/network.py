@@ -19,7 +19,7 @@ from av.container import InputContainer
 
 from ...common.errors import ActedgeError
 from ...common.secrets import Address, shown, split_address
-from ..video.nvdec import nvdec_or_software
+from ..video.hardware import nvdec_or_software
 from .feed import ENDED, Feed, LiveSettings, LiveSource, Refused, feed_of, timeouts_s
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")

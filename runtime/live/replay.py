@@ -16,7 +16,7 @@ from av.container import InputContainer
 
 from ..video.decoder import open_decoder
 from ..video.frame import check_file
-from ..video.nvdec import nvdec_or_software
+from ..video.hardware import nvdec_or_software
 from .feed import Feed, LiveSettings, LiveSource, feed_of
 
 _MOST_PACKETS = 900  # They are held in memory: half a minute, at a camera's usual rate.

@@ -17,11 +17,10 @@ from av.codec.hwaccel import HWAccel
 
 from ...common.errors import ActedgeError
 from ...engines.gpu import is_jetson
-from . import jetson
 from .decoder import Stamped, ends_abruptly, open_decoder
 from .display import Display
 from .frame import Frame, Source, check_file, check_size
-from .nvdec import open_nvdec
+from .hardware import check_suitable, gstreamer_pictures, open_nvdec
 
 log = logging.getLogger(__name__)
 
@@ -76,8 +75,8 @@ class VideoFile:
         try:
             if is_jetson():
                 with open_decoder(self._path) as decoder:
-                    jetson.check_suitable(decoder.stream.codec_context)
-                with closing(jetson.gstreamer_pictures(self._path)) as pictures:
+                    check_suitable(decoder.stream.codec_context)
+                with closing(gstreamer_pictures(self._path)) as pictures:
                     if next(pictures, None):
                         return "jetson"
             else:
@@ -120,7 +119,7 @@ class VideoFile:
         stamps = dropwhile(
             lambda s: s is not None and origin_s is not None and s < origin_s, stamps
         )
-        with closing(jetson.gstreamer_pictures(self._path)) as pictures:
+        with closing(gstreamer_pictures(self._path)) as pictures:
             for count, stamp_s in enumerate(stamps):
                 if (picture := next(pictures, None)) is None:
                     log.warning("Decoding %s in software from frame %d on.", self.name, count)
