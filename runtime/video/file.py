@@ -16,11 +16,10 @@ import av
 from av.codec.hwaccel import HWAccel
 
 from ...common.errors import ActedgeError
-from ...engines.gpu import is_jetson
 from .decoder import Stamped, ends_abruptly, open_decoder
 from .display import Display
 from .frame import Frame, Source, check_file, check_size
-from .hardware import check_suitable, gstreamer_pictures, open_nvdec
+from .hardware import choose_decoder, gstreamer_pictures, open_nvdec
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +56,7 @@ class VideoFile:
         self._origin_s = stamp_s
         self.size_hw = self._display.size_hw
         check_size(self.name, *self.size_hw)
-        self.decoder = self._try_hardware() if hardware else "software"
+        self.decoder = choose_decoder(self._path) if hardware else "software"
 
     def __iter__(self) -> Iterator[Frame]:
         return self._frames(self._timed_pictures())
@@ -70,25 +69,6 @@ class VideoFile:
         """Seek to `start_s` and go on to the end. Times are the video's own; numbers start at 0."""
         timed = self._timed_pictures_from(start_s)
         return self._frames(dropwhile(lambda each: each[0] + _ROUNDING_S < start_s, timed))
-
-    def _try_hardware(self) -> str:
-        try:
-            if is_jetson():
-                with open_decoder(self._path) as decoder:
-                    check_suitable(decoder.stream.codec_context)
-                with closing(gstreamer_pictures(self._path)) as pictures:
-                    if next(pictures, None):
-                        return "jetson"
-            else:
-                strict = open_nvdec(allow_software_fallback=False)
-                with open_decoder(self._path, strict) as decoder:
-                    if decoder.stream.codec_context.is_hwaccel and next(decoder.pictures(), None):
-                        return "nvdec"
-            reason = "the hardware decoder does not take its codec, profile or size"
-        except (ActedgeError, RuntimeError) as error:
-            reason = str(error)
-        log.warning("Decoding %s in software: %s", self.name, reason)
-        return "software"
 
     def _hwaccel(self) -> HWAccel | None:
         return open_nvdec() if self.decoder == "nvdec" else None

@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Generator
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
@@ -18,11 +19,33 @@ import numpy as np
 from av.codec.hwaccel import HWAccel
 
 from ...common.errors import ActedgeError
-from ...engines.gpu import sleep_while_waiting
+from ...engines.gpu import is_jetson, sleep_while_waiting
+from .decoder import open_decoder
 
 log = logging.getLogger(__name__)
 
 DECODER_ELEMENTS = "nvv4l2decoder ! nvvidconv"
+
+
+def choose_decoder(path: Path) -> str:
+    """Either "jetson" or "nvdec" if that gives the file's first picture, or else "software"."""
+    try:
+        if is_jetson():
+            with open_decoder(path) as decoder:
+                check_suitable(decoder.stream.codec_context)
+            with closing(gstreamer_pictures(path)) as pictures:
+                if next(pictures, None):
+                    return "jetson"
+        else:
+            strict = open_nvdec(allow_software_fallback=False)
+            with open_decoder(path, strict) as decoder:
+                if decoder.stream.codec_context.is_hwaccel and next(decoder.pictures(), None):
+                    return "nvdec"
+        reason = "the hardware decoder does not take its codec, profile or size"
+    except (ActedgeError, RuntimeError) as error:
+        reason = str(error)
+    log.warning("Decoding %s in software: %s", path, reason)
+    return "software"
 
 
 def open_nvdec(*, allow_software_fallback: bool = True) -> HWAccel:

@@ -19,7 +19,7 @@ def assert_same_frames(actual, expected):
 def test_a_codec_without_hardware_is_decoded_in_software(
     make_video, monkeypatch, caplog, on_jetson
 ):
-    monkeypatch.setattr("actedge.runtime.video.file.is_jetson", lambda: on_jetson)
+    monkeypatch.setattr("actedge.runtime.video.hardware.is_jetson", lambda: on_jetson)
     path = make_video("a.mkv", 5, codec="ffv1")
     video = VideoFile(path, hardware=True)
     assert video.decoder == "software" and "a.mkv in software: " in caplog.text
