@@ -9,13 +9,13 @@ from typing import Literal, TypeAlias
 
 # "fail" stops `actedge run`. "warn" costs speed, `verify` or a kind of source.
 # "note" is a choice.
-Status: TypeAlias = Literal["ok", "note", "warn", "fail"]
+Severity: TypeAlias = Literal["ok", "note", "warn", "fail"]
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
-    status: Status
+    status: Severity
     found: str
     fix: str | None = None
 

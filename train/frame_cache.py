@@ -27,7 +27,7 @@ from tqdm import tqdm
 from ..common.cores import allowed_cores
 from ..common.errors import ActedgeError
 from ..runtime.analyses.contract import Analysis, ticks_of
-from ..runtime.preprocess.host import Resize, resize_frame
+from ..runtime.preprocess.host import ResizeMethod, resize_frame
 from ..runtime.results import Image, Ints
 from ..runtime.streams.ticks import TickClock
 from ..runtime.video import Frame, VideoFile
@@ -196,7 +196,7 @@ class Sampling:
     reset_gap_s: float
     clip_frames: int
     size_hw: tuple[int, int]
-    resize: Resize
+    resize: ResizeMethod
 
     @property
     def span_s(self) -> float:

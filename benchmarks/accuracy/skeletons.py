@@ -19,14 +19,14 @@ from actedge.export import Recipe, load_recipe
 from actedge.export.recipe.schema import SkeletonRecipe, SkeletonTraining, Training
 from actedge.export.stages.skeleton import StreamFusionHead
 from actedge.models.loading import load_network
-from actedge.runtime.people.skeleton.features import Stream, skeleton_batch
+from actedge.runtime.people.skeleton.features import InputStream, skeleton_batch
 from actedge.train.data.dataset import Dataset, SkeletonClip
 from actedge.train.trainer import train_recipe
 
 from ..console import TableRow
 from .contenders import contenders
 
-_STREAMS: tuple[Stream, ...] = ("joint", "bone")
+_STREAMS: tuple[InputStream, ...] = ("joint", "bone")
 _STEPS = 400
 _ANY_SIZE = (1, 1)  # Centred skeletons do not depend on the frame.
 

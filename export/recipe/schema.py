@@ -22,7 +22,7 @@ from ...runtime.bundle.settings import (
     TrackingSettings,
 )
 from ...runtime.linking import LinkSettings
-from ...runtime.people.skeleton.features import Convention, Stream
+from ...runtime.people.skeleton.features import Convention, InputStream
 
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=1)]
 _Width: TypeAlias = Annotated[int, msgspec.Meta(ge=4, le=1024)]
@@ -134,7 +134,7 @@ class PoseRecipe(PoseSettings, frozen=True, kw_only=True):
 
 
 class SkeletonRecipe(SkeletonSettings, frozen=True, kw_only=True):
-    weights: Annotated[dict[Stream, str], msgspec.Meta(min_length=1)]
+    weights: Annotated[dict[InputStream, str], msgspec.Meta(min_length=1)]
     licence: str | None = None
     precision: PrecisionChoice | None = None
     # By default, that of the code base which wrote the checkpoint.

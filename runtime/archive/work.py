@@ -18,14 +18,14 @@ from ..bundle.folder import MANIFEST_NAME, Bundle
 from ..bundle.manifest import Manifest, Role
 from ..config import Config
 from ..outputs import EventsWriter, FramesWriter, TubesWriter
-from ..outputs.base import Output
+from ..outputs.base import BaseOutput
 from ..pipeline import Pipeline
 from ..results import FrameResult
 from ..rules.events import EventRules
 from ..video import VideoFile
 from .store import EVENTS, FRAMES, TUBES, Provenance, Receipt
 
-_WRITERS: dict[str, Callable[[Path], Output]] = {
+_WRITERS: dict[str, Callable[[Path], BaseOutput]] = {
     FRAMES: FramesWriter,
     TUBES: TubesWriter,
     EVENTS: EventsWriter,

@@ -6,9 +6,9 @@ from typing import Annotated, TypeAlias
 
 import msgspec
 
-from ..people.skeleton.features import Convention, Stream
+from ..people.skeleton.features import Convention, InputStream
 from ..people.skeleton.layouts import Layout
-from ..preprocess.host import Resize
+from ..preprocess.host import ResizeMethod
 
 MAX_PEOPLE = 64
 
@@ -23,7 +23,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
 
 
 class DetectorSettings(Settings, frozen=True, kw_only=True):
-    resize: Resize = "bicubic"
+    resize: ResizeMethod = "bicubic"
     # A detection needs `threshold` to start a track, and only `keep_threshold` to continue one.
     threshold: Fraction = 0.4
     keep_threshold: Fraction = 0.2
@@ -61,7 +61,7 @@ class SkeletonInput(Settings, frozen=True, kw_only=True):
 
     convention: Convention
     layout: Layout
-    streams: list[Stream]
+    streams: list[InputStream]
 
 
 class TrackingSettings(Settings, frozen=True, kw_only=True):

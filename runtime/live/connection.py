@@ -12,7 +12,7 @@ import av
 
 from ...common.errors import ActedgeError
 from ...common.secrets import redact
-from .feed import ENDED, Feed, LiveSettings, LiveSource, Refused
+from .feed import ENDED, LiveSettings, LiveSource, PacketFeed, Refused
 from .queues import PacketQueue
 
 _LOOK_EVERY_S = 0.1
@@ -36,7 +36,7 @@ class Connection:
     So a driver or a name look-up that hangs holds up nobody.
     """
 
-    feed: Feed  # From the first packet on.
+    feed: PacketFeed  # From the first packet on.
     refused = False  # Whether it ended because the camera would not take the password.
 
     def __init__(self, source: LiveSource, settings: LiveSettings) -> None:

@@ -52,7 +52,7 @@ class Refused(ActedgeError):
 
 
 @dataclass(frozen=True)
-class Feed:
+class PacketFeed:
     """One connection. All but `packets` stay valid after it has closed."""
 
     codec: av.VideoCodecContext
@@ -71,7 +71,7 @@ class LiveSource(ABC):
     frame_count = None
 
     @abstractmethod
-    def connect(self, settings: LiveSettings) -> AbstractContextManager[Feed]:
+    def connect(self, settings: LiveSettings) -> AbstractContextManager[PacketFeed]:
         """Called on a thread of its own. No wait may last much longer than `settings` allow."""
 
     def __repr__(self) -> str:
@@ -83,7 +83,7 @@ def timeouts_s(settings: LiveSettings) -> tuple[float, float]:
     return settings.connect_s + 0.5, max(settings.stall_s, settings.connect_s) + 0.5
 
 
-def feed_of(container: InputContainer) -> Feed:
+def feed_of(container: InputContainer) -> PacketFeed:
     if not container.streams.video:
         raise ActedgeError("it sends no video")
     stream = container.streams.video[0]
@@ -94,7 +94,7 @@ def feed_of(container: InputContainer) -> Feed:
     codec.options = {"max_pixels": str(MAX_SIDE**2)}
     codec.thread_type = "SLICE"  # Each frame thread would hold back one picture.
     unstamped = container.format.flags & cast(int, av.format.Flags.no_timestamps.value)
-    return Feed(
+    return PacketFeed(
         codec,
         stream.sample_aspect_ratio,
         None if unstamped or not stream.time_base else float(stream.time_base),

@@ -24,7 +24,7 @@ from ...common.errors import ActedgeError
 from ...common.secrets import HIDDEN, fingerprint, redact, split_address
 from ..video.hardware import DECODER_ELEMENTS
 from . import gst_launch
-from .feed import Feed, LiveSettings, LiveSource, Refused, feed_of, timeouts_s
+from .feed import LiveSettings, LiveSource, PacketFeed, Refused, feed_of, timeouts_s
 from .network import checked_address, escaped_url
 
 PREFIX = "gst:"
@@ -78,7 +78,7 @@ class GStreamerPipeline(LiveSource):
         return f"{PREFIX}{first}~{fingerprint(shlex.join(lasting))}"
 
     @contextmanager
-    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+    def connect(self, settings: LiveSettings) -> Iterator[PacketFeed]:
         with _feed(self._elements, settings) as feed:
             yield feed
 
@@ -95,7 +95,7 @@ class JetsonStream(GStreamerPipeline):
         return self._address.name
 
     @contextmanager
-    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+    def connect(self, settings: LiveSettings) -> Iterator[PacketFeed]:
         source = [*self._elements, *([] if settings.verify_tls else ["tls-validation-flags=0"])]
         rest = f"! application/x-rtp,media=video ! parsebin ! {DECODER_ELEMENTS} ! video/x-raw"
         with ExitStack() as stack:
@@ -115,7 +115,7 @@ def _without_login(word: str) -> str:
 
 
 @contextmanager
-def _feed(elements: Sequence[str], settings: LiveSettings) -> Iterator[Feed]:
+def _feed(elements: Sequence[str], settings: LiveSettings) -> Iterator[PacketFeed]:
     ours, theirs = socket.socketpair()
     ours.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, _READ_TIMEOUT)
     # NVIDIA's elements print to standard output, so the pictures take another way.

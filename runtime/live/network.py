@@ -20,7 +20,7 @@ from av.container import InputContainer
 from ...common.errors import ActedgeError
 from ...common.secrets import Address, shown, split_address
 from ..video.hardware import nvdec_or_software
-from .feed import ENDED, Feed, LiveSettings, LiveSource, Refused, feed_of, timeouts_s
+from .feed import ENDED, LiveSettings, LiveSource, PacketFeed, Refused, feed_of, timeouts_s
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 
@@ -56,7 +56,7 @@ class NetworkStream(LiveSource):
         return self._address.name
 
     @contextmanager
-    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+    def connect(self, settings: LiveSettings) -> Iterator[PacketFeed]:
         # FFmpeg has one error for all of these, and tells them apart only in its log.
         cause = "its host is unknown, or hung up"
         if settings.verify_tls and self._address.scheme.endswith("s"):
@@ -96,7 +96,7 @@ class NetworkStream(LiveSource):
             hwaccel=hwaccel,
         )
 
-    def _stills(self, feed: Feed, settings: LiveSettings) -> Generator[av.Packet[Any]]:
+    def _stills(self, feed: PacketFeed, settings: LiveSettings) -> Generator[av.Packet[Any]]:
         """The answer's pictures. If it has just one, it is a snapshot, and is asked for again."""
         count = failures = 0
         due_s = time.monotonic()

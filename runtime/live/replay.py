@@ -17,7 +17,7 @@ from av.container import InputContainer
 from ..video.decoder import open_decoder
 from ..video.frame import check_file
 from ..video.hardware import nvdec_or_software
-from .feed import Feed, LiveSettings, LiveSource, feed_of
+from .feed import LiveSettings, LiveSource, PacketFeed, feed_of
 
 _MOST_PACKETS = 900  # They are held in memory: half a minute, at a camera's usual rate.
 
@@ -32,7 +32,7 @@ class Replay(LiveSource):
         self._hwaccel = nvdec_or_software(self.name) if hardware else None
 
     @contextmanager
-    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+    def connect(self, settings: LiveSettings) -> Iterator[PacketFeed]:
         with open_decoder(self._path, self._hwaccel) as decoder:
             feed = feed_of(cast(InputContainer, decoder.stream.container))
             packets = list(islice(feed.packets, _MOST_PACKETS))

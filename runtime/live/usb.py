@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl
 import av
 
 from ...common.errors import ActedgeError
-from .feed import Feed, LiveSettings, LiveSource, feed_of
+from .feed import LiveSettings, LiveSource, PacketFeed, feed_of
 
 _OPTIONS = {"size": "video_size", "fps": "framerate", "format": "input_format"}
 
@@ -30,7 +30,7 @@ class UsbCamera(LiveSource):
         self._options = {_OPTIONS[key]: value for key, value in given.items()}
 
     @contextmanager
-    def connect(self, settings: LiveSettings) -> Iterator[Feed]:
+    def connect(self, settings: LiveSettings) -> Iterator[PacketFeed]:
         with av.open(
             self._device,
             format="v4l2",

@@ -22,7 +22,7 @@ class RunContext:
     event_delay_s: float
 
 
-class Output(AbstractContextManager[Any]):
+class BaseOutput(AbstractContextManager[Any]):
     @abstractmethod
     def write(self, result: FrameResult) -> None:
         """In a live run, this must neither wait nor fail: hand the work to a `Worker`."""

@@ -1,6 +1,6 @@
 """The table of outputs, and every output of a run behind one `write`.
 
-To add one, write an `Output`, and give it a row in `OUTPUTS` and a key in `OutputSettings`. A
+To add one, subclass `BaseOutput`, and give it a row in `OUTPUTS` and a key in `OutputSettings`. A
 config file can then name it. For an option of the same name, add a line to cli/run.py.
 """
 
@@ -16,7 +16,7 @@ from secrets import token_hex
 from typing import Any
 
 from ..results import Event, FrameResult
-from .base import Output, RunContext
+from .base import BaseOutput, RunContext
 from .files.claims import claim_files
 from .files.live import LiveEvents, LiveFrames, LiveTubes, LiveVideo
 from .files.writers import EventsWriter, FramesWriter, TubesWriter
@@ -28,13 +28,13 @@ from .settings import HttpSettings, MqttSettings, OutputSettings
 from .status import Status
 
 
-def _http(settings: HttpSettings, run: RunContext) -> Output:
+def _http(settings: HttpSettings, run: RunContext) -> BaseOutput:
     from .http.listener import Listener  # Only a run that uses prometheus-client imports it.
 
     return Listener(settings, run.status)
 
 
-def _mqtt(settings: MqttSettings, run: RunContext) -> Output:
+def _mqtt(settings: MqttSettings, run: RunContext) -> BaseOutput:
     from .mqtt.publisher import Mqtt  # Likewise paho.
 
     return Mqtt(settings, run)
@@ -42,7 +42,7 @@ def _mqtt(settings: MqttSettings, run: RunContext) -> Output:
 
 # What makes each output from its value in `OutputSettings`. They close from the bottom up, so that
 # a broker that is away does not cost a run its files.
-OUTPUTS: dict[str, Callable[[Any, RunContext], Output]] = {
+OUTPUTS: dict[str, Callable[[Any, RunContext], BaseOutput]] = {
     "http": _http,
     "mqtt": _mqtt,
     "evidence": Evidence,
@@ -61,7 +61,7 @@ def open_outputs(
     sources: Sequence[str],
     inputs: Iterable[str | os.PathLike[str]] = (),
     event_delay_s: float = 2.0,
-) -> Iterator[Outputs]:
+) -> Iterator[OpenOutputs]:
     """Open the outputs that `settings` names, for the results of the sources with these names.
 
     When `live`, `write` neither waits nor fails, and the outputs are left valid however the block
@@ -83,16 +83,16 @@ def open_outputs(
         }
         for output in opened.values() if live else ():
             stack.callback(output.finish)
-        yield Outputs(opened, run)
+        yield OpenOutputs(opened, run)
 
 
-class Outputs:
+class OpenOutputs:
     """What `open_outputs` gives. `url` is the HTTP listener's, if there is one."""
 
     def __init__(self, opened: dict[str, Any], run: RunContext) -> None:
         self.status, self._live = run.status, run.live
         self.url: str | None = opened["http"].url if "http" in opened else None
-        self._outputs: list[Output] = list(opened.values())
+        self._outputs: list[BaseOutput] = list(opened.values())
         self._evidence: Evidence | None = opened.get("evidence")
         self._traced = run.live or "mqtt" in opened or "evidence" in opened
 

@@ -14,7 +14,7 @@ from ..results import Floats, Image, Ints
 
 # "bicubic" and "nearest" are Pillow's (the former antialiased), "bilinear" is OpenCV's, and
 # "letterbox" is YOLOX's: bilinear, keeping the aspect, top left on grey.
-Resize: TypeAlias = Literal["bicubic", "nearest", "bilinear", "letterbox"]
+ResizeMethod: TypeAlias = Literal["bicubic", "nearest", "bilinear", "letterbox"]
 
 LETTERBOX_GREY = 114
 # The least reduction that is left to the bicubic filter.
@@ -24,7 +24,7 @@ BICUBIC_DENSITY = 6
 _PILLOW_FILTERS = {"bicubic": PIL.Image.Resampling.BICUBIC, "nearest": PIL.Image.Resampling.NEAREST}
 
 
-def resize_frame(image: Image, size_hw: tuple[int, int], method: Resize) -> Image:
+def resize_frame(image: Image, size_hw: tuple[int, int], method: ResizeMethod) -> Image:
     height, width = filled_size(image.shape[:2], size_hw, method)
     if method == "bicubic":
         image = _halved_while_huge(image, size_hw)
@@ -76,7 +76,7 @@ def _halved_while_huge(image: Image, size_hw: tuple[int, int]) -> Image:
 
 
 def filled_size(
-    frame_hw: tuple[int, ...], size_hw: tuple[int, int], method: Resize
+    frame_hw: tuple[int, ...], size_hw: tuple[int, int], method: ResizeMethod
 ) -> tuple[int, int]:
     """The part of the network's input that the frame covers."""
     if method != "letterbox":
@@ -85,7 +85,9 @@ def filled_size(
     return max(1, int(frame_hw[0] * scale)), max(1, int(frame_hw[1] * scale))
 
 
-def input_extent(frame_hw: tuple[int, int], size_hw: tuple[int, int], method: Resize) -> Floats:
+def input_extent(
+    frame_hw: tuple[int, int], size_hw: tuple[int, int], method: ResizeMethod
+) -> Floats:
     """Multiplies an xyxy box in fractions of the network's input into pixels of the frame."""
     height, width = float(frame_hw[0]), float(frame_hw[1])
     if method == "letterbox":

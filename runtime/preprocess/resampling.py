@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..results import Floats
-from .host import BICUBIC_DENSITY, Resize, filled_size, thinned_axis
+from .host import BICUBIC_DENSITY, ResizeMethod, filled_size, thinned_axis
 
 # This many neighbouring outputs share a window of taps, and so make one small matrix product.
 BLOCK = 32
@@ -18,7 +18,7 @@ _CUBIC_WIDTH = 4
 _PILLOW_UNIT = 1 << 22  # It filters in fixed point, and that decides the sums that end in a half.
 
 
-def window_size(method: Resize) -> int:
+def window_size(method: ResizeMethod) -> int:
     if method == "bicubic":
         return BICUBIC_DENSITY * (BLOCK + _CUBIC_WIDTH)
     return BLOCK if method == "nearest" else 2 * BLOCK
@@ -28,7 +28,9 @@ def block_count(size: int) -> int:
     return -(-size // BLOCK)
 
 
-def resize_filter(frame_hw: tuple[int, int], size_hw: tuple[int, int], method: Resize) -> Floats:
+def resize_filter(
+    frame_hw: tuple[int, int], size_hw: tuple[int, int], method: ResizeMethod
+) -> Floats:
     """[blocks, 1 + BLOCK, window]: each block's taps, then its weights. Rows come first."""
     filled_hw = filled_size(frame_hw, size_hw, method)
     blocks = []
@@ -41,7 +43,7 @@ def resize_filter(frame_hw: tuple[int, int], size_hw: tuple[int, int], method: R
     return np.array(blocks, np.float32)
 
 
-def _resize_matrix(source: int, filled: int, size: int, method: Resize) -> Floats:
+def _resize_matrix(source: int, filled: int, size: int, method: ResizeMethod) -> Floats:
     """The [size, source] weights that turn `source` pixels into `filled`.
 
     Rows past `filled` are the letterbox's margin, and have no weight.

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...models.agcn import Agcn, AgcnConfig
 from ...models.rtmpose import RtmPose
 from ...runtime.geometry import area
-from ...runtime.people.skeleton.features import Stream, skeleton_batch
+from ...runtime.people.skeleton.features import InputStream, skeleton_batch
 from ...runtime.results import Floats, Ints
 from ...scenes import LABELS
 from ..loop import train
@@ -78,7 +78,7 @@ def collect_windows(pose: RtmPose, synthesiser: Synthesiser, samples: int) -> li
 
 def train_stream(
     network: Agcn,
-    stream: Stream,
+    stream: InputStream,
     windows: list[SkeletonWindow],
     rng: np.random.Generator,
     steps: int,

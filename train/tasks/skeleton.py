@@ -23,7 +23,7 @@ from ...export.recipe.weights import fetch_weights
 from ...models.agcn import Agcn, AgcnConfig
 from ...models.loading import load_checkpoint
 from ...runtime.people.skeleton.classifier import worth_classifying
-from ...runtime.people.skeleton.features import Stream
+from ...runtime.people.skeleton.features import InputStream
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS
 from ..context import TrainJob
 from ..data.classes import class_scores, count_examples, recalls, shared_classes
@@ -46,7 +46,7 @@ class SkeletonTask:
     network: Agcn
     examples: SkeletonExamples
     windowing: Windowing
-    stream: Stream
+    stream: InputStream
     held_out: Sequence[SkeletonClip] = ()
     labels: Sequence[str] = ()
 
@@ -166,7 +166,7 @@ def _fresh(recipe: Recipe, clips: Sequence[SkeletonClip], classes: int, slots: i
 
 
 def _checkpoint(
-    stage: SkeletonRecipe, stream: Stream, named: Sequence[str]
+    stage: SkeletonRecipe, stream: InputStream, named: Sequence[str]
 ) -> tuple[Agcn, list[str]]:
     old = load_checkpoint(fetch_weights(stage.weights[stream], stage.licence), "skeleton", Agcn)
     old_labels = read_labels(stage.labels, old.config.classes, "skeleton")
@@ -180,7 +180,7 @@ def _checkpoint(
 
 
 def _with_classes(
-    stage: SkeletonRecipe, stream: Stream, labels: list[str], named: Sequence[str]
+    stage: SkeletonRecipe, stream: InputStream, labels: list[str], named: Sequence[str]
 ) -> Agcn:
     old, old_labels = _checkpoint(stage, stream, named)
     old_rows, rows = shared_classes(stream, old_labels, labels)

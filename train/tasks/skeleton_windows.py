@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...runtime.bundle.settings import SkeletonSettings
-from ...runtime.people.skeleton.features import Convention, Stream, skeleton_batch
+from ...runtime.people.skeleton.features import Convention, InputStream, skeleton_batch
 from ...runtime.people.skeleton.layouts import Layout
 from ...runtime.results import Floats, Ints
 from ..data.dataset import SkeletonClip
@@ -49,7 +49,7 @@ class Windowing:
         for start in np.linspace(0, ticks - length, -(-ticks // length)).round():
             yield self._at(clip, start + np.arange(length))
 
-    def random(self, clip: SkeletonClip, stream: Stream, rng: np.random.Generator) -> Floats:
+    def random(self, clip: SkeletonClip, stream: InputStream, rng: np.random.Generator) -> Floats:
         ticks = self.ticks(clip)
         if clip.rate_hz:
             shortest, length = self.settings.window_ticks(self.rate_hz)
@@ -66,7 +66,7 @@ class Windowing:
         start = rng.random() * (ticks - span)
         return self._at(clip, start + (np.arange(length) + rng.random()) * span / length)
 
-    def features(self, window: Floats, frame_hw: tuple[int, int], stream: Stream) -> Floats:
+    def features(self, window: Floats, frame_hw: tuple[int, int], stream: InputStream) -> Floats:
         """[slots, frames, joints, 3]. An empty slot is zeros, as in an exported network."""
         people: Floats = skeleton_batch(
             window[None],
@@ -89,7 +89,7 @@ class Windowing:
 
 class SkeletonExamples:
     def __init__(
-        self, clips: Sequence[SkeletonClip], windowing: Windowing, stream: Stream, mirror: bool
+        self, clips: Sequence[SkeletonClip], windowing: Windowing, stream: InputStream, mirror: bool
     ) -> None:
         self._clips, self._windowing, self._stream, self._mirror = clips, windowing, stream, mirror
         self._owners = _balanced(clips, windowing)

@@ -20,7 +20,7 @@ from .settings import LEAST_SCORE, SegmentSettings
 HEAD, BACKBONE = "segments", "segments.backbone"
 
 # Features [1, channels, steps] and a mask [1, 1, steps], to logits and offsets [1, points, ...].
-Head: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]]
+HeadFunction: TypeAlias = Callable[[NDArray[Any], NDArray[Any]], tuple[NDArray[Any], NDArray[Any]]]
 
 # An action that lasts more windows than this is reported, and goes on as a new segment.
 LONGEST_WINDOWS = 64
@@ -90,7 +90,7 @@ class Windows:
     window of context on both sides.
     """
 
-    def __init__(self, settings: SegmentSettings, head: Head) -> None:
+    def __init__(self, settings: SegmentSettings, head: HeadFunction) -> None:
         self._settings, self._head = settings, head
         self._places, self._strides = pyramid(settings.window_steps, settings.levels)
         self._features: list[NDArray[Any]] = []

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...results import Event, FrameResult, Segment
 from ...video.writer import VideoEncoder
-from ..base import Output, RunContext
+from ..base import BaseOutput, RunContext
 from ..open_events import last_lines, missing_ends
 from ..pictures.annotated import annotate, videos_of
 from ..pictures.timeline import WINDOW_S, TimelineStrip
@@ -30,7 +30,7 @@ _VIDEO_FILE_S = 3600
 _VIDEO_RETRY_S = 30
 
 
-class LiveFrames(Worker[FrameResult], Output):
+class LiveFrames(Worker[FrameResult], BaseOutput):
     def __init__(self, path: str, run: RunContext) -> None:
         file, line = Appender(Path(path), durable=False), FrameLines()
         super().__init__(
@@ -47,7 +47,7 @@ class LiveFrames(Worker[FrameResult], Output):
             self.offer(light, QueueQuota("frames", _FRAMES_A_SOURCE, result.source))
 
 
-class LiveEvents(Worker[Event], Output):
+class LiveEvents(Worker[Event], BaseOutput):
     """It begins with the ends of the events that the file's last run left open."""
 
     def __init__(self, path: str, run: RunContext) -> None:
@@ -67,7 +67,7 @@ class LiveEvents(Worker[Event], Output):
             self.offer(event, _EVENTS)
 
 
-class LiveTubes(Worker[bytes], Output):
+class LiveTubes(Worker[bytes], BaseOutput):
     def __init__(self, path: str, run: RunContext) -> None:
         file = ListStream(Path(path)) if is_piped(Path(path)) else ListFile(Path(path))
         with suppress(OSError):  # A full disk: the first tube tries again, and reports it.
@@ -86,7 +86,7 @@ class _Recording(NamedTuple):
     start_s: float
 
 
-class LiveVideo(Worker[FrameResult], Output):
+class LiveVideo(Worker[FrameResult], BaseOutput):
     """A file is set aside when its hour or its size ends."""
 
     def __init__(self, path: str, run: RunContext) -> None:

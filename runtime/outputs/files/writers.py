@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from ....common.files import replacing, writing
 from ...results import FrameResult
-from ..base import Output
+from ..base import BaseOutput
 from ..records import FrameLines, event_line, list_end, list_items, tube_records
 from .guards import refuse_live_log, refuse_to_overwrite
 
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _Self = TypeVar("_Self", bound="FileWriter")
 
 
-class FileWriter(Output):
+class FileWriter(BaseOutput):
     """A context manager that takes results. Its file appears only if the block succeeds."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -20,7 +20,7 @@ from prometheus_client.exposition import choose_encoder
 
 from ....common.errors import ActedgeError
 from ...results import FrameResult
-from ..base import Output
+from ..base import BaseOutput
 from ..settings import HttpSettings
 from ..status import Status
 from .metrics import registry_of
@@ -43,7 +43,7 @@ _HEADERS = {
 }
 
 
-class Listener(ThreadingTCPServer, Output):
+class Listener(ThreadingTCPServer, BaseOutput):
     """Not an HTTPServer, which looks its own name up in DNS before it starts."""
 
     allow_reuse_address = daemon_threads = True

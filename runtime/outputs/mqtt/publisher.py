@@ -20,7 +20,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from ....common.errors import ActedgeError
 from ...results import Event, FrameResult
-from ..base import Output, RunContext
+from ..base import BaseOutput, RunContext
 from ..files.claims import claim
 from ..names import as_utf8, digest, topic_level
 from ..records import event_record
@@ -44,7 +44,7 @@ _PATIENCE_S = 30.0
 _Published = dict[str | None, tuple[dict[str, Any], float]]
 
 
-class Mqtt(ExitStack, Output):
+class Mqtt(ExitStack, BaseOutput):
     """Takes results whose events have ids. Only a live run has a status, a will and a saved outbox.
 
     paho's own queue refuses the newest message when it is full, and its own thread cannot be

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...results import FrameResult, Image, People
 from ...video.writer import encode_video
-from ..base import Output, RunContext
+from ..base import BaseOutput, RunContext
 from ..names import as_utf8
 from ..records import TracedEvent
 from ..settings import EvidenceSettings
@@ -43,7 +43,7 @@ class _Clip(NamedTuple):
     stills: list[_Still]
 
 
-class Evidence(ExitStack, Output):
+class Evidence(ExitStack, BaseOutput):
     """Writes the clips that events name."""
 
     def __init__(self, settings: EvidenceSettings, run: RunContext) -> None:

@@ -17,7 +17,7 @@ from ...results import Floats, Ints
 from .layouts import BONE_ORIGINS, JOINT_COUNTS, VISIBLE_SCORE, Layout, openpose18_from_coco17
 
 Convention: TypeAlias = Literal["mmaction2", "paper", "centred"]
-Stream: TypeAlias = Literal["joint", "bone", "joint_motion", "bone_motion"]
+InputStream: TypeAlias = Literal["joint", "bone", "joint_motion", "bone_motion"]
 
 _MMACTION2_TEST_SEED = 255
 
@@ -33,7 +33,7 @@ def skeleton_batch(
     *,
     convention: Convention,
     layout: Layout,
-    streams: Sequence[Stream],
+    streams: Sequence[InputStream],
     frames: int,
 ) -> Floats:
     """[N, people, L, joints, 3] to float32 [N, streams, people, frames, joints of `layout`, 3].
@@ -141,7 +141,7 @@ def _as_paper(planes: Floats, height: Floats, width: Floats, layout: Layout) -> 
 
 
 def _stream(
-    planes: Floats, counts: Ints, stream: Stream, layout: Layout, mean_scores: bool
+    planes: Floats, counts: Ints, stream: InputStream, layout: Layout, mean_scores: bool
 ) -> Floats:
     if stream in ("bone", "bone_motion"):
         planes = _difference(planes, planes.take(BONE_ORIGINS[layout], axis=-1), mean_scores)

@@ -46,7 +46,7 @@ def test_the_heads_graph_equals_pytorch_with_and_without_padding(exported):
 
 
 @pytest.mark.parametrize("ticks", [1, 22, 32])
-def test_the_follower_equals_the_method_on_the_whole_video(exported, ticks):
+def test_the_analyser_equals_the_method_on_the_whole_video(exported, ticks):
     frames, steps = noise(ticks), -(-ticks // 4)
     analyser = SegmentAnalyser(exported[0], exported[2], live=False)
     spans = [span for frame in frames for span in analyser.add(frame)] + analyser.finish()

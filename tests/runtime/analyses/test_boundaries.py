@@ -57,7 +57,7 @@ class Rise:
         return {"logits": np.array([[before + 0.5, after]])}
 
 
-def follower_of(encoder, judge=None, **settings):
+def analyser_of(encoder, judge=None, **settings):
     framing = Framing(size_hw=(16, 16))
     analysis = Analysis(rate_hz=10, framing=framing, context_s=1, settings=settings)
     return BoundaryAnalyser(
@@ -77,7 +77,7 @@ def frame(level):
 )
 def test_streaming_finds_what_whole_windows_would(levels, side, has_motion, picking):
     encoder = Brightness(has_motion)
-    analyser, spans = follower_of(encoder, side=side, picking=picking), []
+    analyser, spans = analyser_of(encoder, side=side, picking=picking), []
     for level in [*levels, None]:
         oldest = analyser.oldest_tick
         found = analyser.finish() if level is None else analyser.add(frame(level))
@@ -104,7 +104,7 @@ def test_memory_and_delay_are_bounded_though_every_tick_is_over_the_threshold(pi
         def run(self, parts, fetch):
             return {"logits": np.array([[0.0, 1.0]])}
 
-    analyser, sizes = follower_of(Brightness(True), Always(), picking=picking), []
+    analyser, sizes = analyser_of(Brightness(True), Always(), picking=picking), []
     for tick in range(1000):
         analyser.add(frame(tick % 7))
         assert tick - analyser.oldest_tick < 140

@@ -28,7 +28,7 @@ class Scripted:
 
 
 @pytest.fixture
-def follow(monkeypatch):
+def analyse(monkeypatch):
     def run(script, times_s):
         rows = {"scripted": lambda *_: Scripted(script)}
         monkeypatch.setattr("actedge.runtime.analyses.runner.analysers", lambda: rows)
@@ -48,22 +48,22 @@ def moments(segments):
     return [(s.start_frame, s.end_frame, round(s.start_s, 6), round(s.end_s, 6)) for s in segments]
 
 
-def test_ticks_become_the_nearest_frames_and_stay_inside_the_video(follow):
+def test_ticks_become_the_nearest_frames_and_stay_inside_the_video(analyse):
     script = {4: [Span("a", 1, 0.6, 3), Span("cut", 1, 2, 2)], "end": [Span("b", 1, -3, 99)]}
-    segments, events = follow(script, np.arange(20) / 10)
+    segments, events = analyse(script, np.arange(20) / 10)
     assert moments(segments) == [(1, 6, 0.12, 0.6), (4, 4, 0.4, 0.4), (0, 19, 0, 1.9)]
     assert [event.type for event in events] == ["start", "end", "boundary", "start", "end"]
 
 
-def test_a_gap_ends_one_follower_and_starts_another(follow):
-    segments, _ = follow({"end": [Span("a", 1, 0, 1)]}, [0, 0.2, 0.4, 10, 10.2])
+def test_a_gap_ends_one_analyser_and_starts_another(analyse):
+    segments, _ = analyse({"end": [Span("a", 1, 0, 1)]}, [0, 0.2, 0.4, 10, 10.2])
     assert moments(segments) == [(0, 1, 0, 0.2), (3, 4, 10, 10.2)]
 
 
-def test_an_announced_span_starts_once_and_costs_no_memory_however_long(follow):
+def test_an_announced_span_starts_once_and_costs_no_memory_however_long(analyse):
     script = {1: [Span("a", 1, 1, None)], "end": [Span("a", 1, 1, 9995)]}
     tracemalloc.start()
-    segments, events = follow(script, (n / 10 for n in range(20_000)))
+    segments, events = analyse(script, (n / 10 for n in range(20_000)))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (segments[0].start_frame, segments[0].end_s) == (2, 1999)

@@ -16,7 +16,7 @@ from actedge.runtime import ActedgeError, Config, Pipeline
 from actedge.runtime.config import SourceConfig
 from actedge.runtime.live import LiveSettings, LiveSource, Replay, live_source
 from actedge.runtime.live.connection import Connection
-from actedge.runtime.live.feed import Feed
+from actedge.runtime.live.feed import PacketFeed
 from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
 from support.cameras import MjpegCamera, SnapshotCamera, free_port
@@ -127,7 +127,7 @@ def test_a_camera_that_freezes_before_its_first_key_frame_says_so(pipeline_with)
 
         @contextmanager
         def connect(self, settings):
-            yield Feed(av.CodecContext.create("h264", "r"), None, None, packets())
+            yield PacketFeed(av.CodecContext.create("h264", "r"), None, None, packets())
 
     try:
         with Watcher(pipeline_with(stall_s=0.1), Frozen()) as watcher:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from actedge.common.errors import ActedgeError
 from actedge.runtime.outputs import OutputSettings, open_outputs, worker
-from actedge.runtime.outputs.files import live as live_files
+from actedge.runtime.outputs.files.live import _VIDEO_RETRY_S
 from actedge.runtime.results import Event, Tube
 from actedge.runtime.video import Frame, VideoFile
 from support.mosquitto import wait_until
@@ -171,7 +171,7 @@ def test_a_video_goes_on_after_a_full_disk(tmp_path, make_result, full_disk):
             write_frames(outputs, [make_result(i, i) for i in range(2)])
             outputs.write(make_result(2, 2))
             wait_until(lambda: stats.failures)
-        write_frames(outputs, [make_result(0, 2 + live_files._VIDEO_RETRY_S + i) for i in (0, 1)])
+        write_frames(outputs, [make_result(0, 2 + _VIDEO_RETRY_S + i) for i in (0, 1)])
     assert len(list(VideoFile(tmp_path / "v.mp4"))) == 2 and stats.error is None
 
 
