@@ -1,4 +1,4 @@
-"""Every relative link in the project's Markdown leads to a file, and to a heading if it names one."""
+"""Every relative link in the Markdown leads to a file, and to a heading if it names one."""
 
 import re
 from pathlib import Path
