@@ -137,7 +137,7 @@ def export_bundle(
 def _choice(
     recipe: Recipe, role: Role, override: PrecisionChoice | None, has_footage: bool
 ) -> PrecisionChoice:
-    stage = recipe.table(stage_of(role))
+    stage = recipe.tables[stage_of(role)]
     choice: PrecisionChoice = override or stage.precision or recipe.precision
     if choice == "int8" and not has_footage:
         raise ActedgeError(

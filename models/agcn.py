@@ -267,16 +267,12 @@ class Agcn(nn.Module):
         normalised: Tensor = self.input_norm(x).reshape(-1, joints, channels, frames)
         return normalised.permute(0, 2, 3, 1).contiguous()
 
-    def person_features(self, x: Tensor) -> Tensor:
-        """Rows of `normalised` to their features, averaged over time and joints."""
+    def slot_features(self, skeletons: Tensor) -> Tensor:
+        """`[N, slots, width]`, averaged over time and joints."""
+        x = self.normalised(skeletons)
         for block in self.blocks:
             x = block(x)
-        return x.mean(dim=(2, 3))
-
-    def slot_features(self, skeletons: Tensor) -> Tensor:
-        """`[N, slots, width]`."""
-        features = self.person_features(self.normalised(skeletons))
-        return features.reshape(-1, self.config.slots, self.config.widths[-1])
+        return x.mean(dim=(2, 3)).reshape(-1, self.config.slots, self.config.widths[-1])
 
     def forward(self, skeletons: Tensor) -> Tensor:
         return cast(Tensor, self.classifier(self.slot_features(skeletons).mean(dim=1)))

@@ -175,13 +175,9 @@ class ImageBranch(nn.Module):
             for _ in range(3)
         )
 
-    def pyramid(self, image: Tensor) -> list[Tensor]:
-        c3, c4, c5 = self.backbone(image)
-        levels: list[Tensor] = self.fpn(c3, c4, self.neck(c5))
-        return levels
-
     def forward(self, image: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        pairs = list(zip(self.non_shared_heads, self.pyramid(image), strict=True))
+        c3, c4, c5 = self.backbone(image)
+        pairs = list(zip(self.non_shared_heads, self.fpn(c3, c4, self.neck(c5)), strict=True))
         return (
             [head.get_submodule("cls_feats")(level) for head, level in pairs],
             [head.get_submodule("reg_feats")(level) for head, level in pairs],

@@ -49,6 +49,12 @@ class FoldedConv(nn.Module):
         """The 2D convolution that one time tap of a 3D one applies, with the whole bias."""
         return FoldedConv(self.weight[:, :, tap], self.bias, self.stride[1:], self.groups)
 
+    def time_taps(self) -> nn.ModuleList:
+        """Every tap. Only the middle one always falls inside the clip, so it carries the bias."""
+        taps = [self.time_tap(tap) for tap in range(self.weight.shape[2])]
+        middle = taps[len(taps) // 2]
+        return nn.ModuleList(tap if tap is middle else tap.without_bias() for tap in taps)
+
 
 def _take(tensor: Tensor, axis: int, indices: Sequence[int | None]) -> Tensor:
     padded = torch.cat([tensor, torch.zeros_like(tensor.narrow(axis, 0, 1))], axis)

@@ -11,21 +11,11 @@ from torch import Tensor
 from ...common.errors import ActedgeError
 from ...models.loading import load_checkpoint
 from ...models.rtmpose import RtmPose
-from ...runtime.bundle.manifest import (
-    PoseStage,
-    Role,
-)
+from ...runtime.bundle.manifest import PoseStage, Role
 from ...runtime.bundle.model import INPUT
-from ...runtime.bundle.settings import (
-    PoseSettings,
-)
+from ...runtime.bundle.settings import PoseSettings
 from ..exportable import POSE_BATCHES, Exportable, SingleStep
-from ..recipe.schema import (
-    IMAGENET,
-    Normalisation,
-    PoseRecipe,
-    settings_of,
-)
+from ..recipe.schema import IMAGENET, Normalisation, PoseRecipe, settings_of
 from ..recipe.weights import fetch_weights
 from ..rewrites.rtmpose import rewrite_pose
 from .heads import Normalise

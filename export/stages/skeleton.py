@@ -12,23 +12,12 @@ from ...common.errors import ActedgeError
 from ...common.toml_files import suggestion
 from ...models.agcn import Agcn
 from ...models.loading import load_checkpoint
-from ...runtime.bundle.manifest import (
-    DetectorStage,
-    PoseStage,
-    Role,
-    SkeletonStage,
-)
+from ...runtime.bundle.manifest import DetectorStage, PoseStage, Role, SkeletonStage
 from ...runtime.bundle.model import INPUT
-from ...runtime.bundle.settings import (
-    SkeletonInput,
-    SkeletonSettings,
-)
+from ...runtime.bundle.settings import SkeletonInput, SkeletonSettings
 from ..exportable import Exportable, SingleStep
 from ..recipe.labels import read_labels
-from ..recipe.schema import (
-    SkeletonRecipe,
-    settings_of,
-)
+from ..recipe.schema import SkeletonRecipe, settings_of
 from ..recipe.weights import fetch_weights
 from ..rewrites.agcn.streams import rewrite_skeleton
 from .heads import Head

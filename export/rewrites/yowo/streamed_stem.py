@@ -81,13 +81,7 @@ class _SharedSums(nn.Module):
 
     def __init__(self, stem: FoldedConv) -> None:
         super().__init__()
-        self.kernel = stem.weight.shape[2]
-        # Every plane has the middle tap, so that one carries the bias.
-        taps = [stem.time_tap(tap) for tap in range(self.kernel)]
-        self.taps = nn.ModuleList(
-            conv if tap == self.kernel // 2 else conv.without_bias()
-            for tap, conv in enumerate(taps)
-        )
+        self.kernel, self.taps = stem.weight.shape[2], stem.time_taps()
 
     def forward(self, frames: Tensor) -> Tensor:
         each = torch.split(frames, [3] * self.kernel, 1)

@@ -28,12 +28,7 @@ _PAIRED_WIDTH = 16
 class _PlaneConv(nn.Module):
     def __init__(self, conv: FoldedConv) -> None:
         super().__init__()
-        self.stride, self.reach = conv.stride[0], conv.padding[0]
-        # Only the middle tap always falls inside the clip, so that one carries the bias.
-        taps = [conv.time_tap(tap) for tap in range(2 * self.reach + 1)]
-        self.taps = nn.ModuleList(
-            conv if tap == self.reach else conv.without_bias() for tap, conv in enumerate(taps)
-        )
+        self.stride, self.reach, self.taps = conv.stride[0], conv.padding[0], conv.time_taps()
 
     def forward(self, maps: Maps) -> Maps:
         return [
