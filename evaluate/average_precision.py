@@ -53,7 +53,7 @@ def matched_map(
 ) -> dict[float, MeanAP]:
     """mAP by IoU threshold, from each video's truth and detections, such as tubes or segments."""
     counts: Counter[str] = Counter()
-    outcomes = defaultdict(list)
+    outcomes: dict[str, list[tuple[float, NDArray[np.bool_]]]] = defaultdict(list)
     for truth, detected in videos:
         truth, detected = list(truth), sorted(detected, key=lambda each: -each.score)
         counts.update(each.label for each in truth)

@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path, PurePath
 
 import numpy as np
-from matplotlib.artist import setp
 from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
@@ -23,6 +22,7 @@ _FEWEST_POINTS, _MOST_POINTS = 4, 20_000
 _COMPONENTS, _PERPLEXITY = 50, 30
 _MARKERS, _COLOURS = "o^sD", 10
 _LONGEST_NAME = 32
+_LARGEST_POINT = 45  # An area. The legend shows this size.
 
 
 def plot_index(
@@ -35,7 +35,7 @@ def plot_index(
         raise ActedgeError(f"There are {len(groups)} groups for the {len(index)} rows of an index.")
     points = embed(index.descriptors, seed)
     figure = Figure((9, 6), 130, layout="constrained")
-    axes, size = figure.subplots(), float(np.clip(4000 / len(points), 4, 45))
+    axes, size = figure.subplots(), float(np.clip(4000 / len(points), 4, _LARGEST_POINT))
     axes.set(xticks=[], yticks=[], title=f"t-SNE of {len(points)} C3D descriptors")
     shown = sorted(name for name, _ in Counter(groups).most_common(len(_MARKERS) * _COLOURS))
     x, y = points[~np.isin(groups, shown)].T
@@ -49,12 +49,12 @@ def plot_index(
         )
     if any(shown):
         names = [n if len(n) <= _LONGEST_NAME else f"…{n[1 - _LONGEST_NAME :]}" for n in shown]
+        columns, scale = len(names) // 21 + 1, (_LARGEST_POINT / size) ** 0.5
         legend = figure.legend(
-            handles, names, loc="outside right upper", ncols=len(names) // 21 + 1
+            handles, names, loc="outside right upper", ncols=columns, markerscale=scale
         )
-        for text, handle in zip(legend.get_texts(), legend.legend_handles, strict=True):
+        for text in legend.get_texts():
             text.set_parse_math(False)
-            setp(handle, sizes=[45])
     with replacing(Path(path)) as scratch:
         figure.savefig(scratch, format=Path(path).suffix[1:].lower())
     return points
