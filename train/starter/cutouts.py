@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...runtime.results import Floats, Image, Ints
-from ..tasks.losses import NO_LABEL
+from ..tasks.detector.losses import NO_LABEL
 from .compositing import moved, outline_box, placement, recolour, warp
-from .footage import RealClip
-from .labels import FALL, LYING, SIT, STAND, UP
+from .footage import FALL, LYING, SIT, STAND, UP, RealClip
 from .mannequins import Mannequin, Sprite, turned
 from .rooms import Rooms
 

@@ -21,9 +21,9 @@ from ...runtime.results import Floats, Image, Ints
 from ...scenes import LABELS
 from ..loop import train
 from ..task import Batch, Example, Schedule
-from ..tasks.losses import detection_loss, grid_cells
+from ..tasks.detector.losses import detection_loss, grid_cells
 from .compositing import recolour
-from .labels import ACTIONS
+from .footage import ACTIONS
 from .rooms import SIZE_HW as SAMPLE_HW
 from .rooms import pick
 from .synthesis import Synthesiser

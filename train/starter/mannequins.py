@@ -13,7 +13,7 @@ import trimesh
 from ...runtime.results import Floats, Image, Ints, People
 from .catalogue import CatalogueEntry
 from .compositing import cloth_colour, outline_box
-from .labels import LYING, SIT, STAND
+from .footage import LYING, SIT, STAND
 
 _POINTS = 45_000
 _PIXELS_A_CM = 0.75

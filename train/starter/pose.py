@@ -16,7 +16,7 @@ from ...runtime.results import Floats, Image
 from ..loop import train
 from ..task import Batch, Example, Schedule
 from ..tasks.augmentation import MIRRORED_JOINTS
-from ..tasks.losses import simcc_loss
+from ..tasks.pose import simcc_loss
 from .compositing import recolour
 from .synthesis import Synthesiser
 from .task import ReplayBuffer, StreamTask

@@ -18,8 +18,9 @@ from ...scenes import LABELS
 from ..loop import train
 from ..task import Batch, Example, Schedule
 from ..tasks.augmentation import MIRRORED_JOINTS
-from ..tasks.losses import NO_LABEL, action_loss
-from .labels import FALL, FALLEN, LYING, UP
+from ..tasks.detector.losses import NO_LABEL
+from ..tasks.skeleton import action_loss
+from .footage import FALL, FALLEN, LYING, UP
 from .pose import estimate_joints, jitter_boxes
 from .rooms import SIZE_HW, pick
 from .synthesis import Synthesiser

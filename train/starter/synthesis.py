@@ -9,12 +9,11 @@ import numpy as np
 
 from ...runtime.geometry import area, iou
 from ...runtime.results import Floats, Image, Ints
-from ..tasks.losses import NO_LABEL
+from ..tasks.detector.losses import NO_LABEL
 from .assets import Assets
 from .compositing import Matrix, moved, moved_boxes, paste, placement, warp
 from .cutouts import SpriteSequence, cut_out, excerpt, posed
-from .footage import LabelledFrames
-from .labels import FALL, FALLEN, LYING, UP
+from .footage import FALL, FALLEN, LYING, UP, LabelledFrames
 from .rooms import SCENE_S, SIZE_HW, SIZE_XY, Rooms, pick
 
 _LEAST_IN_VIEW = 0.3

@@ -26,7 +26,6 @@ from ..data.classes import Count, class_scores
 from ..data.dataset import Dataset, LabelledVideo, RawDataset
 from ..processes import divisor
 from ..task import Batch, Schedule, Scores
-from .losses import simcc_loss
 from .pose_crops import Cropping, PersonCrops, PoseExamples
 
 logger = logging.getLogger(__name__)
@@ -34,6 +33,10 @@ logger = logging.getLogger(__name__)
 _BATCH = 32
 _PUBLISHED_SHARPNESS = 10
 _JOINT_LAYER = "head.final_layer."
+_SIMCC_SIGMA_BINS = 3.0
+_SIMCC_SMOOTHING = 0.01
+_SIMCC_SHARPNESS = 4.0
+_SIMCC_LOG_TOTAL = 5.2
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,26 @@ class PoseTask:
     def _simcc(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         simcc: tuple[Tensor, Tensor] = self.network(self.normalise.to(crops.device)(crops))
         return simcc
+
+
+def simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:
+    """One axis of SimCC: `logits` [B, joints, bins] against a Gaussian at `bins` [B, joints].
+
+    The runtime reads the largest raw logit as the joint's score, which a softmax leaves free to
+    drift. Pinning the softmax's denominator makes it a function of the peak probability: about
+    0.75 for a sharp peak, and below 0.3 once the spread passes some 20 bins.
+    """
+    logits = logits * _SIMCC_SHARPNESS
+    distance = (
+        torch.arange(logits.shape[-1], device=bins.device) - bins[..., None]
+    ) / _SIMCC_SIGMA_BINS
+    # The floor keeps the far bins out of the denormal range, where a CPU is very slow.
+    target = (-distance.square() / 2).clamp(min=-30).softmax(-1)
+    target = target * (1 - _SIMCC_SMOOTHING) + _SIMCC_SMOOTHING / logits.shape[-1]
+    log_total = logits.logsumexp(-1)
+    divergence = (target * (target.log() - logits)).sum(-1) + log_total
+    drift = (log_total - _SIMCC_LOG_TOTAL).square().mean()
+    return (divergence * known).sum() / divisor(known.sum()) + 0.1 * drift
 
 
 def published_simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ...common.errors import ActedgeError
 from ...common.toml_files import suggestion
@@ -30,7 +31,6 @@ from ..data.classes import class_scores, count_examples, recalls, shared_classes
 from ..data.dataset import Dataset, RawDataset, SkeletonClip
 from ..task import Batch, Schedule, Scores
 from .augmentation import may_mirror
-from .losses import action_loss
 from .skeleton_forward import skeleton_logits
 from .skeleton_windows import SkeletonExamples, Windowing
 
@@ -70,6 +70,10 @@ class SkeletonTask:
         truth = np.array([clip.label for clip, _ in windows])
         by_class = recalls(np.array(found), truth, self.labels)
         return class_scores({"accuracy": fmean(by_class.values())}, by_class, self.labels)
+
+
+def action_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(logits, labels, label_smoothing=0.02)
 
 
 def check_skeleton(recipe: Recipe, parts: Sequence[RawDataset]) -> None:

@@ -10,7 +10,7 @@ import pytest
 from actedge.train.starter.catalogue import read_catalogue, textures_of
 from actedge.train.starter.compositing import outline_box
 from actedge.train.starter.cutouts import posed
-from actedge.train.starter.labels import FALL, LYING
+from actedge.train.starter.footage import FALL, LYING
 from actedge.train.starter.mannequins import load_mannequin, turned
 
 CATALOGUE = "".join(

@@ -7,12 +7,21 @@ import pytest
 
 from actedge.train.starter.assets import Assets
 from actedge.train.starter.cutouts import excerpt
-from actedge.train.starter.footage import RealClip, label_ticks, load_footage
-from actedge.train.starter.labels import ACTIONS, FALL, FALLEN, LYING, STAND, UP
+from actedge.train.starter.footage import (
+    ACTIONS,
+    FALL,
+    FALLEN,
+    LYING,
+    STAND,
+    UP,
+    RealClip,
+    label_ticks,
+    load_footage,
+)
 from actedge.train.starter.skeleton import NO_OPINION, window_label
 from actedge.train.starter.synthesis import Synthesiser
 from actedge.train.starter.task import ReplayBuffer
-from actedge.train.tasks.losses import NO_LABEL
+from actedge.train.tasks.detector.losses import NO_LABEL
 
 
 def white_block(labels):

@@ -6,14 +6,14 @@ from torch import nn
 
 from actedge.train.optimiser import Optimiser
 from actedge.train.task import Schedule
-from actedge.train.tasks.losses import (
+from actedge.train.tasks.detector.losses import (
     NO_LABEL,
     assign_cells,
     decode_boxes,
     detection_loss,
     grid_cells,
-    simcc_loss,
 )
+from actedge.train.tasks.pose import simcc_loss
 
 CELLS = grid_cells((64, 96), (8, 16, 32))
 LEFT, RIGHT, PADDING = [6.0, 10, 30, 58], [52.0, 34, 92, 54], [0.0, 0, 0, 0]

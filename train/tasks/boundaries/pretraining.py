@@ -16,7 +16,7 @@ from ....export.stages.heads import Normalise
 from ....models.boundaries import EMBEDDING, SEGMENTS, Vclr
 from ...frame_cache import TickCache
 from ...task import Batch, Example, Scores
-from .augmentation import STRONG
+from ..augmentation import STRONG
 
 TEMPERATURE = 0.1
 CLIP_FRAMES = 4

@@ -20,7 +20,7 @@ from ....runtime.results import Ints
 from ...frame_cache import TickCache
 from ...processes import divisor
 from ...task import Batch, Example, Scores
-from .augmentation import MILD
+from ..augmentation import MILD
 
 # PC's. At low rates it grows, so that every boundary has a tick.
 _POSITIVE_WITHIN_S = 0.15

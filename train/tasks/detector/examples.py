@@ -15,7 +15,7 @@ from ...data.dataset import LabelledVideo
 from ...frame_cache import ClipCache, Sampling
 from ...task import Example
 from ..augmentation import Augmentation
-from ..losses import NO_LABEL
+from .losses import NO_LABEL
 
 
 class DetectorExamples:

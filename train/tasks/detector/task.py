@@ -17,10 +17,9 @@ from ....runtime.people.detection import select_people
 from ....runtime.results import Ints
 from ...data.classes import class_scores
 from ...task import Batch, Scores
-from ..losses import NO_LABEL, detection_loss, grid_cells
 from .depthwise import PlanarDepthwise
 from .examples import DetectorExamples
-from .yowo_loss import YowoLoss
+from .losses import NO_LABEL, YowoLoss, detection_loss, grid_cells
 
 _MOST_VALIDATION_CLIPS = 2000
 _LEAST_CLIPS_OF_A_CLASS = 10

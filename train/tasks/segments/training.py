@@ -14,8 +14,7 @@ from ...context import Changes, TrainContext
 from ...data.classes import count_examples, require_examples
 from ...task import Schedule
 from ..augmentation import may_mirror
-from .annotations import read_videos
-from .labelled_videos import cache_videos
+from .labelled_videos import cache_videos, read_videos
 from .networks import ModelFactory
 from .task import SegmentTask, WindowExamples
 

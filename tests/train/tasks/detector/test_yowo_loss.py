@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from actedge.export.stages.detector_heads import YowoHead
-from actedge.train.tasks.detector.yowo_loss import YowoLoss
-from actedge.train.tasks.losses import NO_LABEL
+from actedge.train.tasks.detector.losses import NO_LABEL, YowoLoss
 
 ANCHORS = [(1.0, 1.0), (1.0, 2.0)]
 SHARES = [0.5, 0.25, 0.1]

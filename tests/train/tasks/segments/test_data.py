@@ -10,8 +10,7 @@ from actedge.export.stages.segments import SegmentRecipe, analysis_of
 from actedge.runtime import ActedgeError
 from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
-from actedge.train.tasks.segments.annotations import read_videos
-from actedge.train.tasks.segments.labelled_videos import cache_videos
+from actedge.train.tasks.segments.labelled_videos import cache_videos, read_videos
 from actedge.train.tasks.segments.task import WindowExamples
 
 ANALYSIS = analysis_of(
