@@ -15,7 +15,7 @@ from ..export.recipe.schema import Recipe
 from ..export.recipe.weights import fetch_weights, is_url
 from .context import Changes, TrainContext, TrainJob
 from .data.classes import count_examples, require_examples
-from .data.dataset import Dataset, RawDataset
+from .data.dataset import Dataset
 from .data.split import box_labels
 from .tasks.boundaries.training import train_boundaries
 from .tasks.clips.training import train_clips
@@ -31,7 +31,7 @@ class PeopleStage:
 
     unit: str  # What its examples are, in messages.
     # Raises if the recipe cannot learn the training and validation data, before any is labelled.
-    check: Callable[[Recipe, Sequence[RawDataset]], object]
+    check: Callable[[Recipe, Sequence[Dataset]], object]
     # From the recipe, the training and validation data, and a folder for decoded frames.
     jobs: Callable[[Recipe, Dataset, Dataset, Path], list[TrainJob]]
 
@@ -87,18 +87,18 @@ def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[str]:
 
 
 def learnable_stages(
-    possible: Collection[str], data: Dataset | RawDataset, joints_to_come: bool = False
+    possible: Collection[str], data: Dataset, joints_to_come: bool | None = None
 ) -> list[str]:
     """A network's own boxes and joints teach it nothing, so they count only as a last resort.
 
-    Of a draft, it is what labelling is expected to give.
+    Before labelling, `joints_to_come` says whether it will find joints, and this is a forecast.
     """
     keyframes = [(v.model_labelled, key) for v in data.videos for key in v.keyframes]
     has_actions = {by_model for by_model, key in keyframes if key.actions.any()}
-    if isinstance(data, RawDataset):
+    if joints_to_come is not None:
         has_actions |= {True} if data.segments else set()
         has_joints = joints_to_come or any(video.has_joints for video in data.videos)
-        has_clips, labels = bool(data.clips or (has_actions and has_joints)), data.given_labels()
+        has_clips, labels = bool(data.clips or (has_actions and has_joints)), data.used_labels()
     else:
         has_clips, labels = bool(data.clips), data.given_labels | {c.label for c in data.clips}
     has_skeletons = "skeleton" in possible and has_clips and len(labels) > 1
@@ -134,7 +134,7 @@ def check_weights(recipe: Recipe, chosen: Collection[str]) -> None:
     mistakes.raise_any()
 
 
-def check_recipe(recipe: Recipe, chosen: Collection[str], parts: Sequence[RawDataset]) -> None:
+def check_recipe(recipe: Recipe, chosen: Collection[str], parts: Sequence[Dataset]) -> None:
     """Name all that keeps the recipe from learning this data, before any of it is labelled."""
     mistakes = Mistakes()
     with mistakes:

@@ -19,9 +19,9 @@ from ..export import Recipe, export_bundle, load_recipe
 from ..export.recipe.defaults import fitted_to_weights
 from ..runtime.bundle.folder import Bundle
 from .context import Changes, TrainContext, Trained, checked_output, run_training
-from .data.dataset import Dataset, RawDataset
+from .data.dataset import Dataset
 from .data.reading import complete, read_raw
-from .data.split import check_apart, origins_of, split_dataset, usable
+from .data.split import check_apart, split_dataset, usable
 from .output import Output
 from .processes import on_first, start_accelerator
 from .stages import (
@@ -68,7 +68,7 @@ def train_recipe(
         # All are prepared before any is trained, so that a mistake costs no training time.
         jobs = {s: jobs_for(s, fitted, training, held_out, context.cache) for s in chosen}
         for stage, (job, *_) in jobs.items():
-            context.record_split(stage, PEOPLE[stage].unit, job.counts, origins_of(held_out))
+            context.record_split(stage, PEOPLE[stage].unit, job.counts, held_out.origins())
         context.skipped = training.skipped
         return {s: context.run_jobs(s, jobs[s], is_model_labelled(s, training)) for s in chosen}
 
@@ -129,17 +129,17 @@ def _read(
     return fitted, chosen, training, held_out
 
 
-def _raw(data: Data, labels: list[str] | None) -> RawDataset:
+def _raw(data: Data, labels: list[str] | None) -> Dataset:
     if not isinstance(data, Dataset):
         return read_raw(data, labels)
     if labels is not None and data.labels != labels:
         raise ActedgeError("The validation material must list the training material's labels.")
-    return RawDataset(data.labels, data.videos, data.clips, skipped_labels=set(data.given_labels))
+    return data
 
 
 def _plan(
     recipe: Recipe,
-    parts: Sequence[RawDataset],
+    parts: Sequence[Dataset],
     possible: list[str],
     named: bool,
     labeller: str | PathLike[str] | None,

@@ -12,7 +12,7 @@ import numpy as np
 from ...common.errors import ActedgeError
 from ...evaluate.datasets import ava
 from ...evaluate.datasets.rows import Mistakes, Row
-from .dataset import Keyframe, LabelledVideo, RawDataset
+from .dataset import Dataset, Keyframe, LabelledVideo
 from .footage import find_video, fps_of, open_video
 
 _VIDEO_FOLDERS = (".", "videos", "videos_15min", "frames")
@@ -28,9 +28,9 @@ class _Second:
     actions: list[tuple[int, int]] = field(default_factory=list)  # A place and a class id.
 
 
-def read_ava(path: Path) -> RawDataset:
+def read_ava(path: Path) -> Dataset:
     names = _label_map(path)
-    raw, mistakes = RawDataset(), Mistakes()
+    raw, mistakes = Dataset(), Mistakes()
     excluded = {
         key_frame
         for listed in path.parent.glob("*excluded_timestamps*.csv")

@@ -12,17 +12,17 @@ from PIL.ExifTags import Base
 from ...common.errors import ActedgeError
 from ...evaluate.datasets.coco import CocoImage, CocoPerson, read_coco_keypoints
 from ...evaluate.datasets.rows import Mistakes
-from .dataset import Keyframe, LabelledVideo, RawDataset
+from .dataset import Dataset, Keyframe, LabelledVideo
 
 
-def read_coco(path: Path) -> RawDataset:
+def read_coco(path: Path) -> Dataset:
     coco = read_coco_keypoints(path, joints=None)
     by_image = defaultdict(list)
     for person in coco.annotations:
         if not person.iscrowd:
             by_image[person.image_id].append(person)
     images = [image for image in coco.images if image.id in by_image]
-    raw, mistakes = RawDataset(), Mistakes()
+    raw, mistakes = Dataset(), Mistakes()
     if unlabelled := len(coco.images) - len(images):
         raw.skipped.append(f"{path}: {unlabelled} images in which nobody is labelled")
     folder = _image_folder(path, [image.file_name.replace("\\", "/") for image in images])

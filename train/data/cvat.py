@@ -18,7 +18,7 @@ from ...runtime.people.skeleton.layouts import COCO17_JOINTS
 from ...runtime.results import Floats
 from ...runtime.video.find import VIDEO_SUFFIXES
 from .cvat_tracks import Shape, in_view, last_shapes_stay, read_shapes, read_xml, row_of
-from .dataset import Keyframe, LabelledVideo, RawDataset
+from .dataset import Dataset, Keyframe, LabelledVideo
 from .footage import Video, find_video, fps_of, frame_times_s, open_video
 
 _PERSON = re.compile(
@@ -49,14 +49,14 @@ class _Person:
     known: bool = False
 
 
-def read_cvat(path: Path) -> RawDataset:
+def read_cvat(path: Path) -> Dataset:
     root = read_xml(path)
     tracks = root.findall("track")
     if not tracks:
         raise ActedgeError(f"{path} has no tracks. Export the task as `CVAT for video 1.1`.")
     if len(root.findall("meta/project/tasks/task")) > 1:
         raise ActedgeError(f"{path} is a project of several videos. Export each of its tasks.")
-    raw, mistakes = RawDataset(), Mistakes()
+    raw, mistakes = Dataset(), Mistakes()
     things = set(filter(_THING.fullmatch, (track.get("label", "") for track in tracks)))
     raw.skipped += [f"{path}: `{label}` is no person and no action" for label in sorted(things)]
     tracks = [track for track in tracks if track.get("label") not in things]
@@ -93,7 +93,7 @@ def read_cvat(path: Path) -> RawDataset:
 
 
 def _people(
-    tracks: list[Element], shapes: list[list[Shape]], frames: range, raw: RawDataset
+    tracks: list[Element], shapes: list[list[Shape]], frames: range, raw: Dataset
 ) -> tuple[dict[int, list[_Person]], bool]:
     """Each frame's people, and whether a label stands for a person and not for an action."""
     labels = [track.get("label", "") for track in tracks]

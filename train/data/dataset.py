@@ -62,17 +62,6 @@ class SkeletonClip:
 
 
 @dataclass(frozen=True)
-class Dataset:
-    labels: list[str]
-    videos: list[LabelledVideo] = field(default_factory=list)
-    clips: list[SkeletonClip] = field(default_factory=list)
-    # What was labelled but could not be used: a line each, with where and why.
-    skipped: list[str] = field(default_factory=list)
-    # The labels that the files gave to something, whether or not it could be used.
-    given_labels: frozenset[int] = frozenset()
-
-
-@dataclass(frozen=True)
 class LabelledSegment:
     """A stretch of video with a label, and no word of where anyone is."""
 
@@ -87,14 +76,17 @@ class LabelledSegment:
 
 
 @dataclass
-class RawDataset:
+class Dataset:
+    """A format's reader fills one in, and labelling turns its `segments` into videos and clips."""
+
     labels: list[str] = field(default_factory=list)
     videos: list[LabelledVideo] = field(default_factory=list)
     clips: list[SkeletonClip] = field(default_factory=list)
-    segments: list[LabelledSegment] = field(default_factory=list)
+    # What was labelled but could not be used: a line each, with where and why.
     skipped: list[str] = field(default_factory=list)
-    # The labels of whatever was skipped.
-    skipped_labels: set[int] = field(default_factory=set)
+    # Labels that the files gave to something which is no longer here, or may not be.
+    given_labels: frozenset[int] = frozenset()
+    segments: list[LabelledSegment] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._columns = {label_key(label): column for column, label in enumerate(self.labels)}
@@ -109,7 +101,7 @@ class RawDataset:
     def knows(self, label: str) -> bool:
         return label_key(label) in self._columns
 
-    def with_all(self, others: Sequence[RawDataset]) -> RawDataset:
+    def with_all(self, others: Sequence[Dataset]) -> Dataset:
         """Take in what the others hold, with their labels matched by name."""
         places = [[self.column(label) for label in other.labels] for other in others]
         for other, columns in zip(others, places, strict=True):
@@ -117,15 +109,15 @@ class RawDataset:
             self.clips += [replace(clip, label=columns[clip.label]) for clip in other.clips]
             self.segments += [replace(each, label=columns[each.label]) for each in other.segments]
             self.skipped += other.skipped
-            self.skipped_labels |= {columns[label] for label in other.skipped_labels}
+            self.given_labels |= {columns[label] for label in other.given_labels}
         return self
 
-    def given_labels(self) -> frozenset[int]:
+    def used_labels(self) -> frozenset[int]:
         """Those that something has. A data set's list of names may hold more."""
         actions = (key.actions for video in self.videos for key in video.keyframes)
         drawn = {label for each in actions for label in np.nonzero(each)[1].tolist()}
         named = {clip.label for clip in self.clips} | {each.label for each in self.segments}
-        return frozenset(drawn | named | self.skipped_labels)
+        return frozenset(drawn | named | self.given_labels)
 
     def origins(self) -> set[str]:
         paths = [video.path for video in self.videos] + [each.path for each in self.segments]

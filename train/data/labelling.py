@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ...runtime.people.skeleton.layouts import VISIBLE_SCORE
 from ...runtime.results import Floats, Ints
 from .auto_label import AutoLabeller, BoxTrack
-from .dataset import Keyframe, LabelledSegment, LabelledVideo, RawDataset, SkeletonClip
+from .dataset import Dataset, Keyframe, LabelledSegment, LabelledVideo, SkeletonClip
 from .footage import fps_of, open_video
 from .pseudo_labels import PseudoLabels, Unusable, actors, on_ticks, split_by_track
 
@@ -21,9 +21,7 @@ from .pseudo_labels import PseudoLabels, Unusable, actors, on_ticks, split_by_tr
 _LEAST_SEEN = 0.5
 
 
-def label_segments(
-    raw: RawDataset, auto_labeller: AutoLabeller, pair_labels: Collection[str]
-) -> None:
+def label_segments(raw: Dataset, auto_labeller: AutoLabeller, pair_labels: Collection[str]) -> None:
     """Add keyframes and skeleton clips to `raw` for its segments."""
     by_video = defaultdict(list)
     for segment in raw.segments:

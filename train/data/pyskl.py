@@ -13,14 +13,14 @@ from ...common.files import read_text
 from ...evaluate.datasets.pickles import read_pickle
 from ...evaluate.datasets.rows import Mistakes
 from ...runtime.keypoints.frame import is_3d
-from .dataset import RawDataset, SkeletonClip
+from .dataset import Dataset, SkeletonClip
 
 _NTU_HW = (1080, 1920)
 _MOST_PEOPLE = 2
 _MOST_CLASSES = 10_000
 
 
-def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> RawDataset:
+def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> Dataset:
     """The clips of `split`, or else of the training split. `labels` may name the classes."""
     contents: Any = read_pickle(path)
     entries = contents.get("annotations") if isinstance(contents, dict) else contents
@@ -28,7 +28,7 @@ def read_pyskl(path: Path, split: str, labels: Sequence[str] | None) -> RawDatas
         raise ActedgeError(f"{path} is not a PYSKL pickle: it has no list of `annotations`.")
     wanted = _members(path, contents.get("split") if isinstance(contents, dict) else None, split)
     names = _class_names(path) or labels
-    raw, mistakes = RawDataset(), Mistakes()
+    raw, mistakes = Dataset(), Mistakes()
     for index, entry in enumerate(entries):
         name = str(entry.get("frame_dir", entry.get("filename", index)))
         if wanted is not None and name not in wanted:

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tqdm import tqdm
@@ -18,7 +19,7 @@ from .auto_label import AutoLabeller
 from .ava import read_ava
 from .coco import read_coco
 from .cvat import read_cvat
-from .dataset import Dataset, RawDataset
+from .dataset import Dataset
 from .labelling import Tracks, label_segments
 from .pyskl import read_pyskl
 from .segments import has_header, read_class_folders, read_segment_table
@@ -51,7 +52,7 @@ def read_material(
 
 
 def complete(
-    raw: RawDataset,
+    raw: Dataset,
     labeller: str | os.PathLike[str] | Callable[[], Path] | None,
     skeletons: bool,
     pair_labels: Collection[str],
@@ -82,7 +83,7 @@ def complete(
         raise ActedgeError(f"The data holds nothing to train on.{report}")
     if report:
         log.warning("Skipped:%s", report)
-    return Dataset(raw.labels, raw.videos, raw.clips, raw.skipped, raw.given_labels())
+    return replace(raw, given_labels=raw.used_labels(), segments=[])
 
 
 _PICKLES = (".pkl", ".pickle")
@@ -96,7 +97,7 @@ _ANNOTATIONS = (
 )
 
 
-def read_path(path: Path, labels: Sequence[str] | None) -> RawDataset:
+def read_path(path: Path, labels: Sequence[str] | None) -> Dataset:
     if path.is_dir():
         return _read_folder(path, labels)
     name, _, split = str(path).rpartition("#")
@@ -131,10 +132,10 @@ def read_path(path: Path, labels: Sequence[str] | None) -> RawDataset:
 def read_raw(
     paths: Iterable[str | os.PathLike[str]],
     labels: Sequence[str] | None,
-    read: Callable[[Path, Sequence[str] | None], RawDataset] = read_path,
-) -> RawDataset:
+    read: Callable[[Path, Sequence[str] | None], Dataset] = read_path,
+) -> Dataset:
     """The quick half of `read_material`."""
-    whole, mistakes = RawDataset(list(labels or ())), Mistakes()
+    whole, mistakes = Dataset(list(labels or ())), Mistakes()
     parts = []
     for path in {path.resolve(): path for path in map(Path, paths)}.values():
         with mistakes:
@@ -147,7 +148,7 @@ def read_raw(
     return whole.with_all(parts)
 
 
-def _read_folder(root: Path, labels: Sequence[str] | None) -> RawDataset:
+def _read_folder(root: Path, labels: Sequence[str] | None) -> Dataset:
     if is_ucf_layout(root):
         return read_ucf(root)
     # `train` and `test` are not classes.

@@ -21,7 +21,7 @@ from ...runtime.keypoints.file import SUFFIXES as KEYPOINT_SUFFIXES
 from ...runtime.keypoints.file import KeypointFile
 from ...runtime.video.find import VIDEO_SUFFIXES
 from ...runtime.video.images import IMAGE_SUFFIXES, natural_key
-from .dataset import LabelledSegment, RawDataset, SkeletonClip
+from .dataset import Dataset, LabelledSegment, SkeletonClip
 from .footage import open_video
 from .pseudo_labels import on_ticks
 
@@ -29,8 +29,8 @@ _HEADINGS = {**SEGMENT_HEADINGS, "who": ()}
 _WHO = 4
 
 
-def read_class_folders(root: Path) -> RawDataset:
-    raw, mistakes = RawDataset(), Mistakes()
+def read_class_folders(root: Path) -> Dataset:
+    raw, mistakes = Dataset(), Mistakes()
     folders = sorted(filter(_is_shown_folder, root.iterdir()), key=natural_key)
     if not folders:
         raise ActedgeError(
@@ -58,9 +58,9 @@ def has_header(path: Path) -> bool:
     return table_rows(path, _HEADINGS, CLIP_HEADINGS, Mistakes()) is not None
 
 
-def read_segment_table(path: Path) -> RawDataset | None:
+def read_segment_table(path: Path) -> Dataset | None:
     """None if the file has no header with `file` and `label`."""
-    raw, mistakes = RawDataset(), Mistakes()
+    raw, mistakes = Dataset(), Mistakes()
     rows = table_rows(path, _HEADINGS, CLIP_HEADINGS, mistakes)
     if rows is None:
         return None
@@ -94,11 +94,11 @@ def read_segment_table(path: Path) -> RawDataset | None:
     return raw
 
 
-def _add_keypoint_file(raw: RawDataset, path: Path, label: int) -> None:
+def _add_keypoint_file(raw: Dataset, path: Path, label: int) -> None:
     people, frame_hw = read_skeletons(path)
     if not len(people):
         raw.skipped.append(f"{path}: nobody is in it")
-        raw.skipped_labels.add(label)
+        raw.given_labels |= {label}
         return
     times_s, rate_hz = np.array([frame.time_s for frame in KeypointFile(path)]), None
     # Frames that are seconds apart are no motion to cut windows from.

@@ -26,10 +26,6 @@ def box_labels(video: LabelledVideo) -> list[int]:
     return [label for actions in in_view for label in np.nonzero(actions)[1].tolist()]
 
 
-def origins_of(dataset: Dataset) -> set[str]:
-    return {clip.origin for clip in dataset.clips} | {str(each.path) for each in dataset.videos}
-
-
 def check_apart(training: Iterable[str | Path], validation: Iterable[str | Path]) -> None:
     known = set(map(os.path.realpath, training))
     if both := [str(origin) for origin in validation if os.path.realpath(origin) in known]:

@@ -13,7 +13,7 @@ from ...evaluate.datasets import ucf
 from ...evaluate.datasets.rows import Mistakes
 from ...runtime.bundle.settings import TrackingSettings
 from ...runtime.people.tracking import Tracker
-from .dataset import Keyframe, LabelledVideo, RawDataset
+from .dataset import Dataset, Keyframe, LabelledVideo
 from .footage import find_video, fps_of, frame_times_s, open_video
 
 _UCF_FPS, _JHMDB_FPS = 25.0, 30.0
@@ -23,10 +23,10 @@ def is_ucf_layout(root: Path) -> bool:
     return any(root.glob("labels/*/*/*.txt"))
 
 
-def read_ucf(root: Path, split: Path | None = None) -> RawDataset:
+def read_ucf(root: Path, split: Path | None = None) -> Dataset:
     """The videos that `split` lists, or else the training videos."""
     folders = ucf.find_label_folders(root)
-    raw, mistakes = RawDataset(), Mistakes()
+    raw, mistakes = Dataset(), Mistakes()
     names = ucf.read_split(split, folders) if split else _training_videos(root, folders, raw)
     for label in sorted({folders[name].parent.name for name in names}):
         raw.column(label)
@@ -40,7 +40,7 @@ def read_ucf(root: Path, split: Path | None = None) -> RawDataset:
     return raw
 
 
-def _training_videos(root: Path, annotated: Collection[str], raw: RawDataset) -> list[str]:
+def _training_videos(root: Path, annotated: Collection[str], raw: Dataset) -> list[str]:
     def first_list(word: str) -> Path | None:
         patterns = f"{word}list*.txt", f"splitfiles/{word}list*.txt"
         return next((path for each in patterns for path in sorted(root.glob(each))), None)
@@ -56,7 +56,7 @@ def _training_videos(root: Path, annotated: Collection[str], raw: RawDataset) ->
     return [name for name in annotated if name not in tested]
 
 
-def _video(path: Path, labels: Path, raw: RawDataset) -> LabelledVideo:
+def _video(path: Path, labels: Path, raw: Dataset) -> LabelledVideo:
     boxes = ucf.read_frame_labels(labels)
     # Folders of frames have no rate, and the two sets differ in their images' format.
     fps = _JHMDB_FPS if (path / "00001.png").exists() else _UCF_FPS

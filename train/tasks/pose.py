@@ -23,7 +23,7 @@ from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
 from ...runtime.results import Floats
 from ..context import TrainJob
 from ..data.classes import Count, class_scores
-from ..data.dataset import Dataset, LabelledVideo, RawDataset
+from ..data.dataset import Dataset, LabelledVideo
 from ..processes import divisor
 from ..task import Batch, Schedule, Scores
 from .pose_crops import Cropping, PersonCrops, PoseExamples
@@ -113,7 +113,7 @@ def published_simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:
     return (divergence * known).sum() / divisor(known.sum())
 
 
-def check_pose(recipe: Recipe, parts: Sequence[RawDataset]) -> None:
+def check_pose(recipe: Recipe, parts: Sequence[Dataset]) -> None:
     assert recipe.pose
     if not parts[0].segments:  # Labelling is still to give those their joints.
         _joint_count(recipe, [video for part in parts for video in part.videos])

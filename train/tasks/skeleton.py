@@ -28,7 +28,7 @@ from ...runtime.people.skeleton.features import InputStream
 from ...runtime.people.skeleton.layouts import JOINT_COUNTS
 from ..context import TrainJob
 from ..data.classes import class_scores, count_examples, recalls, shared_classes
-from ..data.dataset import Dataset, RawDataset, SkeletonClip
+from ..data.dataset import Dataset, SkeletonClip
 from ..task import Batch, Schedule, Scores
 from .augmentation import may_mirror
 from .skeleton_forward import skeleton_logits
@@ -76,9 +76,9 @@ def action_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return functional.cross_entropy(logits, labels, label_smoothing=0.02)
 
 
-def check_skeleton(recipe: Recipe, parts: Sequence[RawDataset]) -> None:
+def check_skeleton(recipe: Recipe, parts: Sequence[Dataset]) -> None:
     assert recipe.skeleton
-    _check_choice(len(parts[0].given_labels()))
+    _check_choice(len(parts[0].used_labels()))
     for stream in () if recipe.train.from_scratch else recipe.skeleton.weights:
         _checkpoint(recipe.skeleton, stream, parts[0].labels)
 

@@ -9,7 +9,7 @@ from PIL import Image
 from actedge.common.errors import ActedgeError
 from actedge.evaluate.datasets.rows import Row
 from actedge.train.data import read_material
-from actedge.train.data.dataset import RawDataset
+from actedge.train.data.dataset import Dataset
 from actedge.train.data.reading import read_path
 
 
@@ -109,7 +109,7 @@ def test_a_header_that_cannot_be_trusted_is_refused(tmp_path, text, message):
 
 
 def test_accents_match_however_they_are_encoded():
-    assert RawDataset(["caf\u00e9"]).column("Cafe\u0301") == 0
+    assert Dataset(["caf\u00e9"]).column("Cafe\u0301") == 0
 
 
 def test_a_keypoint_file_keeps_its_rate_and_holds_a_missed_pose(tmp_path):

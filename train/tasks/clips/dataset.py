@@ -16,7 +16,7 @@ from ....runtime.analyses.clips.analyser import cut_clips
 from ....runtime.analyses.contract import Analysis
 from ...context import TrainContext
 from ...data.classes import count_examples
-from ...data.dataset import LabelledSegment, RawDataset
+from ...data.dataset import Dataset, LabelledSegment
 from ...data.footage import ROUNDING_S
 from ...data.reading import read_path, read_raw
 from ...data.split import check_apart, held_out_origins, recording_of
@@ -57,7 +57,7 @@ def read_clip_dataset(
     labels = known.labels
     if len(labels) < 2:
         raise ActedgeError(f"A classifier needs two classes, and the data has only {labels[0]!r}.")
-    checked = RawDataset(list(labels)).with_all([read_raw(validation, None, _read)])
+    checked = Dataset(list(labels)).with_all([read_raw(validation, None, _read)])
     for line in known.skipped + checked.skipped:
         logger.warning("Skipped %s", line)
     if new := checked.labels[len(labels) :]:
@@ -93,7 +93,7 @@ def _origin(segment: LabelledSegment) -> str:
     return str(segment.path.resolve())
 
 
-def _read(path: Path, labels: Sequence[str] | None) -> RawDataset:
+def _read(path: Path, labels: Sequence[str] | None) -> Dataset:
     raw = _read_list(path) if is_clip_list(path) else read_path(path, labels)
     if raw.videos or raw.clips or not raw.segments:
         raise ActedgeError(
@@ -103,9 +103,9 @@ def _read(path: Path, labels: Sequence[str] | None) -> RawDataset:
     return raw
 
 
-def _read_list(path: Path) -> RawDataset:
+def _read_list(path: Path) -> Dataset:
     # UCF101's archives unpack side by side, as ucfTrainTestlist/ and UCF-101/.
-    above, raw = path.resolve().parent.parent, RawDataset()
+    above, raw = path.resolve().parent.parent, Dataset()
     for video, label in read_clip_list(path, [path.parent, above / "UCF-101", above]):
         raw.segments.append(LabelledSegment(video, raw.column(label), str(path)))
     return raw

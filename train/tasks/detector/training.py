@@ -19,7 +19,7 @@ from ....export.stages.detector_heads import YowoHead
 from ....models.yowo import ANCHORS, Yowo
 from ...context import TrainJob
 from ...data.classes import count_examples
-from ...data.dataset import Dataset, RawDataset
+from ...data.dataset import Dataset
 from ...frame_cache import Sampling
 from ...task import Schedule
 from ..augmentation import Augmentation, may_mirror
@@ -89,7 +89,7 @@ def detector_jobs(
     return [TrainJob("detector", task, schedule, changes, count_examples(examples.labels, *people))]
 
 
-def check_detector(recipe: Recipe, parts: Sequence[Dataset | RawDataset]) -> InitialDetector:
+def check_detector(recipe: Recipe, parts: Sequence[Dataset]) -> InitialDetector:
     """The network to start from, if the recipe can learn the data's labels."""
     detector, settings, labels = recipe.detector, recipe.train.detector, parts[0].labels
     assert detector

@@ -32,7 +32,7 @@ from ....models.segment_detector import Modality
 from ....runtime.analyses.contract import Analysis
 from ....runtime.analyses.segments.candidates import Doubles
 from ....runtime.results import Image, Ints
-from ...data.dataset import RawDataset
+from ...data.dataset import Dataset
 from ...data.footage import open_video
 from ...data.reading import read_path
 from ...data.split import check_apart, held_out_origins
@@ -57,7 +57,7 @@ def read_videos(
     data: Sequence[Path], validation: Sequence[Path], folder: str | None, share: float, seed: int
 ) -> AnnotatedSplit:
     """Without `validation`, a `share` of the videos is held out."""
-    names = RawDataset()
+    names = Dataset()
     training = _read_all(data, folder, FOR_TRAINING, names)
     labels = list(names.labels)
     held_out = _read_all(validation, folder, FOR_SCORING, names)
@@ -76,7 +76,7 @@ def read_videos(
 
 
 def _read_all(
-    paths: Sequence[Path], folder: str | None, usual: Sequence[str], names: RawDataset
+    paths: Sequence[Path], folder: str | None, usual: Sequence[str], names: Dataset
 ) -> Videos:
     videos: Videos = {}
     for path in paths:
