@@ -1,4 +1,4 @@
-"""Teach a recipe's networks your own classes, and write a recipe for `export`."""
+"""Train a recipe's networks on your own classes, and write a recipe for `export`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         choices=("detector", "pose", "skeleton", *analysers()),
-        help="by default, every stage that the data can teach",
+        help="by default, every stage that the data can train",
     )
     parser.add_argument(
         "--from-scratch", action="store_true", help="start from random weights, not the recipe's"

@@ -1,4 +1,4 @@
-"""Muon for matrices and Adam for the rest, and the course of the learning rate."""
+"""Muon for matrices and Adam for the rest, and the learning rate's schedule."""
 
 from __future__ import annotations
 

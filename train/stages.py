@@ -89,7 +89,7 @@ def trainable_stages(recipe: Recipe, wanted: Collection[str]) -> list[str]:
 def learnable_stages(
     possible: Collection[str], data: Dataset, joints_to_come: bool | None = None
 ) -> list[str]:
-    """A network's own boxes and joints teach it nothing, so they count only as a last resort.
+    """A network's own boxes and joints are nothing new to it, so they count only as a last resort.
 
     Before labelling, `joints_to_come` says whether it will find joints, and this is a forecast.
     """
@@ -102,15 +102,15 @@ def learnable_stages(
     else:
         has_clips, labels = bool(data.clips), data.given_labels | {c.label for c in data.clips}
     has_skeletons = "skeleton" in possible and has_clips and len(labels) > 1
-    taught = {
+    learnable = {
         "detector": False in has_actions or (bool(has_actions) and not has_skeletons),
         "pose": any(key.keypoints[..., 2].any() for by_model, key in keyframes if not by_model),
         "skeleton": has_skeletons,
     }
-    stages = [stage for stage in possible if taught[stage]]
+    stages = [stage for stage in possible if learnable[stage]]
     if not stages:
         raise ActedgeError(
-            f"The data cannot teach any of the recipe's stages ({', '.join(possible) or 'none'}). "
+            f"The data cannot train any of the recipe's stages ({', '.join(possible) or 'none'}). "
             "A detector needs boxes with actions, a pose network joints, and a skeleton network "
             "clips of at least two classes."
         )

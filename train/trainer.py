@@ -51,7 +51,7 @@ def train_recipe(
     stages: Collection[str] = (),
     labeller: str | PathLike[str] | None = None,
 ) -> Trained:
-    """Train the recipe's `stages`, by default all that `data` can teach, into a new folder.
+    """Train the recipe's `stages`, by default all that `data` can train, into a new folder.
 
     Without `validation`, a share of the data is held out. `labeller` is the bundle that finds the
     people in data that has only labels; by default it is the recipe's own detector and pose
@@ -95,7 +95,7 @@ def _read(
     named: bool,
     labeller: str | PathLike[str] | None,
 ) -> tuple[Recipe, list[str], Dataset, Dataset]:
-    """The recipe as fitted to its weights, the stages to train, and the material for training and
+    """The recipe as fitted to its weights, the stages to train, and the data for training and
     for validation. If the user `named` the stages, they are all that are `possible`."""
     parts = [_raw(data, None)]
     if validation:
@@ -133,7 +133,7 @@ def _raw(data: Data, labels: list[str] | None) -> Dataset:
     if not isinstance(data, Dataset):
         return read_raw(data, labels)
     if labels is not None and data.labels != labels:
-        raise ActedgeError("The validation material must list the training material's labels.")
+        raise ActedgeError("The validation data must list the training data's labels.")
     return data
 
 
@@ -144,7 +144,7 @@ def _plan(
     named: bool,
     labeller: str | PathLike[str] | None,
 ) -> list[str]:
-    """The stages that the data is expected to teach."""
+    """The stages that the data is expected to train."""
     raw = parts[0]
     finds_joints = bool(Bundle(labeller).manifest.pose if labeller else recipe.pose)
     planned = possible if named else learnable_stages(possible, raw, finds_joints)

@@ -114,7 +114,7 @@ def test_a_networks_own_boxes_teach_it_only_as_a_last_resort(tmp_path):
     assert learnable_stages(STAGES, drawn) == list(STAGES)
     assert learnable_stages(STAGES, found) == ["skeleton"]
     assert learnable_stages(STAGES[:2], found) == ["detector"]
-    with pytest.raises(ActedgeError, match="cannot teach"):
+    with pytest.raises(ActedgeError, match="cannot train"):
         learnable_stages(STAGES, Dataset([]))
 
 

@@ -32,8 +32,8 @@ def count_examples(
     labels: Sequence[str], training: Iterable[int], validation: Iterable[int]
 ) -> Counts:
     """From the label of each example."""
-    taught, held_out = Counter(training), Counter(validation)
-    return {label: Count(taught[index], held_out[index]) for index, label in enumerate(labels)}
+    trained, held_out = Counter(training), Counter(validation)
+    return {label: Count(trained[index], held_out[index]) for index, label in enumerate(labels)}
 
 
 def require_examples(stage: str, counts: Counts, remedy: str = "") -> None:

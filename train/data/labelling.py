@@ -21,17 +21,17 @@ from .pseudo_labels import PseudoLabels, Unusable, actors, on_ticks, split_by_tr
 _LEAST_SEEN = 0.5
 
 
-def label_segments(raw: Dataset, auto_labeller: AutoLabeller, pair_labels: Collection[str]) -> None:
+def label_segments(raw: Dataset, labeller: AutoLabeller, pair_labels: Collection[str]) -> None:
     """Add keyframes and skeleton clips to `raw` for its segments."""
     by_video = defaultdict(list)
     for segment in raw.segments:
         by_video[segment.path].append(segment)
-    rate_hz = auto_labeller.manifest.rate_hz
+    rate_hz = labeller.manifest.rate_hz
     for path, segments in tqdm(by_video.items(), "Finding people", unit="video", disable=None):
         video = open_video(path)
-        seen = auto_labeller.find_people(video, [(each.start_s, each.end_s) for each in segments])
+        seen = labeller.find_people(video, [(each.start_s, each.end_s) for each in segments])
         actions = np.zeros((len(seen.ticks), len(raw.labels)), bool)
-        # A frame without the actor's box would teach a detector to miss them too.
+        # A frame without the actor's box would train a detector to miss them too.
         missed = np.zeros(len(seen.ticks_s), bool)
         for segment in segments:
             during = seen.ticks_between(segment.start_s, segment.end_s)
@@ -46,7 +46,7 @@ def label_segments(raw: Dataset, auto_labeller: AutoLabeller, pair_labels: Colle
                 actions[rows, segment.label] = True
                 missed[np.setdiff1d(during, seen.ticks[rows])] = True
             groups = [people] if is_pair else [[rows] for rows in people]
-            for group in groups if auto_labeller.manifest.pose else ():
+            for group in groups if labeller.manifest.pose else ():
                 try:
                     keypoints = _skeletons(seen, group, len(during), rate_hz)
                 except Unusable as reason:
@@ -127,7 +127,7 @@ class Tracks:
             rate_hz = round(1 / each.step_s, 3)
             yield from self._clips(each, each.times_s[has], each.keypoints[has], rate_hz, False)
 
-    def posed_clips(self, auto_labeller: AutoLabeller) -> Iterator[SkeletonClip]:
+    def posed_clips(self, labeller: AutoLabeller) -> Iterator[SkeletonClip]:
         if not self.boxed:
             return
         tracks = []
@@ -135,11 +135,11 @@ class Tracks:
             _, starts_s, ends_s = zip(*each.acts(), strict=True)
             span = float(min(starts_s)), float(max(ends_s))
             tracks.append(BoxTrack(span, each.times_s, each.boxes_xyxy))
-        seen = auto_labeller.find_joints(open_video(self._video.path, self._video.fps), tracks)
+        seen = labeller.find_joints(open_video(self._video.path, self._video.fps), tracks)
         for rows in split_by_track(seen.tracks):
             each, times_s = self.boxed[seen.tracks[rows[0]]], seen.ticks_s[seen.ticks[rows]]
             yield from self._clips(
-                each, times_s, seen.keypoints[rows], auto_labeller.manifest.rate_hz, True
+                each, times_s, seen.keypoints[rows], labeller.manifest.rate_hz, True
             )
 
     def _clips(

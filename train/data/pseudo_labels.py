@@ -18,7 +18,7 @@ _LEAST_PRESENCE = 0.5
 
 
 class Unusable(Exception):
-    """A segment gives no material. The message says why."""
+    """A segment gives no example. The message says why."""
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ class Distillation:
     def _run(self, network: nn.Module, inputs: Tensor, coarseness: float = 0.0) -> Outputs:
         # Batch norms keep their statistics and dropout stays off, as in the export.
         network.eval()
-        if next(network.parameters()).device != inputs.device:  # The loop moves only the pupil.
+        if next(network.parameters()).device != inputs.device:  # The loop moves only the student.
             network.to(inputs.device)
         rounding = Int8Rounding(coarseness, self._streams) if coarseness else nullcontext()
         # Mixed precision would add as much noise as that which is being measured.

@@ -54,7 +54,7 @@ def _runs_in_int8(func: Any, args: Any, streams: int) -> bool:
 def _rounded_activations(x: Tensor, levels: float) -> Tensor:
     """The export measures its ranges afresh, so the step follows the peaks, gradient and all.
 
-    That is what teaches a network to tame the outliers that cost the other values their digits.
+    That is what trains a network to tame the outliers that cost the other values their digits.
     """
     rows = x.flatten(1)
     peaks = rows.gather(1, rows.detach().abs().argmax(dim=1, keepdim=True)).float()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import PIL.Image
 from ...common.errors import ActedgeError
 from ...runtime import Pipeline
 from ...runtime.results import Image, People
-from ...runtime.video import Frame
+from ...runtime.video import ArraySource
 from .catalogue import read_catalogue, textures_of
 from .footage import LabelledFrames, RealClip, load_bystanders, load_footage
 from .mannequins import Mannequin, load_mannequin
@@ -50,7 +49,7 @@ def load_assets(footage_dir: Path | None, extras_dir: Path | None, rate_hz: floa
     with Pipeline(extras_dir / "teacher") as labeller:
 
         def people_in(image: Image) -> People:
-            return next(iter(labeller.run(_Picture(image)))).people
+            return next(iter(labeller.run(ArraySource("picture", [(0.0, image)])))).people
 
         return Assets(
             footage,
@@ -60,18 +59,6 @@ def load_assets(footage_dir: Path | None, extras_dir: Path | None, rate_hz: floa
             textures_of(things),
             [entry.picture() for entry in things],
         )
-
-
-@dataclass(frozen=True)
-class _Picture:
-    """A source of one frame."""
-
-    image: Image
-    name: str = "picture"
-    frame_count: int = 1
-
-    def __iter__(self) -> Iterator[Frame]:
-        yield Frame(0, 0.0, (self.image.shape[0], self.image.shape[1]), lambda: self.image)
 
 
 def _panorama(path: Path) -> Image:

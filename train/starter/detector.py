@@ -77,16 +77,14 @@ def new_detector() -> YowoV2:
     return network
 
 
-def train_on_stills(network: YowoV2, synthesiser: Synthesiser, steps: int, folder: Path) -> None:
-    """Teach appearance with the clip branch switched off, which makes a sample cheaper."""
-    rng = synthesiser.rng
-    stills = ReplayBuffer(rng, lambda: _clips(synthesiser, 1, sample_frames=1), 5, capacity=2000)
+def train_on_stills(network: YowoV2, synth: Synthesiser, steps: int, folder: Path) -> None:
+    """Learn appearance with the clip branch switched off, which makes a sample cheaper."""
+    rng = synth.rng
+    stills = ReplayBuffer(rng, lambda: _clips(synth, 1, sample_frames=1), 5, capacity=2000)
     cells = grid_cells(SIZE_HW, network.strides)
 
     def loss(batch: Batch) -> dict[str, Tensor]:
-        images = batch["frames"][:, -1].float().permute(0, 3, 1, 2)
-        cls, reg = network.backbone_2d(images)
-        raw = network.fuse(cls, reg, _no_motion(network, images))
+        raw = _without_motion(network, batch["frames"][:, -1])
         return detection_loss(raw.float(), cells.to(raw.device), batch["boxes"], batch["actions"])
 
     task = StreamTask(network, lambda: _example(rng, stills.draw()), loss)
@@ -95,20 +93,20 @@ def train_on_stills(network: YowoV2, synthesiser: Synthesiser, steps: int, folde
 
 def train_on_clips(
     network: YowoV2,
-    synthesiser: Synthesiser,
+    synth: Synthesiser,
     steps: int,
     folder: Path,
     false_alarms: Sequence[_Clip],
 ) -> None:
-    rng = synthesiser.rng
-    store = ReplayBuffer(
-        rng, lambda: _clips(synthesiser, CLIP_FRAMES, sample_frames=12), 2.5, capacity=2000
+    rng = synth.rng
+    buffer = ReplayBuffer(
+        rng, lambda: _clips(synth, CLIP_FRAMES, sample_frames=12), 2.5, capacity=2000
     )
     cells, branch = grid_cells(SIZE_HW, network.strides), _clip_branch(network)
 
     def draw() -> Example:
         is_empty = rng.random() < _FALSE_ALARM_SHARE
-        return _example(rng, pick(rng, false_alarms) if is_empty else store.draw())
+        return _example(rng, pick(rng, false_alarms) if is_empty else buffer.draw())
 
     def loss(batch: Batch) -> dict[str, Tensor]:
         clips = batch["frames"].float().permute(0, 4, 1, 2, 3)
@@ -124,23 +122,20 @@ def train_on_clips(
 
 
 @torch.no_grad()
-def find_false_alarms(network: YowoV2, synthesiser: Synthesiser, rooms: int) -> list[_Clip]:
+def find_false_alarms(network: YowoV2, synth: Synthesiser, rooms: int) -> list[_Clip]:
     """The sixth of `rooms` empty rooms in whose stills the network comes nearest to a person."""
-    stills = np.stack(
-        [resize_frame(synthesiser.rooms.room(), SIZE_HW, "bicubic") for _ in range(rooms)]
-    )
-    scores = []
-    for images in torch.from_numpy(stills).split(_BATCH):
-        cls, reg = network.eval().backbone_2d(images.float().permute(0, 3, 1, 2))
-        scores.append(network.fuse(cls, reg, _no_motion(network, images))[..., 0].amax(1))
+    stills = np.stack([resize_frame(synth.rooms.room(), SIZE_HW, "bicubic") for _ in range(rooms)])
+    batches = torch.from_numpy(stills).split(_BATCH)
+    scores = [_without_motion(network.eval(), images)[..., 0].amax(1) for images in batches]
     worst = stills[torch.cat(scores).topk(math.ceil(rooms / 6)).indices.numpy()]
     nobody = np.empty((0, 4), np.float32), np.empty(0, np.int64)
     return [_Clip(still[None].repeat(CLIP_FRAMES, axis=0), *nobody) for still in worst]
 
 
-def _no_motion(network: YowoV2, images: Tensor) -> Tensor:
+def _without_motion(network: YowoV2, images: Tensor) -> Tensor:
     shape = len(images), _clip_branch(network).width, SIZE_HW[0] // 32, SIZE_HW[1] // 32
-    return torch.zeros(shape, device=images.device)
+    cls, reg = network.backbone_2d(images.float().permute(0, 3, 1, 2))
+    return network.fuse(cls, reg, torch.zeros(shape, device=images.device))
 
 
 def _clip_branch(network: YowoV2) -> ShuffleNet3d:
@@ -166,8 +161,8 @@ def _fix_motion_stem(branch: ShuffleNet3d) -> None:
     branch.conv1.get_parameter("1.bias").fill_(-3 / 32)
 
 
-def _clips(synthesiser: Synthesiser, length: int, sample_frames: int) -> list[_Clip]:
-    rng, sample = synthesiser.rng, synthesiser.sample(sample_frames)
+def _clips(synth: Synthesiser, length: int, sample_frames: int) -> list[_Clip]:
+    rng, sample = synth.rng, synth.sample(sample_frames)
     frames = np.stack([resize_frame(frame, SIZE_HW, "bicubic") for frame in sample.frames])
     if rng.random() < 0.2:
         # Pasted people are softer or sharper than their rooms, and blur hides that.

@@ -16,7 +16,7 @@ from ...runtime.results import Floats, Image
 from ..loop import train
 from ..task import Batch, Example, Schedule
 from ..tasks.augmentation import MIRRORED_JOINTS
-from ..tasks.pose import simcc_loss
+from ..tasks.pose import joint_losses, simcc_loss
 from .compositing import recolour
 from .synthesis import Synthesiser
 from .task import ReplayBuffer, StreamTask
@@ -37,9 +37,9 @@ def new_pose() -> RtmPose:
     return network
 
 
-def train_pose(network: RtmPose, synthesiser: Synthesiser, steps: int, folder: Path) -> None:
+def train_pose(network: RtmPose, synth: Synthesiser, steps: int, folder: Path) -> None:
     def photograph() -> list[tuple[Image, Floats, Floats]]:
-        sample = synthesiser.sample(2, step=12)
+        sample = synth.sample(2, step=12)
         usable = sample.trusted[:, None] & (area(sample.boxes_xyxy) > 0)
         usable &= sample.keypoints[..., 2].any(axis=-1)
         return [
@@ -47,17 +47,12 @@ def train_pose(network: RtmPose, synthesiser: Synthesiser, steps: int, folder: P
             for tick, person in np.argwhere(usable)
         ]
 
-    people = ReplayBuffer(synthesiser.rng, photograph, reuse=5, capacity=2000)
+    people = ReplayBuffer(synth.rng, photograph, reuse=5, capacity=2000)
 
     def loss(batch: Batch) -> dict[str, Tensor]:
-        x, y, known = batch["joints"].unbind(-1)
-        simcc_x, simcc_y = network(_normalised(batch["crop"]))
-        return {
-            "x": simcc_loss(simcc_x.float(), x * BINS_PER_PIXEL, known) / 2,
-            "y": simcc_loss(simcc_y.float(), y * BINS_PER_PIXEL, known) / 2,
-        }
+        return joint_losses(network(_normalised(batch["crop"])), batch["joints"], simcc_loss)
 
-    task = StreamTask(network, lambda: _example(synthesiser.rng, *people.draw()), loss)
+    task = StreamTask(network, lambda: _example(synth.rng, *people.draw()), loss)
     train(task, Schedule(steps, _BATCH, 2e-3, workers=0), folder, "pose")
 
 

@@ -58,10 +58,10 @@ def window_label(labels: Ints) -> int:
     return NO_OPINION if last == UP else last
 
 
-def collect_windows(pose: RtmPose, synthesiser: Synthesiser, samples: int) -> list[SkeletonWindow]:
-    rng, windows = synthesiser.rng, []
+def collect_windows(pose: RtmPose, synth: Synthesiser, samples: int) -> list[SkeletonWindow]:
+    rng, windows = synth.rng, []
     for _ in range(samples):
-        sample = synthesiser.sample(_SAMPLE_FRAMES)
+        sample = synth.sample(_SAMPLE_FRAMES)
         for boxes, labels in zip(sample.boxes_xyxy.swapaxes(0, 1), sample.labels.T, strict=True):
             seen = sample.trusted & (area(boxes) > 0)
             if not seen.any():

@@ -98,36 +98,32 @@ class _StarterRun:
     effort: float
 
     def detector(self, snapshots: Path) -> None:
-        synthesiser = self._synthesiser(0, real_share=0.6)
+        synth = self._synth(0, real_share=0.6)
         network = self._started(detector.new_detector(), "detector")
-        detector.train_on_stills(
-            network, synthesiser, self._scaled(_STILL_STEPS), snapshots / "stills"
-        )
-        synthesiser = self._synthesiser(1, real_share=0.5)
-        false_alarms = detector.find_false_alarms(network, synthesiser, self._scaled(_EMPTY_ROOMS))
+        detector.train_on_stills(network, synth, self._scaled(_STILL_STEPS), snapshots / "stills")
+        synth = self._synth(1, real_share=0.5)
+        false_alarms = detector.find_false_alarms(network, synth, self._scaled(_EMPTY_ROOMS))
         steps = self._scaled(_CLIP_STEPS)
-        detector.train_on_clips(network, synthesiser, steps, snapshots / "clips", false_alarms)
+        detector.train_on_clips(network, synth, steps, snapshots / "clips", false_alarms)
         save_weights(network, self.out_dir / "detector.safetensors")
 
     def pose(self, snapshots: Path) -> None:
-        synthesiser = self._synthesiser(2, real_share=0.65)
+        synth = self._synth(2, real_share=0.65)
         network = self._started(pose.new_pose(), "pose")
-        pose.train_pose(network, synthesiser, self._scaled(_POSE_STEPS), snapshots)
+        pose.train_pose(network, synth, self._scaled(_POSE_STEPS), snapshots)
         save_weights(network, self.out_dir / "pose.safetensors")
 
     def skeleton(self, snapshots: Path) -> None:
-        synthesiser = self._synthesiser(3, real_share=0.5)
+        synth = self._synth(3, real_share=0.5)
         estimator = _loaded(pose.new_pose(), self.out_dir / "pose.safetensors").eval()
-        windows = skeleton.collect_windows(estimator, synthesiser, self._scaled(_SKELETON_SAMPLES))
+        windows = skeleton.collect_windows(estimator, synth, self._scaled(_SKELETON_SAMPLES))
         for stream in ("joint", "bone"):
             network = self._started(Agcn(skeleton.CONFIG), stream)
             steps = self._scaled(_SKELETON_STEPS)
-            skeleton.train_stream(
-                network, stream, windows, synthesiser.rng, steps, snapshots / stream
-            )
+            skeleton.train_stream(network, stream, windows, synth.rng, steps, snapshots / stream)
             save_weights(network, self.out_dir / f"{stream}.safetensors")
 
-    def _synthesiser(self, seed: int, real_share: float) -> Synthesiser:
+    def _synth(self, seed: int, real_share: float) -> Synthesiser:
         torch.manual_seed(seed)
         return Synthesiser(np.random.default_rng(seed), self.assets, RATE_HZ, real_share)
 

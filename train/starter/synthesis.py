@@ -22,7 +22,7 @@ _LANDING_S = 0.7
 
 
 class Synthesiser:
-    """Makes shots at random. `real_share` of them are not generated scenes, given any footage."""
+    """Makes samples at random. `real_share` of them are not generated scenes, given any footage."""
 
     def __init__(
         self, rng: np.random.Generator, assets: Assets, rate_hz: float, real_share: float

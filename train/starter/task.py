@@ -56,7 +56,7 @@ class ReplayBuffer(Generic[Item]):
         self._owed = 0.0
 
     def draw(self) -> Item:
-        # Making faster until the store is full keeps the first few items from being overused.
+        # Making faster until the buffer is full keeps the first few items from being overused.
         self._owed += 1 / self._reuse if len(self._items) == self._items.maxlen else 1
         while self._owed > 0:
             made = self._make()

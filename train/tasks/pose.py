@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,11 +49,7 @@ class PoseTask:
     def loss(self, batch: Batch) -> dict[str, Tensor]:
         # A joint's score is its raw logit, so a network must keep the loss that scaled its logits.
         axis_loss = published_simcc_loss if _is_published(self.network) else simcc_loss
-        *places, known = batch["joints"].unbind(-1)
-        return {
-            axis: axis_loss(logits.float(), place * BINS_PER_PIXEL, known) / 2
-            for axis, logits, place in zip("xy", self._simcc(batch["crop"]), places, strict=True)
-        }
+        return joint_losses(self._simcc(batch["crop"]), batch["joints"], axis_loss)
 
     @torch.no_grad()
     def validate(self) -> Scores:
@@ -77,6 +73,16 @@ class PoseTask:
     def _simcc(self, crops: Tensor) -> tuple[Tensor, Tensor]:
         simcc: tuple[Tensor, Tensor] = self.network(self.normalise.to(crops.device)(crops))
         return simcc
+
+
+def joint_losses(
+    simcc: Sequence[Tensor], joints: Tensor, axis_loss: Callable[..., Tensor]
+) -> dict[str, Tensor]:
+    *places, known = joints.unbind(-1)
+    return {
+        axis: axis_loss(logits.float(), place * BINS_PER_PIXEL, known) / 2
+        for axis, logits, place in zip("xy", simcc, places, strict=True)
+    }
 
 
 def simcc_loss(logits: Tensor, bins: Tensor, known: Tensor) -> Tensor:

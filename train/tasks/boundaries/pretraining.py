@@ -8,7 +8,8 @@ from itertools import pairwise
 
 import numpy as np
 import torch
-from torch import Tensor, distributed, nn
+from accelerate.utils import gather
+from torch import Tensor, nn
 from torch.nn import functional
 
 from ....export.recipe.schema import IMAGENET
@@ -63,18 +64,10 @@ class Queue(nn.Module):
         """
         owners = videos.repeat_interleave(positives.shape[1])
         for held, new in ((self.keys, positives.flatten(0, 1)), (self.videos, owners)):
-            held.copy_(torch.cat([_of_all_processes(new), held])[: len(held)])
+            held.copy_(torch.cat([gather(new), held])[: len(held)])
         against = (query @ self.keys.T).float()
         # Not -inf, whose gradient is NaN where a video has no negative left.
         return nce(query, positives, against.masked_fill(videos[:, None] == self.videos, -100))
-
-
-def _of_all_processes(rows: Tensor) -> Tensor:
-    if not distributed.is_initialized():
-        return rows
-    parts = [torch.empty_like(rows) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(parts, rows.contiguous())
-    return torch.cat(parts)
 
 
 class Tuples:

@@ -1,1 +1,1 @@
-"""Teaching C3D your classes: an SVM on its descriptors, or every layer."""
+"""Training C3D on your classes: an SVM on its descriptors, or every layer."""

@@ -1,4 +1,4 @@
-"""The labelled stretches of video that C3D learns from."""
+"""The labelled spans of video that C3D learns from."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TickSpan:
-    video: int  # In the store.
+    video: int  # In the cache.
     ticks: range
     label: int
 
@@ -42,7 +42,7 @@ class ClipDataset:
     cache: TickCache
     training: list[TickSpan]
     validation: list[TickSpan]
-    # For each video in the store, a number that it shares with others cut from the same one.
+    # For each video in the cache, a number that it shares with others cut from the same one.
     recordings: list[int]
 
 

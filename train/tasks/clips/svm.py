@@ -88,7 +88,7 @@ def _add_same(network: C3d, features: Sequence[Outputs], labels: Ints, seed: int
 def _describe(
     network: C3d, table: ClipRecipe, dataset: ClipDataset, span: TickSpan, singles: int = 0
 ) -> tuple[Outputs, list[Floats]]:
-    """A stretch's mean features, and the fc6 of up to `singles` of its clips."""
+    """A span's mean features, and the fc6 of up to `singles` of its clips."""
     clips = span.clips(table.stride)
     wanted, seen = spread(len(clips), singles), 0
     kept: list[Floats] = []

@@ -12,7 +12,7 @@ from ....export.stages.detector_heads import YowoHead
 from ...processes import divisor
 
 NO_LABEL = -1
-"""An action that is unknown. Someone with only such teaches only where people are."""
+"""An action that is unknown. Someone with only such counts only for where people are."""
 
 _CENTRE_RADIUS_CELLS = 2.5
 _CANDIDATES = 10
@@ -197,8 +197,8 @@ class YowoLoss(nn.Module):
     def _focal(self, logits: Tensor, actions: Tensor) -> Tensor:
         """Focal loss (Lin et al., 2017). A rare label counts up to e times as much as a common one.
 
-        Someone with none of the exclusive labels teaches nothing about them, and someone with
-        several teaches each in equal parts.
+        Someone with none of the exclusive labels is left out of their loss, and someone with
+        several counts for each in equal parts.
         """
         split, known, actions = self._exclusive, actions != NO_LABEL, actions.clamp(min=0)
         chosen = actions[:, :split] / actions[:, :split].sum(1, keepdim=True).clamp(min=1)

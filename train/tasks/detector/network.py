@@ -149,8 +149,8 @@ def relabel(
     people who have the label. YOWO's last layer has no bias to hold that.
     """
     rows, kept = shared_classes("detector", old, new) if old else ([], [])
+    network.config = replace(network.config, classes=len(new))
     if isinstance(network, YowoV2):
-        network.config = replace(network.config, classes=len(new))
         for level, layer in enumerate(network.cls_preds):
             assert isinstance(layer, nn.Conv2d) and layer.bias is not None
             fresh = network.cls_preds[level] = _blank(layer, len(new))
@@ -158,7 +158,6 @@ def relabel(
             fresh.bias.copy_(torch.tensor(shares).logit(eps=0.01))
             fresh.weight[kept], fresh.bias[kept] = layer.weight[rows], layer.bias[rows]
         return
-    network.config = replace(network.config, classes=len(new))
     before = network.conv_final.weight.unflatten(0, (ANCHORS, -1))
     network.conv_final = _blank(network.conv_final, ANCHORS * (_BOX_AND_CONFIDENCE + len(new)))
     after = network.conv_final.weight.unflatten(0, (ANCHORS, -1))

@@ -71,23 +71,23 @@ class SegmentTask:
         features = _encode(detector, batch)
         if detector.branches and self.network.shared_head:
             branches = detector.branches
-            appearance, taught = (
+            appearance, motion = (
                 branches.appearance(features, mask),
                 branches.motion(features, mask),
             )
-            both = self.network.shared_head(torch.cat([appearance, taught]), mask.repeat(2, 1, 1))
+            both = self.network.shared_head(torch.cat([appearance, motion]), mask.repeat(2, 1, 1))
             by_appearance, answers = map(Predictions, both.logits.chunk(2), both.offsets.chunk(2))
-            joint = detector.joint_head(branches.fuse(appearance, taught, mask), mask)
+            joint = detector.joint_head(branches.fuse(appearance, motion, mask), mask)
             terms = {"detection": against_truth(joint), "appearance": against_truth(by_appearance)}
         else:
-            taught, answers = features, detector(features, mask)
+            motion, answers = features, detector(features, mask)
             terms = {"detection": against_truth(answers)}
         if self._teacher:
             with torch.no_grad():
                 wanted = _encode(self._teacher.to(mask.device), batch)
                 wanted_answers = self._teacher(wanted, mask)
             terms["response"] = total(response_loss(answers, wanted_answers, valid))
-            terms["feature"] = self._options.feature_weight * feature_loss(taught, wanted, mask)
+            terms["feature"] = self._options.feature_weight * feature_loss(motion, wanted, mask)
         return terms
 
     def validate(self) -> Scores:
@@ -179,7 +179,7 @@ class WindowExamples:
         start = max(int(rng.integers(-spare, max(video.ticks - self._ticks, 0) + spare + 1)), 0)
         steps = min(math.ceil((video.ticks - start) / frames), window)
 
-        # An action that the window cuts is taught as far as it shows: the runtime joins the pieces.
+        # An action that the window cuts is learned as far as it shows: the runtime joins the pieces.
         whole = (video.bounds - start) / frames - 0.5
         bounds = whole.clip(-0.5, steps - 0.5)
         shown = np.ptp(bounds, axis=1) >= np.minimum(np.ptp(whole, axis=1) / 2, 1)
