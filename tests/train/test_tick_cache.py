@@ -1,6 +1,10 @@
+import os
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from actedge.common.errors import ActedgeError
 from actedge.runtime.analyses.contract import Analysis, Framing, ticks_of
 from actedge.runtime.video import VideoFile, write_video
 from actedge.train.frame_cache import TickCache
@@ -31,3 +35,15 @@ def test_it_gives_the_frames_that_the_runtime_would(tmp_path, side, grey_levels,
         store = TickCache([video], analysis, tmp_path / "store")
         assert store.times_s[0].tolist() == list(times_s)
         assert np.abs(store.framed(0, range(len(frames))) - expected).max() <= grey_levels
+
+
+def test_a_cut_file_is_decoded_again_and_a_full_disk_is_named(tmp_path, monkeypatch):
+    write_video(video := tmp_path / "v.mp4", np.full((3, 36, 64, 3), 200, np.uint8), 10)
+    cache = TickCache([video], ANALYSIS, tmp_path)
+    frames = cache.frames(0, range(3))
+    os.truncate(cache.paths[0], 150)
+    assert np.array_equal(TickCache([video], ANALYSIS, tmp_path).frames(0, range(3)), frames)
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=100))
+    TickCache([video], ANALYSIS, tmp_path)
+    with pytest.raises(ActedgeError, match="GB free"):
+        TickCache([video], ANALYSIS, tmp_path / "other")

@@ -19,6 +19,8 @@ from .pseudo_labels import PseudoLabels, Unusable, actors, on_ticks, split_by_tr
 
 # With less of a segment than this, a skeleton may well miss the action itself.
 _LEAST_SEEN = 0.5
+# AVA's key frames are a second apart. After a longer gap, a person's path is unknown.
+_LONGEST_STEP_S = 1.01
 
 
 def label_segments(raw: Dataset, labeller: AutoLabeller, pair_labels: Collection[str]) -> None:
@@ -86,10 +88,6 @@ def _keyframes(
         people = seen.boxes_xyxy[rows], actions[rows], keypoints[rows], known[rows]
         keyframes.append(Keyframe(float(seen.ticks_s[tick]), *people, seen.tracks[rows]))
     return keyframes
-
-
-# AVA's key frames are a second apart. After a longer gap, a person's path is unknown.
-_LONGEST_STEP_S = 1.01
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,15 @@ from .ucf import is_ucf_layout, read_ucf
 log = logging.getLogger(__name__)
 
 _MOST_LOGGED = 10
+_PICKLES = (".pkl", ".pickle")
+_TABLES = (".csv", ".tsv", ".txt")
+_HELD_OUT = {"val", "valid", "validation", "test"}
+# What labels the folder that it lies in, in order of precedence.
+_ANNOTATIONS = (
+    *("*.xml", "annotations/*.xml", "*/annotations.xml"),
+    *("annotations/person_keypoints_train*.json", "annotations/person_keypoints_default.json"),
+    *("person_keypoints*.json", "_annotations.coco.json"),
+)
 
 
 def read_material(
@@ -84,17 +93,6 @@ def complete(
     if report:
         log.warning("Skipped:%s", report)
     return replace(raw, given_labels=raw.used_labels(), segments=[])
-
-
-_PICKLES = (".pkl", ".pickle")
-_TABLES = (".csv", ".tsv", ".txt")
-_HELD_OUT = {"val", "valid", "validation", "test"}
-# What labels the folder that it lies in, in order of precedence.
-_ANNOTATIONS = (
-    *("*.xml", "annotations/*.xml", "*/annotations.xml"),
-    *("annotations/person_keypoints_train*.json", "annotations/person_keypoints_default.json"),
-    *("person_keypoints*.json", "_annotations.coco.json"),
-)
 
 
 def read_path(path: Path, labels: Sequence[str] | None) -> Dataset:

@@ -30,6 +30,8 @@ _COARSENESS = 2.0
 # The cost of moving away from the teacher, against the same amount of noise.
 _DRIFT_WEIGHT = 0.1
 _BATCH = 16
+# Only the likeliest cells can become people.
+_CANDIDATES = 128
 
 
 @dataclass(frozen=True)
@@ -53,18 +55,21 @@ class Comparison(Protocol):
 
 
 class Distillation:
-    """The teacher is `network` as it is now. Errors count in units of those that INT8 gives it."""
+    """The teacher is `network` as it is now. Errors count in units of those that INT8 gives it.
+
+    `inputs` has those for training, and those that are held out.
+    """
 
     def __init__(
         self,
         network: nn.Module,
         comparison: Comparison,
-        examples: RecordedInputs,
-        held_out: RecordedInputs,
+        inputs: Sequence[Sequence[Any]],
         streams: int,
     ) -> None:
         for layer in (module for module in network.modules() if isinstance(module, nn.Conv2d)):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        examples, held_out = map(RecordedInputs, inputs)
         self.network, self.examples = network, examples
         self._comparison, self._held_out, self._streams = comparison, held_out, streams
         self._teacher = deepcopy(network).eval().requires_grad_(False)
@@ -122,10 +127,6 @@ class Distillation:
         # Mixed precision would add as much noise as that which is being measured.
         with torch.autocast(inputs.device.type, enabled=False), PlanarDepthwise(), rounding:
             return self._comparison.run(network, inputs)
-
-
-# Only the likeliest cells can become people.
-_CANDIDATES = 128
 
 
 @dataclass(frozen=True)

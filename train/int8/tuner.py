@@ -42,7 +42,6 @@ from .distillation import (
     DetectorComparison,
     Distillation,
     PoseComparison,
-    RecordedInputs,
     SkeletonComparison,
 )
 
@@ -119,9 +118,7 @@ def _jobs(stage: str, recipe: Recipe, recorded: _Recorded) -> Iterator[TrainJob]
         rate = _RATES[stage] * typical_weight(network)
         schedule = Schedule(_STEPS, _BATCH, rate, weight_decay=0, validations=1)
         streams = len(recipe.skeleton.weights) if recipe.skeleton and stage == "skeleton" else 1
-        task = Distillation(
-            network, comparison, RecordedInputs(inputs[0]), RecordedInputs(inputs[1]), streams
-        )
+        task = Distillation(network, comparison, inputs, streams)
         return TrainJob(name, task, schedule, kept)
 
     if stage == "detector" and (detector := recipe.detector):

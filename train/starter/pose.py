@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...export.recipe.schema import IMAGENET
 from ...models.rtmpose import BINS_PER_PIXEL, RtmPose, RtmPoseConfig
@@ -31,9 +31,7 @@ _BATCH = 32
 
 def new_pose() -> RtmPose:
     network = RtmPose(CONFIG)
-    for module in network.modules():
-        if isinstance(module, nn.Conv2d):
-            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network
 
 

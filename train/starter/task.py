@@ -12,6 +12,8 @@ from torch import Tensor, nn
 
 from ..task import Batch, Example, Scores
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
 class StreamTask:
@@ -36,9 +38,6 @@ class StreamTask:
 
     def validate(self) -> Scores:
         return {}
-
-
-Item = TypeVar("Item")
 
 
 class ReplayBuffer(Generic[Item]):

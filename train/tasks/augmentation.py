@@ -24,6 +24,15 @@ _UNCROPPED_SHARE = 0.25
 _LEAST_IN_VIEW = 0.25
 _HUE_TURNS = 0.1
 _LARGEST_GAIN = 1.5
+_LEFT_RIGHT: dict[Layout, tuple[tuple[int, int], ...]] = {
+    "coco17": COCO17_LEFT_RIGHT,
+    "openpose18": ((5, 2), (6, 3), (7, 4), (11, 8), (12, 9), (13, 10), (15, 14), (17, 16)),
+    "ntu25": (*((left, left + 4) for left in (4, 5, 6, 7, 12, 13, 14, 15)), (21, 23), (22, 24)),
+}
+_LUMA = np.tile([0.299, 0.587, 0.114], (3, 1))
+_CONTRAST = 0.4
+# For frames of 224 pixels.
+_BLUR_SIGMAS = np.array([0.1, 2.0]) / 224
 
 
 @dataclass(frozen=True)
@@ -72,13 +81,6 @@ def recolouring(rng: np.random.Generator, strength: float) -> NDArray[np.float64
     return np.asarray(colours, np.float64)
 
 
-_LEFT_RIGHT: dict[Layout, tuple[tuple[int, int], ...]] = {
-    "coco17": COCO17_LEFT_RIGHT,
-    "openpose18": ((5, 2), (6, 3), (7, 4), (11, 8), (12, 9), (13, 10), (15, 14), (17, 16)),
-    "ntu25": (*((left, left + 4) for left in (4, 5, 6, 7, 12, 13, 14, 15)), (21, 23), (22, 24)),
-}
-
-
 def _order(layout: Layout) -> list[int]:
     order = list(range(JOINT_COUNTS[layout]))
     for left, right in _LEFT_RIGHT[layout]:
@@ -98,12 +100,6 @@ def may_mirror(labels: Sequence[str], choice: bool | None) -> bool:
     if sided:
         logger.info("Not mirroring the examples, because of the label %s.", sided[0])
     return not sided
-
-
-_LUMA = np.tile([0.299, 0.587, 0.114], (3, 1))
-_CONTRAST = 0.4
-# For frames of 224 pixels.
-_BLUR_SIGMAS = np.array([0.1, 2.0]) / 224
 
 
 @dataclass(frozen=True)

@@ -158,9 +158,8 @@ def pose_jobs(
     else:
         old = load_checkpoint(fetch_weights(stage.weights, stage.licence), "pose", RtmPose)
         network = _with_joints(old, joints)
+    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     for module in network.modules():
-        if isinstance(module, nn.Conv2d):
-            module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
         if isinstance(module, nn.BatchNorm2d):
             module.requires_grad_(from_scratch)
 

@@ -25,6 +25,8 @@ from ..augmentation import MILD
 # PC's. At low rates it grows, so that every boundary has a tick.
 _POSITIVE_WITHIN_S = 0.15
 _IGNORED = -1
+_TICKS_AT_ONCE = 64
+_MOST_LOG_ODDS = 30
 
 
 class BoundaryExamples:
@@ -97,10 +99,6 @@ class BoundaryTask:
 
     def validate(self) -> Scores:
         return self._curves.best(self._validation) if self._validation else {}
-
-
-_TICKS_AT_ONCE = 64
-_MOST_LOG_ODDS = 30
 
 
 def window_ticks(moments: Ints, side: int, ticks: int, has_motion: bool) -> Ints:

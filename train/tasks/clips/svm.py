@@ -34,6 +34,14 @@ logger = logging.getLogger(__name__)
 
 # `run` classifies single clips, so while there is room, some join their videos' descriptors.
 _MOST_ROWS, _MOST_SINGLE_CLIPS = 8192, 8
+_CS = (1.0, 10.0, 100.0)
+_USUAL_C = 10.0
+_FOLDS = 3
+# With more values a row, the dual solver is the faster one even where rows outnumber them.
+_WIDE = 256
+_SCALES = np.geomspace(0.1, 30, 60)
+# The measures are standardised and nearly collinear, which calls for a soft margin.
+_SAME_C = 0.01
 
 
 def add_svm(network: C3d, table: ClipRecipe, dataset: ClipDataset, seed: int) -> dict[str, float]:
@@ -106,16 +114,6 @@ def _layer(linear: Linear) -> nn.Linear:
     layer = nn.Linear(*linear.weight.shape[::-1])
     layer.load_state_dict({name: torch.tensor(array) for name, array in vars(linear).items()})
     return layer
-
-
-_CS = (1.0, 10.0, 100.0)
-_USUAL_C = 10.0
-_FOLDS = 3
-# With more values a row, the dual solver is the faster one even where rows outnumber them.
-_WIDE = 256
-_SCALES = np.geomspace(0.1, 30, 60)
-# The measures are standardised and nearly collinear, which calls for a soft margin.
-_SAME_C = 0.01
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,10 @@ _CENTRE_RADIUS_CELLS = 2.5
 _CANDIDATES = 10
 _OFF_CENTRE_COST = 1e3
 _BOX_WEIGHT = 5.0
+_DETECTION_WEIGHT = 0.5
+_OBJECT_WEIGHT = 5.0
+_IGNORED_IOU = 0.6
+_FOCUS = 2
 
 
 def grid_cells(size_hw: tuple[int, int], strides: tuple[int, ...]) -> Tensor:
@@ -112,12 +116,6 @@ def box_overlaps(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     union = area(a_low, a_high) + area(b_low, b_high) - shared + 1e-7
     hull = area(a_low.minimum(b_low), a_high.maximum(b_high)) + 1e-7
     return shared / union, shared / union - (hull - union) / hull
-
-
-_DETECTION_WEIGHT = 0.5
-_OBJECT_WEIGHT = 5.0
-_IGNORED_IOU = 0.6
-_FOCUS = 2
 
 
 class YowoLoss(nn.Module):

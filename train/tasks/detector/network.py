@@ -26,6 +26,7 @@ _PERSON_PRIOR = 0.01
 # A confidence of 0.05. Much lower, and the squared error of a sigmoid has no gradient left.
 _STAND_IN_BIAS = 3.0
 _CONVOLUTIONS = (nn.Conv2d, nn.Conv3d)
+_BOX_AND_CONFIDENCE = 5
 
 
 @dataclass(frozen=True)
@@ -134,9 +135,6 @@ def typical_weight(network: nn.Module) -> float:
     # Summed in double precision, so that a run resumes at the same rate on any number of threads.
     squares = [layer.weight.double().square().mean().float() for layer in layers]
     return float(torch.stack(squares).median().sqrt())
-
-
-_BOX_AND_CONFIDENCE = 5
 
 
 @torch.no_grad()

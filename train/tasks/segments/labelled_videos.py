@@ -40,8 +40,11 @@ from ...frame_cache import TickCache
 
 logger = logging.getLogger(__name__)
 
-PAST_THE_END = "%s ends at %.1f s, and its labels from %.1f s on are not used."
+_PAST_THE_END = "%s ends at %.1f s, and its labels from %.1f s on are not used."
 Videos = dict[Path, list[Action]]
+# Flow is stored in eighths of a pixel, which a byte holds up to 16 pixels a tick.
+_FLOW_STEPS = 8
+_MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ def _read_all(
     for video, actions in videos.items():
         duration_s = open_video(video).duration_s or math.inf
         if late := [action.start_s for action in actions if action.start_s >= duration_s]:
-            logger.warning(PAST_THE_END, video, duration_s, min(late))
+            logger.warning(_PAST_THE_END, video, duration_s, min(late))
         actions[:] = [a for a in actions if a.start_s < duration_s and a.end_s > 0]
     return videos
 
@@ -131,11 +134,6 @@ def _read_benchmark(
             *(len(missing), len(files), path, missing[0]),
         )
     return videos
-
-
-# Flow is stored in eighths of a pixel, which a byte holds up to 16 pixels a tick.
-_FLOW_STEPS = 8
-_MAX_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -201,7 +199,7 @@ def _on_ticks(
     labels = np.array([analysis.labels.index(action.label) for action in actions], np.int64)
     inside = bounds[:, 0] < bounds[:, 1]
     if not inside.all():
-        logger.warning(PAST_THE_END, path, edges_s[-1], seconds[~inside].min())
+        logger.warning(_PAST_THE_END, path, edges_s[-1], seconds[~inside].min())
     return bounds[inside], labels[inside]
 
 

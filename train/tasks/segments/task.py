@@ -31,6 +31,60 @@ from .losses import Normaliser, assign, detection_loss, feature_loss, response_l
 _MOTION_SCALE = 1 / 16
 
 
+class WindowExamples:
+    """All `modalities` show one window, so that teacher and student pair up point by point."""
+
+    def __init__(
+        self,
+        videos: Sequence[ActionVideo],
+        modalities: Sequence[Modality],
+        settings: SegmentSettings,
+        size_hw: tuple[int, int],
+        classes: int,
+        mirror: bool,
+    ) -> None:
+        self._modalities, self._settings, self._size_hw = modalities, settings, size_hw
+        self._classes, self._mirror = classes, mirror
+        self._ticks = settings.window_steps * settings.snippet_frames
+        self._videos = [
+            video for video in videos for _ in range(math.ceil(video.ticks / self._ticks))
+        ]
+
+    def __len__(self) -> int:
+        return len(self._videos)
+
+    def example(self, index: int, rng: np.random.Generator) -> Example:
+        video, settings = self._videos[index], self._settings
+        frames, window = settings.snippet_frames, settings.window_steps
+        # Like the runtime's first and last, some windows begin with the video or overhang its end.
+        spare = min(self._ticks, video.ticks) // 4
+        start = max(int(rng.integers(-spare, max(video.ticks - self._ticks, 0) + spare + 1)), 0)
+        steps = min(math.ceil((video.ticks - start) / frames), window)
+
+        # An action that the window cuts counts as far as it shows: the runtime joins the pieces.
+        whole = (video.bounds - start) / frames - 0.5
+        bounds = whole.clip(-0.5, steps - 0.5)
+        shown = np.ptp(bounds, axis=1) >= np.minimum(np.ptp(whole, axis=1) / 2, 1)
+        targets = assign(bounds[shown], video.labels[shown], self._classes, window, settings.levels)
+        example = {
+            "mask": (np.arange(window) < steps).astype(np.float32)[None],
+            **targets._asdict(),
+        }
+
+        height, width = self._size_hw
+        top, left = rng.integers(np.subtract(video.size_hw, self._size_hw) + 1)
+        mirrored = self._mirror and rng.random() < 0.5
+        for modality in self._modalities:
+            pixels = video.read(modality, start, start + steps * frames)
+            pixels = pixels[:, top : top + height, left : left + width]
+            if mirrored:
+                pixels = pixels[:, :, ::-1]
+                if modality == "flow":
+                    pixels = pixels * np.array([-1, 1], np.int8)
+            example[modality] = pixels.reshape(steps, frames, height, width, -1)
+        return example
+
+
 class Learner(nn.Module):
     """A detector, with the parts that only its training needs."""
 
@@ -147,57 +201,3 @@ def _encode(detector: SegmentDetector, batch: Batch) -> Tensor:
     snippets = batch[modality]
     shown = snippets[mask[:, 0, : snippets.shape[1]] > 0]
     return detector.encode(prepare(shown.flatten(0, 1), modality), mask)
-
-
-class WindowExamples:
-    """All `modalities` show one window, so that teacher and student pair up point by point."""
-
-    def __init__(
-        self,
-        videos: Sequence[ActionVideo],
-        modalities: Sequence[Modality],
-        settings: SegmentSettings,
-        size_hw: tuple[int, int],
-        classes: int,
-        mirror: bool,
-    ) -> None:
-        self._modalities, self._settings, self._size_hw = modalities, settings, size_hw
-        self._classes, self._mirror = classes, mirror
-        self._ticks = settings.window_steps * settings.snippet_frames
-        self._videos = [
-            video for video in videos for _ in range(math.ceil(video.ticks / self._ticks))
-        ]
-
-    def __len__(self) -> int:
-        return len(self._videos)
-
-    def example(self, index: int, rng: np.random.Generator) -> Example:
-        video, settings = self._videos[index], self._settings
-        frames, window = settings.snippet_frames, settings.window_steps
-        # Like the runtime's first and last, some windows begin with the video or overhang its end.
-        spare = min(self._ticks, video.ticks) // 4
-        start = max(int(rng.integers(-spare, max(video.ticks - self._ticks, 0) + spare + 1)), 0)
-        steps = min(math.ceil((video.ticks - start) / frames), window)
-
-        # An action that the window cuts is learned as far as it shows: the runtime joins the pieces.
-        whole = (video.bounds - start) / frames - 0.5
-        bounds = whole.clip(-0.5, steps - 0.5)
-        shown = np.ptp(bounds, axis=1) >= np.minimum(np.ptp(whole, axis=1) / 2, 1)
-        targets = assign(bounds[shown], video.labels[shown], self._classes, window, settings.levels)
-        example = {
-            "mask": (np.arange(window) < steps).astype(np.float32)[None],
-            **targets._asdict(),
-        }
-
-        height, width = self._size_hw
-        top, left = rng.integers(np.subtract(video.size_hw, self._size_hw) + 1)
-        mirrored = self._mirror and rng.random() < 0.5
-        for modality in self._modalities:
-            pixels = video.read(modality, start, start + steps * frames)
-            pixels = pixels[:, top : top + height, left : left + width]
-            if mirrored:
-                pixels = pixels[:, :, ::-1]
-                if modality == "flow":
-                    pixels = pixels * np.array([-1, 1], np.int8)
-            example[modality] = pixels.reshape(steps, frames, height, width, -1)
-        return example
