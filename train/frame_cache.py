@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Generic, TypeAlias, TypeVar
+from typing import BinaryIO, Generic, TypeAlias, TypeVar
 from zipfile import BadZipFile
 
 import cv2
@@ -138,6 +138,7 @@ class FrameCache(ABC, Generic[_Video]):
 
     def _store(self, video: _Video, path: Path) -> tuple[Ints, NDArray[np.float64]]:
         places: list[tuple[int, ...]] = []
+        file: BinaryIO
 
         def write(image: Image) -> int:
             data = image
