@@ -11,7 +11,7 @@ from actedge.common.files import put_in_place, replacing
 WRITER = """
 import sys
 from pathlib import Path
-from actedge.runtime.files import replacing
+from actedge.common.files import replacing
 
 with replacing(Path(sys.argv[1])) as scratch:
     scratch.write_text("whole")
