@@ -157,7 +157,7 @@ def _without_the_sites_outputs(
         logger.info(
             "Files named on the command line do not use these outputs of the config: %s. "
             "To have one, give its option.",
-            ", ".join(left_out),
+            ", ".join(sorted(left_out, key=FILE_KEYS.__contains__)),  # Alarms first.
         )
     return replace(settings, **dict.fromkeys(left_out))
 

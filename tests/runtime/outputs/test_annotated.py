@@ -46,6 +46,7 @@ def test_each_source_gets_its_own_video(tmp_path, make_result, monkeypatch, idle
         frames = list(VideoFile(paths[source]))
         assert_allclose([frame.time_s for frame in frames], np.arange(12) / 30, atol=1e-5)
         assert_allclose([frame.image[90, 120, 0] for frame in frames], grey, atol=3)
+        assert annotated.is_annotated(paths[source])
 
 
 def test_a_failure_on_the_worker_reaches_the_caller(tmp_path, make_people):
