@@ -3,7 +3,7 @@ from support.small_disk import on_small_disk
 SAVE_TWICE = """
 from pathlib import Path
 import torch
-from actedge.runtime.errors import ActedgeError
+from actedge.common.errors import ActedgeError
 from actedge.train.snapshot import History, Snapshot
 
 path = Path("snapshot.safetensors")
