@@ -74,7 +74,7 @@ def jitter_boxes(rng: np.random.Generator, boxes_xyxy: Floats, spread: float) ->
 
 def _normalised(crops: Tensor) -> Tensor:
     mean, std = torch.tensor([IMAGENET.mean, IMAGENET.std], device=crops.device)
-    return ((crops - mean) / std).permute(0, 3, 1, 2)
+    return torch.permute((crops - mean) / std, (0, 3, 1, 2))
 
 
 def _example(rng: np.random.Generator, frame: Image, box: Floats, keypoints: Floats) -> Example:

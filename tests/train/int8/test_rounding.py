@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from actedge import calib
+from actedge.calib.graph import run
 from actedge.export.tracing import trace
 from actedge.train.int8.rounding import Int8Rounding
 
@@ -35,7 +36,7 @@ def test_a_layer_is_rounded_as_the_export_rounds_it(make, shape):
             ours = layer(x).numpy() - exact
     assert ours.any() == bool(plan.int8)
     if plan.int8:
-        theirs = calib.run(calib.simulate(graph, plan), feed)["y"] - exact
+        theirs = run(calib.simulate(graph, plan), feed)["y"] - exact
         assert np.std(ours) == pytest.approx(np.std(theirs), rel=0.2)
 
 
