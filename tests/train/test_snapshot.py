@@ -4,12 +4,12 @@ SAVE_TWICE = """
 from pathlib import Path
 import torch
 from actedge.common.errors import ActedgeError
-from actedge.train.snapshot import History, Snapshot
+from actedge.train.snapshot import Snapshot, TrainHistory
 
 path = Path("snapshot.safetensors")
-Snapshot({}, History(), {}, {"w": torch.ones(8)}).write(path)
+Snapshot({}, TrainHistory(), {}, {"w": torch.ones(8)}).write(path)
 try:
-    Snapshot({}, History(), {}, {"w": torch.ones(100_000)}).write(path)
+    Snapshot({}, TrainHistory(), {}, {"w": torch.ones(100_000)}).write(path)
 except ActedgeError as error:
     print(error)
 assert len(Snapshot.read(path).network["w"]) == 8 and list(Path().iterdir()) == [path]
