@@ -16,7 +16,7 @@ from ...common.files import replacing
 from ...runtime.pipeline import Pipeline
 from ...runtime.results import Floats, People
 from ...runtime.streams.ticks import TickClock
-from .footage import ROUNDING_S, Excerpts, Span, Video, joined
+from .footage import ROUNDING_S, Excerpts, Interval, Video, joined
 from .pseudo_labels import PseudoLabels
 
 
@@ -24,7 +24,7 @@ from .pseudo_labels import PseudoLabels
 class BoxTrack:
     """Where one person is known to be. Between two boxes they move evenly."""
 
-    span: Span
+    span: Interval
     times_s: NDArray[np.float64]
     boxes_xyxy: Floats
 
@@ -39,7 +39,7 @@ class AutoLabeller:
         self._pipeline, self._cache = pipeline, cache
         self.manifest = pipeline.bundle.manifest
 
-    def find_people(self, video: Video, spans: Sequence[Span]) -> PseudoLabels:
+    def find_people(self, video: Video, spans: Sequence[Interval]) -> PseudoLabels:
         # A clip detector needs the frames before a span to be sure of its first.
         detector = self.manifest.models.get("detector")
         lead_s = (detector.clip_frames if detector else 0) / self.manifest.rate_hz
@@ -75,7 +75,7 @@ class AutoLabeller:
     def _clock(self) -> TickClock:
         return TickClock(self.manifest.rate_hz, self.manifest.tracking.reset_gap_s)
 
-    def _joined(self, spans: Iterable[Span]) -> list[Span]:
+    def _joined(self, spans: Iterable[Interval]) -> list[Interval]:
         """The chain starts afresh after any gap that is left."""
         return joined(spans, self.manifest.tracking.reset_gap_s)
 

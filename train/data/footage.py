@@ -11,7 +11,7 @@ from ...runtime.video import Frame, ImageSequence, VideoFile
 from ...runtime.video.images import DEFAULT_FPS, IMAGE_SUFFIXES
 
 Video: TypeAlias = VideoFile | ImageSequence
-Span: TypeAlias = tuple[float, float]  # start and end, in seconds
+Interval: TypeAlias = tuple[float, float]  # start and end, in seconds
 
 ROUNDING_S = 1e-6
 
@@ -37,9 +37,9 @@ def frame_times_s(video: Video) -> list[float]:
     return [frame.time_s for frame in video]
 
 
-def joined(spans: Iterable[Span], gap_s: float) -> list[Span]:
+def joined(spans: Iterable[Interval], gap_s: float) -> list[Interval]:
     """The spans in order, with those that are no more than `gap_s` apart made one."""
-    merged: list[Span] = []
+    merged: list[Interval] = []
     for start_s, end_s in sorted(spans):
         if merged and start_s <= merged[-1][1] + gap_s:
             merged[-1] = (merged[-1][0], max(merged[-1][1], end_s))
@@ -53,7 +53,7 @@ class Excerpts:
 
     frame_count = None
 
-    def __init__(self, video: Video, spans: list[Span]) -> None:
+    def __init__(self, video: Video, spans: list[Interval]) -> None:
         self.name = video.name
         self._video, self._spans = video, spans
 

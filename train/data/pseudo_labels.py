@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ...runtime.geometry import area
 from ...runtime.results import Floats, Ints
-from .footage import ROUNDING_S, Span
+from .footage import ROUNDING_S, Interval
 
 # The main person is this many times as prominent as anyone who is in view with them.
 _CLEAR_LEAD = 1.5
@@ -42,7 +42,7 @@ def split_by_track(tracks: Ints) -> list[Ints]:
     return np.split(order, np.flatnonzero(np.diff(tracks[order])) + 1) if len(order) else []
 
 
-def on_ticks(times_s: NDArray[np.float64], poses: Floats, span: Span, rate_hz: float) -> Floats:
+def on_ticks(times_s: NDArray[np.float64], poses: Floats, span: Interval, rate_hz: float) -> Floats:
     """The pose at each tick of `span`. A missed tick holds the last pose, as at run time."""
     ticks_s = span[0] + np.arange(round((span[1] - span[0]) * rate_hz) + 1) / rate_hz
     return poses[np.maximum(np.searchsorted(times_s, ticks_s + 0.5 / rate_hz) - 1, 0)]

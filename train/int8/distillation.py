@@ -18,11 +18,10 @@ from ...export.stages.detector import DetectorEnds
 from ...export.stages.heads import Normalise
 from ...runtime.bundle.model import INPUT
 from ..batches import collate
+from ..snapshot import Tensors
 from ..task import Batch, Example, Scores
 from ..tasks.detector.depthwise import PlanarDepthwise
 from .rounding import Int8Rounding
-
-Outputs = dict[str, Tensor]
 
 # Activations are rounded this much harder than INT8 will. Their noise then outweighs that of the
 # weights, as it does once the export has rounded those adaptively.
@@ -48,9 +47,9 @@ class RecordedInputs:
 class Comparison(Protocol):
     """How one kind of network is run, and how two of its answers are compared."""
 
-    def run(self, network: nn.Module, inputs: Tensor) -> Outputs: ...
+    def run(self, network: nn.Module, inputs: Tensor) -> Tensors: ...
 
-    def errors(self, outputs: Outputs, reference: Outputs) -> Outputs:
+    def errors(self, outputs: Tensors, reference: Tensors) -> Tensors:
         """Mean squares, by name."""
 
 
@@ -74,7 +73,7 @@ class Distillation:
         self._comparison, self._held_out, self._streams = comparison, held_out, streams
         self._teacher = deepcopy(network).eval().requires_grad_(False)
 
-    def loss(self, batch: Batch) -> Outputs:
+    def loss(self, batch: Batch) -> Tensors:
         """Noise is taken against the network's own exact answer, with a gradient through both.
 
         Most of the two gradients then cancels, and what is left is how to be less sensitive.
@@ -98,7 +97,7 @@ class Distillation:
             drift += share * float(self._error(exact, self._run(self._teacher, inputs)))
         return {"noise_removed": 1 - noise, "drift": drift}
 
-    def _error(self, outputs: Outputs, reference: Outputs) -> Tensor:
+    def _error(self, outputs: Tensors, reference: Tensors) -> Tensor:
         errors = self._comparison.errors(outputs, reference)
         return torch.stack([error / self._units[name] for name, error in errors.items()]).mean()
 
@@ -118,7 +117,7 @@ class Distillation:
             rows = [self._held_out.example(i) for i in range(start, min(start + _BATCH, count))]
             yield collate(rows)[INPUT].to(device), len(rows) / count
 
-    def _run(self, network: nn.Module, inputs: Tensor, coarseness: float = 0.0) -> Outputs:
+    def _run(self, network: nn.Module, inputs: Tensor, coarseness: float = 0.0) -> Tensors:
         # Batch norms keep their statistics and dropout stays off, as in the export.
         network.eval()
         if next(network.parameters()).device != inputs.device:  # The loop moves only the student.
@@ -134,14 +133,14 @@ class DetectorComparison:
     ends: DetectorEnds
     nms_iou: float
 
-    def run(self, network: nn.Module, inputs: Tensor) -> Outputs:
+    def run(self, network: nn.Module, inputs: Tensor) -> Tensors:
         clips = inputs if inputs.ndim == 5 else inputs[:, None]
         frames = self.ends.normalise.to(clips.device)(clips.flatten(0, 1))
         raw = network(frames.unflatten(0, clips.shape[:2]).transpose(1, 2))
         head = self.ends.head.to(clips.device)
         return dict(zip(head.names, head(raw.float()), strict=True))
 
-    def errors(self, outputs: Outputs, reference: Outputs) -> Outputs:
+    def errors(self, outputs: Tensors, reference: Tensors) -> Tensors:
         scores = reference["scores"].detach()
         scores, cells = scores.topk(min(_CANDIDATES, scores.shape[1]))
         places = cells[..., None].expand(-1, -1, 4)
@@ -174,11 +173,11 @@ class DetectorComparison:
 class PoseComparison:
     normalise: Normalise
 
-    def run(self, network: nn.Module, inputs: Tensor) -> Outputs:
+    def run(self, network: nn.Module, inputs: Tensor) -> Tensors:
         x, y = network(self.normalise.to(inputs.device)(inputs))
         return {"x": x.float(), "y": y.float()}
 
-    def errors(self, outputs: Outputs, reference: Outputs) -> Outputs:
+    def errors(self, outputs: Tensors, reference: Tensors) -> Tensors:
         """Bins near a peak decide where a joint is. The rest need only stay below."""
         return {
             axis: ((outputs[axis] - bins).square() * (bins.clamp(0, 1) + 0.05)).mean()
@@ -190,9 +189,9 @@ class PoseComparison:
 class SkeletonComparison:
     slots: int
 
-    def run(self, network: nn.Module, inputs: Tensor) -> Outputs:
+    def run(self, network: nn.Module, inputs: Tensor) -> Tensors:
         padding = (0, 0) * 3 + (0, self.slots - inputs.shape[1])
         return {"logits": network(functional.pad(inputs, padding)).float()}
 
-    def errors(self, outputs: Outputs, reference: Outputs) -> Outputs:
+    def errors(self, outputs: Tensors, reference: Tensors) -> Tensors:
         return {"logits": functional.mse_loss(outputs["logits"], reference["logits"])}

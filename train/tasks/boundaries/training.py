@@ -21,7 +21,7 @@ from ...task import Schedule, Scores
 from .networks import InitialEncoder, new_encoder, read_encoder, with_motion
 from .pretraining import Pretraining, Tuples
 from .task import BoundaryTask, Curves
-from .videos import Videos, count_boundaries, read_videos
+from .videos import VideoSplit, count_boundaries, read_videos
 
 logger = logging.getLogger(__name__)
 
@@ -104,7 +104,7 @@ def _schedule(context: TrainContext, examples: int, epochs: int, batch: int) -> 
 
 
 def _distance_scores(
-    encoder: Vclr, cache: TickCache, table: BoundaryRecipe, videos: Videos
+    encoder: Vclr, cache: TickCache, table: BoundaryRecipe, videos: VideoSplit
 ) -> Scores:
     accelerator = start_accelerator()
 

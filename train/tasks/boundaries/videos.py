@@ -14,7 +14,7 @@ from ...data.split import held_out_origins
 
 
 @dataclass(frozen=True)
-class Videos:
+class VideoSplit:
     """The other fields hold indices into `paths`."""
 
     paths: list[Path]
@@ -26,7 +26,7 @@ class Videos:
 
 def read_videos(
     data: Sequence[Path], validation: Sequence[Path], share: float, seed: int
-) -> Videos:
+) -> VideoSplit:
     """Without `validation`, a `share` of the labelled videos is held out, from pre-training too."""
     folders = [path for path in data if path.is_dir()]
     training = _read(data, folders)
@@ -49,7 +49,7 @@ def read_videos(
         raise ActedgeError("Every video is held out for validation, so none is left to train on.")
     paths = [*training, *held_out]
     numbers = {path: number for number, path in enumerate(paths)}
-    return Videos(
+    return VideoSplit(
         paths,
         list(range(len(training))),
         {numbers[path]: marks for path, marks in _marked(training).items()},

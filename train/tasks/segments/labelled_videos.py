@@ -41,7 +41,7 @@ from ...frame_cache import TickCache
 logger = logging.getLogger(__name__)
 
 _PAST_THE_END = "%s ends at %.1f s, and its labels from %.1f s on are not used."
-Videos = dict[Path, list[Action]]
+ActionsByVideo = dict[Path, list[Action]]
 # Flow is stored in eighths of a pixel, which a byte holds up to 16 pixels a tick.
 _FLOW_STEPS = 8
 _MAX_THREADS = 4
@@ -52,8 +52,8 @@ class AnnotatedSplit:
     """Whatever has no action in it is background."""
 
     labels: list[str]
-    training: Videos
-    validation: Videos
+    training: ActionsByVideo
+    validation: ActionsByVideo
 
 
 def read_videos(
@@ -80,8 +80,8 @@ def read_videos(
 
 def _read_all(
     paths: Sequence[Path], folder: str | None, usual: Sequence[str], names: Dataset
-) -> Videos:
-    videos: Videos = {}
+) -> ActionsByVideo:
+    videos: ActionsByVideo = {}
     for path in paths:
         for video, actions in _read(path, folder, usual).items():
             named = [a._replace(label=names.labels[names.column(a.label)]) for a in actions]
@@ -95,7 +95,7 @@ def _read_all(
     return videos
 
 
-def _read(path: Path, folder: str | None, usual: Sequence[str]) -> Videos:
+def _read(path: Path, folder: str | None, usual: Sequence[str]) -> ActionsByVideo:
     name, _, subset = str(path).rpartition("#")
     if name and not path.exists() and is_annotations(Path(name)):
         return _read_benchmark(Path(name), subset, folder, usual)
@@ -107,7 +107,7 @@ def _read(path: Path, folder: str | None, usual: Sequence[str]) -> Videos:
             f"{path} does not say when actions happen. Give a .csv of file, start, end and label, "
             "ActivityNet's .json, or the folder of THUMOS14's annotations."
         )
-    videos: Videos = {}
+    videos: ActionsByVideo = {}
     for each in raw.segments:
         action = Action(raw.labels[each.label], each.start_s, each.end_s)
         videos.setdefault(each.path, []).append(action)
@@ -116,7 +116,7 @@ def _read(path: Path, folder: str | None, usual: Sequence[str]) -> Videos:
 
 def _read_benchmark(
     path: Path, subset: str | None, folder: str | None, usual: Sequence[str]
-) -> Videos:
+) -> ActionsByVideo:
     annotated = read_annotations(path, subset, usual)
     folders = [Path(folder)] if folder else [path.parent / "videos", path.parent]
     files = {name: find_named_video(folders, name) for name in annotated}
@@ -165,7 +165,7 @@ class ActionVideo:
 
 
 def cache_videos(
-    annotated: Videos, analysis: Analysis, folder: Path, flow: bool
+    annotated: ActionsByVideo, analysis: Analysis, folder: Path, flow: bool
 ) -> list[ActionVideo]:
     """Processes that use the same `folder` at once, and later runs, share its files."""
     # JPEG's errors would look like motion.
