@@ -195,9 +195,6 @@ class Recipe(Settings, frozen=True, kw_only=True):
         chain = {"detector": self.detector, "pose": self.pose, "skeleton": self.skeleton}
         return {name: table for name, table in chain.items() if table} | self.analyses
 
-    def table(self, stage: str) -> Any:
-        return self.tables.get(stage)
-
 
 def settings_of(recipe: msgspec.Struct, settings: type[msgspec.Struct]) -> dict[str, Any]:
     """The keys of a recipe's table that the manifest carries unchanged."""
