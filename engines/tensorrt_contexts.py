@@ -18,7 +18,6 @@ from .cuda_memory import DeviceTensor, Memory, byte_size
 from .feeds import Shape, cannot_run
 from .pool import Block, SharedBlock
 from .protocol import Graph, Resident, TensorSpec
-from .tensorrt_layers import LayerCount, count_layers
 from .tensorrt_versions import TensorRT
 
 log = logging.getLogger(__name__)
@@ -150,8 +149,9 @@ class Contexts:
             if not context.set_tensor_address(name, tensor.block.address):
                 raise self._library.messages.failure(f"Cannot bind {self._named(name)}")
 
-    def count_layers(self) -> LayerCount:
-        return count_layers(self._library.trt, self._engine)
+    def inspect(self) -> str:
+        inspector = self._engine.create_engine_inspector()
+        return str(inspector.get_engine_information(self._library.trt.LayerInformationFormat.JSON))
 
     def close(self) -> None:
         """Free TensorRT's objects, each before the one that made it. The stream must be idle."""

@@ -11,7 +11,6 @@ from .cuda_memory import DeviceTensor, Memory, byte_size
 from .feeds import Shape, feed_shapes, fetched_names, parts_of
 from .protocol import Feed, Graph, Pending, Resident
 from .tensorrt_contexts import Contexts
-from .tensorrt_layers import LayerCount
 
 _MOST_CALLS = 1024  # That are remembered. Joined batches can be made up in many ways.
 
@@ -54,9 +53,10 @@ class TensorRTEngine:
                     outputs[name] = self._memory.clone(tensor)
             return outputs
 
-    def count_layers(self) -> LayerCount:
+    def inspect(self) -> str:
+        """What TensorRT made of the graph, in its engine inspector's JSON."""
         with self._device:
-            return self.contexts.count_layers()
+            return self.contexts.inspect()
 
     def close(self) -> None:
         self.contexts.close()

@@ -21,6 +21,7 @@ from actedge.runtime.bundle.selfcheck import self_check
 
 from ..timing import repeat_ms, settle
 from ..worker import Figures, Rounds
+from .layers import read_layers
 
 # What the chain brings back to the host.
 _FETCHED = {
@@ -80,7 +81,7 @@ def exported(
     facts: Figures = {"error": raw_error(expected, model.evaluate(sample))}
     facts |= forms_and_faults(opened, {role: model})
     engines = (model.network, model.history if streamed else None)
-    if counts := [each.count_layers() for each in engines if isinstance(each, TensorRTEngine)]:
+    if counts := [read_layers(e.inspect()) for e in engines if isinstance(e, TensorRTEngine)]:
         facts["layers"] = sum(count.total for count in counts)
         facts["int8_layers"] = sum(count.int8 for count in counts)
     tick = ticker(model, role, sample, rows, model.backend.upload, streamed)

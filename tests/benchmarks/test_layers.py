@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from actedge.engines.tensorrt_layers import LayerCount, read_layers
+from benchmarks.tasks.layers import LayerCount, read_layers
 
 
 @pytest.mark.parametrize(

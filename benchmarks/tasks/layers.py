@@ -18,11 +18,6 @@ class LayerCount:
     int8: int
 
 
-def count_layers(trt: Any, engine: Any) -> LayerCount:
-    inspector = engine.create_engine_inspector()
-    return read_layers(inspector.get_engine_information(trt.LayerInformationFormat.JSON))
-
-
 def read_layers(information: str) -> LayerCount:
     """Count in the inspector's JSON for an engine that was built with detailed verbosity."""
     layers = json.loads(information)["Layers"]
