@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakSet
 
 import numpy as np
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from ..common.cores import allowed_cores
 from ..common.errors import EngineError
 from .feeds import cannot_run, feed_shapes, fetched_names, parts_of
-from .protocol import Dialect, Engine, Feed, Graph, HostEngine, Resident, TensorSpec
+from .protocol import Dialect, Engine, Feed, Graph, Resident, TensorSpec
 
 _FATAL_ONLY = 4  # Every error is also raised, so logging it would say it twice.
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
@@ -41,7 +41,7 @@ _EXACT_INTEGER_KERNELS = {"x64quantprecision": "1"}
 _NO_INTEGER_KERNELS = {"disable_quant_qdq": "1"}
 
 
-class OnnxRuntimeEngine(HostEngine):
+class OnnxRuntimeEngine(Engine):
     def __init__(self, graph: Graph, threads: int, bound: Mapping[str, Resident]) -> None:
         self._graph, self._bound = graph, bound
         try:
@@ -82,9 +82,9 @@ class OnnxRuntimeEngine(HostEngine):
 
 
 class OnnxRuntimeBackend:
-    name: Literal["onnxruntime"] = "onnxruntime"
+    name = "onnxruntime"
     dialect: Dialect = "onnxruntime"
-    dialects = (dialect,)
+    dialects: Sequence[Dialect] = (dialect,)
     builds = 0
 
     def __init__(self, threads: int | None = None) -> None:

@@ -72,15 +72,13 @@ class Graph:
     replay: bool = True
 
 
-class Engine(Protocol):
-    """One loaded graph. It is not thread-safe."""
+class Engine(ABC):
+    """One loaded graph. It is not thread-safe. One that computes on the host needs only `run`."""
 
-    @property
-    def inputs(self) -> Mapping[str, TensorSpec]: ...
+    inputs: Mapping[str, TensorSpec]
+    outputs: Mapping[str, TensorSpec]
 
-    @property
-    def outputs(self) -> Mapping[str, TensorSpec]: ...
-
+    @abstractmethod
     def run(
         self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None
     ) -> dict[str, NDArray[Any]]:
@@ -88,53 +86,26 @@ class Engine(Protocol):
 
     def submit(self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None) -> Pending:
         """Start `run` without waiting for it. The engine may be run again meanwhile."""
-
-    def run_resident(self, feeds: Mapping[str, Feed]) -> dict[str, Resident]:
-        """Return every output without copying it to the host, or waiting for it."""
-
-
-class HostEngine(ABC):
-    """The rest of `Engine`, for one that has finished when `run` returns."""
-
-    @abstractmethod
-    def run(
-        self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None
-    ) -> dict[str, NDArray[Any]]: ...
-
-    def submit(self, feeds: Mapping[str, Feed], fetch: Collection[str] | None = None) -> Pending:
         return self.run(feeds, fetch).copy
 
     def run_resident(self, feeds: Mapping[str, Feed]) -> dict[str, Resident]:
+        """Return every output without copying it to the host, or waiting for it."""
         return dict(self.run(feeds))
 
 
 class Backend(Protocol):
     """Loads graphs. Its engines share one order of execution, so they can feed each other."""
 
-    @property
-    def name(self) -> Literal["onnxruntime", "tensorrt"]: ...
-
-    @property
-    def dialect(self) -> Dialect: ...
-
-    @property
-    def dialects(self) -> Sequence[Dialect]:
-        """All that it can load, its own `dialect` first."""
+    name: str  # "onnxruntime" or "tensorrt".
+    version: str
+    dialect: Dialect
+    dialects: Sequence[Dialect]  # All that it can load, its own `dialect` first.
+    device: str  # The processor's name, as a person would write it in a table of results.
+    fingerprint: str  # Changes whenever the engines would be rebuilt: with the library or device.
 
     @property
     def uncaptured(self) -> Mapping[str, str]:
         """Why a loaded graph, known by its file's name, could not become a CUDA graph."""
-
-    @property
-    def version(self) -> str: ...
-
-    @property
-    def device(self) -> str:
-        """The processor's name, as a person would write it in a table of results."""
-
-    @property
-    def fingerprint(self) -> str:
-        """Changes whenever the engines would be rebuilt: with the library or the device."""
 
     @property
     def builds(self) -> int:

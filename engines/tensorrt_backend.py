@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import atexit
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .cuda_memory import DeviceTensor, Memory, Staged
 from .plans import PlanCache
-from .protocol import Engine, Graph, Resident, TensorSpec
+from .protocol import Dialect, Engine, Graph, Resident, TensorSpec
 from .tensorrt_contexts import Contexts
 from .tensorrt_engine import TensorRTEngine
 from .tensorrt_versions import TensorRT
@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 
 
 class TensorRTBackend:
-    name: Literal["tensorrt"] = "tensorrt"
+    name = "tensorrt"
 
     def __init__(self, library: TensorRT, device: Device) -> None:
         self.dialect = library.dialect
-        self.dialects = library.dialects
+        self.dialects: Sequence[Dialect] = library.dialects
         self.version = library.version + library.flavour.removeprefix("TensorRT")
         self.device = device.name
         gpu = f"{device.name} ({device.multiprocessors} SMs)"

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .cuda_memory import DeviceTensor, Memory, byte_size
 from .feeds import Shape, feed_shapes, fetched_names, parts_of
-from .protocol import Feed, Graph, Pending, Resident
+from .protocol import Engine, Feed, Graph, Pending, Resident
 from .tensorrt_contexts import Contexts
 
 _MOST_CALLS = 1024  # That are remembered. Joined batches can be made up in many ways.
@@ -23,7 +23,7 @@ class _Call(NamedTuple):
     outputs: dict[str, tuple[Shape, int]]
 
 
-class TensorRTEngine:
+class TensorRTEngine(Engine):
     def __init__(self, graph: Graph, contexts: Contexts, memory: Memory) -> None:
         self.name = graph.path.name
         self.contexts = contexts

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ...engines import Backend, Engine, Feed, Pending, Resident, TensorSpec
+from ...engines import Backend, Engine, Pending, Resident, TensorSpec
 from ...engines.feeds import parts_of
-from ...engines.protocol import HostEngine
+from ...engines.protocol import Feed
 from .folder import Bundle
 from .manifest import Role, Variant
 
@@ -124,7 +124,7 @@ def _joined(batches: Sequence[Pending]) -> Outputs:
 
 
 @dataclass(frozen=True)
-class FunctionEngine(HostEngine):
+class FunctionEngine(Engine):
     function: Callable[[Outputs], Outputs]
     inputs: Mapping[str, TensorSpec]
     outputs: Mapping[str, TensorSpec] = field(default_factory=dict)
