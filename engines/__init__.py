@@ -5,17 +5,7 @@ import os
 from ..common.errors import BuildError, EngineError
 from .backends import BackendName, open_backend
 from .cache import cache_dir
-from .protocol import (
-    Backend,
-    Dialect,
-    Engine,
-    Feed,
-    Graph,
-    Pending,
-    Precision,
-    Resident,
-    TensorSpec,
-)
+from .protocol import Backend, Dialect, Engine, Graph, Pending, Precision, Resident, TensorSpec
 
 # ONNX Runtime's own builds report to Microsoft unless this is set before the library starts.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -27,7 +17,6 @@ __all__ = [
     "Dialect",
     "Engine",
     "EngineError",
-    "Feed",
     "Graph",
     "Pending",
     "Precision",

@@ -18,8 +18,7 @@ from actedge.cli.display import table
 from actedge.engines import open_backend
 from actedge.evaluate.parity.stages import raw_error
 from actedge.export.exportable import Exportable, SingleStep, run_one_by_one
-from actedge.runtime.analyses.segments import BACKBONE, HEAD
-from actedge.runtime.analyses.segments.analyser import Windows
+from actedge.runtime.analyses.segments.analyser import BACKBONE, HEAD, Windows
 from actedge.runtime.analyses.segments.candidates import pyramid
 from actedge.runtime.analyses.segments.settings import SegmentSettings
 from actedge.runtime.bundle.model import samples_of

@@ -16,7 +16,8 @@ from ...common.toml_files import suggestion
 from ...runtime.analyses.clips import Describer
 from ...runtime.pipeline import Pipeline
 from ...runtime.results import Floats, Ints
-from ...runtime.video import ArraySource, Source, VideoFile, find_sources
+from ...runtime.video import ArraySource, Source, VideoFile
+from ...runtime.video.find import find_sources
 from ..datasets.clips import (
     SEGMENT_HEADINGS,
     clip_in,

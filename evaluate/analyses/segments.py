@@ -12,7 +12,7 @@ import numpy as np
 
 from ...common.errors import ActedgeError
 from ...runtime.analyses.contract import ticks_of
-from ...runtime.analyses.segments import HEAD, SegmentAnalyser
+from ...runtime.analyses.segments.analyser import HEAD, SegmentAnalyser
 from ...runtime.analyses.segments.settings import settings_for_scoring
 from ...runtime.pipeline import Pipeline
 from ...runtime.video import Frame, VideoFile

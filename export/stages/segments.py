@@ -15,7 +15,7 @@ from ...models.loading import load_checkpoint
 from ...models.segment_detector import Fusion, SegmentDetector
 from ...models.tsm import SNIPPET_FRAMES
 from ...runtime.analyses.contract import Analysis, Framing
-from ...runtime.analyses.segments import BACKBONE, HEAD
+from ...runtime.analyses.segments.analyser import BACKBONE, HEAD
 from ...runtime.analyses.segments.settings import (
     SegmentSettings,
     SnippetFrames,

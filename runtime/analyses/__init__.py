@@ -15,10 +15,8 @@ if TYPE_CHECKING:
 def analysers() -> dict[str, Callable[..., Analyser]]:
     """By name. Each takes its `Analysis`, its models by role, and whether the source is live."""
     # They import the bundle's reader and the pipeline, which both import this package.
-    from . import boundaries, clips, segments
+    from .boundaries import BoundaryAnalyser
+    from .clips.analyser import ClipAnalyser
+    from .segments.analyser import SegmentAnalyser
 
-    return {
-        "clips": clips.ClipAnalyser,
-        "segments": segments.SegmentAnalyser,
-        "boundaries": boundaries.BoundaryAnalyser,
-    }
+    return {"clips": ClipAnalyser, "segments": SegmentAnalyser, "boundaries": BoundaryAnalyser}

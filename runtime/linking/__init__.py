@@ -1,14 +1,6 @@
 """Link each tick's people into action tubes with Viterbi."""
 
-from .linker import PIECE_S, LinkedTube, Linker, LinkUpdate, StartedTube
+from .linker import PIECE_S, LinkedTube, Linker, LinkUpdate
 from .settings import LinkSettings, Trigger
 
-__all__ = [
-    "PIECE_S",
-    "LinkSettings",
-    "LinkUpdate",
-    "LinkedTube",
-    "Linker",
-    "StartedTube",
-    "Trigger",
-]
+__all__ = ["PIECE_S", "LinkSettings", "LinkUpdate", "LinkedTube", "Linker", "Trigger"]

@@ -4,7 +4,7 @@ from .files.writers import EventsWriter, FramesWriter, TubesWriter
 from .pictures.annotated import AnnotatedVideo
 from .pictures.drawing import draw_people
 from .settings import EvidenceSettings, HttpSettings, MqttSettings, OutputSettings
-from .table import OpenOutputs, open_outputs
+from .table import open_outputs
 
 __all__ = [
     "AnnotatedVideo",
@@ -13,7 +13,6 @@ __all__ = [
     "FramesWriter",
     "HttpSettings",
     "MqttSettings",
-    "OpenOutputs",
     "OutputSettings",
     "TubesWriter",
     "draw_people",

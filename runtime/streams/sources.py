@@ -18,7 +18,7 @@ from ..bundle.manifest import Manifest
 from ..keypoints.file import SUFFIXES, KeypointFile, keypoint_sources
 from ..live import MAX_LIVE_SOURCES, LiveSource, is_live_address, live_source
 from ..people.skeleton.layouts import JOINT_COUNTS
-from ..video import find_sources
+from ..video.find import find_sources
 from .reader import AnySource
 
 Opened: TypeAlias = AnySource | LiveSource

@@ -20,7 +20,8 @@ from ...bundle.loading import build_model
 from ...bundle.model import INPUT, Outputs
 from ...pipeline import Pipeline
 from ...results import Image
-from ...video import Source, find_sources
+from ...video import Source
+from ...video.find import find_sources
 from ..contract import ticks_of
 from .analyser import cut_clips
 from .descriptions import Description, mean_features, similarity_vector

@@ -6,7 +6,7 @@ from actedge.evaluate.parity.stages import raw_error
 from actedge.export import load_recipe
 from actedge.export.stages.segments import load
 from actedge.runtime import ActedgeError
-from actedge.runtime.analyses.segments import BACKBONE, HEAD, SegmentAnalyser
+from actedge.runtime.analyses.segments.analyser import BACKBONE, HEAD, SegmentAnalyser
 from actedge.runtime.analyses.segments.candidates import decode, pyramid, soft_nms
 from actedge.runtime.analyses.segments.settings import Suppression
 from actedge.runtime.bundle.model import samples_of

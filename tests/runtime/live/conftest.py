@@ -1,7 +1,7 @@
 import pytest
 
 from actedge.runtime import Config, Pipeline
-from actedge.runtime.live import LiveSettings
+from actedge.runtime.live.feed import LiveSettings
 from support.cameras import write_camera_clip
 
 

@@ -14,9 +14,9 @@ import pytest
 
 from actedge.runtime import ActedgeError, Config, Pipeline
 from actedge.runtime.config import SourceConfig
-from actedge.runtime.live import LiveSettings, LiveSource, Replay, live_source
+from actedge.runtime.live import LiveSource, Replay, live_source
 from actedge.runtime.live.connection import Connection
-from actedge.runtime.live.feed import PacketFeed
+from actedge.runtime.live.feed import LiveSettings, PacketFeed
 from actedge.runtime.video import VideoFile
 from actedge.scenes import Scene
 from support.cameras import MjpegCamera, SnapshotCamera, free_port

@@ -9,8 +9,9 @@ import psutil
 import pytest
 
 from actedge.runtime import ActedgeError
-from actedge.runtime.live import LiveSettings, gstreamer, live_source
+from actedge.runtime.live import gstreamer, live_source
 from actedge.runtime.live.connection import Connection
+from actedge.runtime.live.feed import LiveSettings
 from support.cameras import MjpegCamera, RtspCamera, write_camera_clip
 from support.mosquitto import find_program
 from support.watching import Watcher

@@ -4,7 +4,7 @@ import PIL.Image
 import pytest
 
 from actedge.common.errors import ActedgeError
-from actedge.runtime.video import find_sources
+from actedge.runtime.video.find import find_sources
 
 
 def names(folder, *paths):

@@ -15,7 +15,8 @@ from pathlib import Path
 import av
 import pytest
 
-from actedge.runtime.live import LiveSettings, Replay
+from actedge.runtime.live import Replay
+from actedge.runtime.live.feed import LiveSettings
 from actedge.runtime.live.network import NetworkStream
 from actedge.runtime.video import VideoFile
 from support.cameras import MjpegCamera

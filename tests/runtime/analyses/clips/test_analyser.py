@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actedge.engines import TensorSpec
-from actedge.runtime.analyses.clips import ClipAnalyser
+from actedge.runtime.analyses.clips.analyser import ClipAnalyser
 from actedge.runtime.analyses.contract import Analysis, Framing
 from actedge.runtime.bundle.model import FunctionEngine, Model
 
