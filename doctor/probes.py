@@ -143,11 +143,7 @@ def start_up(facts: Facts) -> None:
 
 def reference(facts: Facts, folder: str) -> None:
     """What `verify` is about to ask of ONNX Runtime."""
-    runtime = importlib.import_module("actedge.runtime")
-    try:
-        bundle = runtime.Bundle(folder)
-    except runtime.ActedgeError:  # The caller has opened it, with an analysis of its own making.
-        return
+    bundle = importlib.import_module("actedge.runtime").Bundle(folder)
     importlib.import_module("actedge.evaluate.parity.verification").try_reference(bundle)
 
 
