@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Generator, Mapping
+from contextlib import AbstractContextManager
 from os import PathLike
-from types import TracebackType
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,7 +34,7 @@ _SOURCES_AT_ONCE = {"tensorrt": 8, "onnxruntime": 2}
 _LOOKING_AHEAD_AT_ONCE = 2
 
 
-class Pipeline:
+class Pipeline(AbstractContextManager["Pipeline"]):
     """A bundle loaded on a backend. Use it from one thread.
 
     >>> with Pipeline("build/starter") as pipeline:
@@ -181,6 +181,9 @@ class Pipeline:
     def close(self) -> None:
         self.backend.close()
 
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
     def _capture_failures(self) -> list[Fallback]:
         """Every CUDA graph is captured as its engine loads, which can fail at any start."""
         owners = {
@@ -195,14 +198,3 @@ class Pipeline:
             for name, reason in self.backend.uncaptured.items()
             if name in owners
         ]
-
-    def __enter__(self) -> Pipeline:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        self.close()

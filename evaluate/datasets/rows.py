@@ -8,6 +8,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -187,7 +188,7 @@ class _SeveralMistakes(ActedgeError):
         self.shown, self.count = shown, count
 
 
-class Mistakes:
+class Mistakes(AbstractContextManager["Mistakes"]):
     """A block under `with mistakes:` ends at its first `ActedgeError`, which is noted."""
 
     def __init__(self) -> None:
@@ -209,9 +210,6 @@ class Mistakes:
             if self.count > len(self._shown):
                 lines.append(f"and {self.count - len(self._shown)} more.")
             raise _SeveralMistakes("\n  ".join(lines), self._shown, self.count)
-
-    def __enter__(self) -> None:
-        pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, ActedgeError):

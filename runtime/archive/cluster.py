@@ -7,6 +7,7 @@ import platform
 import shutil
 from collections import Counter, deque
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -53,11 +54,8 @@ def on_cluster(
         nodes = ray.nodes()  # type: ignore[no-untyped-call]
         plan = plan_workers([node["Resources"] for node in nodes if node["Alive"]], setup, workers)
         logger.info("Workers: %d, on %s.", min(plan.count, len(jobs)), plan.setup.backend)
-        pool = _Pool(jobs, plan, store)
-        try:
+        with closing(_Pool(jobs, plan, store)) as pool:
             yield from pool.run()
-        finally:
-            pool.close()
 
 
 @dataclass(frozen=True)

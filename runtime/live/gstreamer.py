@@ -13,7 +13,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import IO
@@ -77,10 +77,8 @@ class GStreamerPipeline(LiveSource):
         lasting = [_without_login(word) for word in self._elements if not word.startswith(_LOGIN)]
         return f"{PREFIX}{first}~{fingerprint(shlex.join(lasting))}"
 
-    @contextmanager
-    def connect(self, settings: LiveSettings) -> Iterator[PacketFeed]:
-        with _feed(self._elements, settings) as feed:
-            yield feed
+    def connect(self, settings: LiveSettings) -> AbstractContextManager[PacketFeed]:
+        return _feed(self._elements, settings)
 
 
 class JetsonStream(GStreamerPipeline):
