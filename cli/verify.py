@@ -63,7 +63,7 @@ def execute(arguments: Namespace) -> int:
             if stages and (
                 found := first_divergence(bundle, candidate, suspect, stages.networks[suspect.role])
             ):
-                print(f"Its first layer to diverge is {found.layer}, off by {found.error:.2g}.")
+                print("Its first layer to diverge is {}, off by {:.2g}.".format(*found))
         print("Passed.\n" if parity.passed else "")
         failed += [] if parity.passed else [candidate.name]
     # `run` has turned to resizing on the host, so no table above shows this.

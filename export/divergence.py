@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,16 +26,10 @@ _PROBED = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum", "Softmax", "Div"
 _PREFIX = "probe/"
 
 
-@dataclass(frozen=True)
-class Divergence:
-    layer: str
-    error: float
-
-
 def first_divergence(
     bundle: Bundle, candidate: Candidate, stage: StageParity, network: Exportable
-) -> Divergence | None:
-    """Runs the stage on the candidate's backend with every layer's output exposed.
+) -> tuple[str, float] | None:
+    """The layer and its error, from a run on the candidate's backend with every output exposed.
 
     None means that no layer is off by itself. Exposing outputs stops TensorRT from fusing layers,
     so a fault that only a fused kernel has can also vanish here.
@@ -59,7 +53,7 @@ def first_divergence(
                 found = _without_channel_scales(expected[name], found)
             error = output_error(name, expected[name], found)
             if error > RAW_ERROR_LIMITS[stored.precision]:
-                return Divergence(name.removeprefix(_PREFIX), error)
+                return name.removeprefix(_PREFIX), error
     return None
 
 

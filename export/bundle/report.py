@@ -6,7 +6,6 @@ import base64
 import io
 import math
 import os
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -59,16 +58,6 @@ _DECADES = (-8, 0)
 _OPENING = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="actedge export">\n'
 
 
-@dataclass(frozen=True)
-class Bar:
-    """One layer in the sensitivity plot. Positions are percentages of the plot."""
-
-    layer: LayerSensitivity
-    left: float
-    width: float
-    height: float
-
-
 def report_beside(bundle: Path, has_footage: bool) -> Path | None:
     """The first name that is free or an earlier report's, which would be out of date if it stayed.
 
@@ -96,7 +85,7 @@ def write_report(summary: ExportSummary, path: Path, *, shows_footage: bool) -> 
     page = environment.get_template("report.html").render(
         summary=summary,
         shows_footage=shows_footage,
-        bars=_bars,
+        bar_height=_bar_height,
         decades=_DECADES,
         side_by_side=_side_by_side,
     )
@@ -105,14 +94,11 @@ def write_report(summary: ExportSummary, path: Path, *, shows_footage: bool) -> 
         scratch.write_bytes((_OPENING + page).encode(errors="backslashreplace"))
 
 
-def _bars(layers: Sequence[LayerSensitivity]) -> list[Bar]:
+def _bar_height(error: float) -> float:
+    """In percent of the sensitivity plot."""
     low, high = _DECADES
-    width = 100 / len(layers)
-    shares = ((math.log10(max(layer.error, 1e-30)) - low) / (high - low) for layer in layers)
-    return [
-        Bar(layer, index * width, width * 0.8, 100 * min(max(share, 0.01), 1))
-        for index, (layer, share) in enumerate(zip(layers, shares, strict=True))
-    ]
+    share = (math.log10(max(error, 1e-30)) - low) / (high - low)
+    return 100 * min(max(share, 0.01), 1)
 
 
 def _side_by_side(difference: Difference) -> list[str]:
