@@ -109,10 +109,35 @@ def measure_live(
 ) -> Speed:
     """Take `streams` copies of `camera` at their own pace, and say in `capacity` if they fit."""
     check_streams(streams)
-    with closing(_CameraCopies(pipeline, camera, streams)) as copies:
-        speed = _measure(pipeline, copies.frames(seconds), camera.name, streams, on_frame)
+    copies = {f"stream {number + 1}": camera for number in range(streams)}
+    dropped_by_copy: dict[str, int] = {}
+
+    def next_frame() -> FrameResult:
+        while not (result := next(results)).is_frame:
+            for event in result.events:
+                if event.type == "offline":
+                    raise ActedgeError(
+                        f"{camera.name} went offline ({event.reason}) with {streams} "
+                        "connections to it, so nothing was measured."
+                    )
+        dropped_by_copy[result.source] = result.dropped
+        return result
+
+    def frames_for(duration_s: float) -> Iterator[FrameResult]:
+        end_s = time.monotonic() + duration_s
+        while time.monotonic() < end_s:
+            yield next_frame()
+
+    with closing(pipeline.run(copies)) as results:
+        while len(dropped_by_copy) < streams:  # Until every copy is online.
+            next_frame()
+        for _ in frames_for(_SETTLING_S):
+            pass
+        before = sum(dropped_by_copy.values())
+        speed = _measure(pipeline, frames_for(seconds), camera.name, streams, on_frame)
+    dropped = sum(dropped_by_copy.values()) - before
     capacity = Capacity.judged(
-        streams, seconds, speed.frames, copies.dropped, speed.latency_ms, speed.energy_mj_per_frame
+        streams, seconds, speed.frames, dropped, speed.latency_ms, speed.energy_mj_per_frame
     )
     return replace(speed, capacity=capacity)
 
@@ -171,45 +196,3 @@ def peak_memory_mib() -> float:
     """The most host memory that this process has held."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-class _CameraCopies:
-    """Copies of one camera, all online and settled."""
-
-    def __init__(self, pipeline: Pipeline, camera: LiveSource, streams: int) -> None:
-        self._name = camera.name
-        copies = {f"stream {number + 1}": camera for number in range(streams)}
-        self._results = pipeline.run(copies)
-        self._streams = streams
-        self._dropped: dict[str, int] = {}
-        self._before = 0
-        settled_s = None
-        while settled_s is None or time.monotonic() < settled_s:
-            self._next()
-            if settled_s is None and len(self._dropped) == streams:
-                settled_s = time.monotonic() + _SETTLING_S
-        self._before = self.dropped
-
-    @property
-    def dropped(self) -> int:
-        return sum(self._dropped.values()) - self._before
-
-    def frames(self, seconds: float) -> Iterator[FrameResult]:
-        end_s = time.monotonic() + seconds
-        while time.monotonic() < end_s:
-            yield self._next()
-
-    def close(self) -> None:
-        self._results.close()
-
-    def _next(self) -> FrameResult:
-        while not (result := next(self._results)).is_frame:
-            for event in result.events:
-                if event.type == "offline":
-                    self.close()
-                    raise ActedgeError(
-                        f"{self._name} went offline ({event.reason}) with {self._streams} "
-                        "connections to it, so nothing was measured."
-                    )
-        self._dropped[result.source] = result.dropped
-        return result
