@@ -80,7 +80,8 @@ def _measure(arguments: Namespace) -> Speed:
         raise ActedgeError(f"{arguments.source} holds {len(others) + 1} sources. Name one.")
 
     def watch(camera: LiveSource) -> Speed:
-        with open_pipeline(arguments, bundle, live=True) as pipeline, frame_bar([camera]) as bar:
+        pipeline = open_pipeline(arguments, bundle, for_cameras=True)
+        with pipeline, frame_bar([camera]) as bar:
             return measure_live(pipeline, camera, streams, arguments.seconds, bar.update)
 
     if isinstance(source, LiveSource):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..runtime import Bundle, Config, Pipeline
+    from ..runtime import Bundle, Pipeline
 
 
 def positive(text: str) -> int:
@@ -68,21 +68,9 @@ def add_settings(parser: ArgumentParser) -> None:
     )
 
 
-def open_pipeline(
-    arguments: Namespace,
-    bundle: Bundle,
-    recheck: bool = False,
-    config: Config | None = None,
-    live: bool = False,
-) -> Pipeline:
+def open_pipeline(arguments: Namespace, bundle: Bundle, **options: Any) -> Pipeline:
+    """As the command's arguments say, and with `Pipeline`'s other `options`."""
     from ..runtime import Pipeline
 
-    return Pipeline(
-        bundle,
-        arguments.backend,
-        config=config,
-        threads=arguments.threads,
-        recheck=recheck,
-        past_only=getattr(arguments, "past_only", False),
-        for_cameras=live,
-    )
+    past_only, threads = getattr(arguments, "past_only", False), arguments.threads
+    return Pipeline(bundle, arguments.backend, threads=threads, past_only=past_only, **options)

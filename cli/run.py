@@ -85,7 +85,8 @@ def execute(arguments: Namespace) -> int:
         if live:
             stack.enter_context(logging_without_waiting())
         outputs = stack.enter_context(opening_outputs)
-        pipeline = stack.enter_context(open_pipeline(arguments, bundle, config=config, live=live))
+        pipeline = open_pipeline(arguments, bundle, config=config, for_cameras=live)
+        stack.enter_context(pipeline)
         if live:  # With no bar, since a terminal that is paused would hold up inference.
             console = stack.enter_context(Console("listing", sys.stdout, on_hang_up=pipeline.stop))
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 
@@ -27,14 +26,9 @@ from .ranges import LEVELS, Method, choose_range
 SMALLEST_SCALE = 2.0**-15
 
 
-def plan_int8(
-    model: ModelProto,
-    statistics: Statistics,
-    method: Method = "mse",
-    half_io: Collection[str] = (),
-) -> Plan:
+def plan_int8(model: ModelProto, statistics: Statistics, method: Method = "mse") -> Plan:
     """The fastest plan: `plan_fp16`, with every layer that is safe and worthwhile in INT8."""
-    plan = plan_fp16(model, statistics, half_io)
+    plan = plan_fp16(model, statistics)
     network = Network(model)
     scale = cache(lambda tensor: activation_scale(statistics, tensor, method))
     int8 = {
