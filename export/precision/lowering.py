@@ -26,7 +26,7 @@ from ...common.progress import Progress
 from ...engines import Dialect, Precision, cache_dir
 from ...evaluate.parity.stages import RAW_ERROR_LIMITS, raw_error, stage_agreement
 from ...runtime.bundle.manifest import Manifest, Role
-from ...runtime.bundle.model import NEXT, Outputs
+from ...runtime.bundle.model import NEXT, Outputs, joined
 from ..footage.gathering import Splits
 from .graphs import StageGraphs
 
@@ -115,7 +115,7 @@ class StageCalibration:
 
     def _new_repair(self, precision: Precision) -> Repair:
         def harm(reference: list[Outputs], outputs: list[Outputs]) -> float:
-            return self._harm(_joined(reference), _joined(outputs), precision)
+            return self._harm(joined(reference), joined(outputs), precision)
 
         def progress(task: str, done: int, total: int) -> None:
             self.progress(f"{self.role}, {precision.upper()}: {task}", done, total)
@@ -166,7 +166,3 @@ class StageCalibration:
         with suppress(ActedgeError, OSError):
             statistics.save(path)
         return statistics
-
-
-def _joined(batches: list[Outputs]) -> Outputs:
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

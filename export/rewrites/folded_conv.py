@@ -69,18 +69,15 @@ def fold(conv: nn.Module, norm: nn.Module | None = None) -> FoldedConv:
     if norm is None:
         bias = None if conv.bias is None else conv.bias.clone()
         return FoldedConv(conv.weight.clone(), bias, conv.stride, conv.groups)
+    return FoldedConv(*fold_norm(conv.weight, conv.bias, norm), conv.stride, conv.groups)
+
+
+def fold_norm(weight: Tensor, bias: Tensor | None, norm: nn.Module) -> tuple[Tensor, Tensor]:
     assert isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d)
-    assert norm.running_mean is not None and norm.running_var is not None
-    weight, bias = nn.utils.fuse_conv_bn_weights(
-        conv.weight,
-        conv.bias,
-        norm.running_mean,
-        norm.running_var,
-        norm.eps,
-        norm.weight,
-        norm.bias,
-    )
-    return FoldedConv(weight, bias, conv.stride, conv.groups)
+    mean, var = norm.running_mean, norm.running_var
+    assert mean is not None and var is not None
+    fused = nn.utils.fuse_conv_bn_weights(weight, bias, mean, var, norm.eps, norm.weight, norm.bias)
+    return fused[0].detach(), fused[1].detach()
 
 
 def fold_all(module: nn.Module) -> list[FoldedConv]:

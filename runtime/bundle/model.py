@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -86,7 +85,7 @@ class Model:
             network.submit({name: [part[name] for part in batch] for name in names}, fetch)
             for batch in self._batches(parts, names[0])
         ]
-        return started[0] if len(started) == 1 else partial(_joined, started)
+        return started[0] if len(started) == 1 else lambda: joined([wait() for wait in started])
 
     def run(self, parts: Iterable[Inputs], fetch: Collection[str] | None = None) -> Outputs:
         return self.submit(parts, fetch)()
@@ -118,8 +117,7 @@ class Model:
         yield batch
 
 
-def _joined(batches: Sequence[Pending]) -> Outputs:
-    results = [wait() for wait in batches]
+def joined(results: Sequence[Outputs]) -> Outputs:
     return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
 

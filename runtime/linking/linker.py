@@ -102,7 +102,7 @@ class Linker:
     @property
     def oldest_tick(self) -> int:
         """The earliest tick that a tube not yet ended can include."""
-        return int(min(self._viterbi.oldest_start, self._tick))
+        return int(self._viterbi.oldest_starts().min(initial=self._tick))
 
     def update(self, people: People) -> LinkUpdate:
         """Take the next tick's people, whose track ids must differ. The first tick is 0."""

@@ -72,10 +72,6 @@ class Viterbi:
         self._next_deadline = delay
         self._state = np.empty((len(_EMPTY), 0, label_count))
 
-    @property
-    def oldest_start(self) -> float:
-        return float(self._state[_PIECE].min(initial=np.inf))
-
     def oldest_starts(self) -> NDArray[np.float64]:
         """Each slot's earliest tick that may yet be part of a tube."""
         starts: NDArray[np.float64] = self._state[_PIECE].min(axis=1, initial=np.inf)

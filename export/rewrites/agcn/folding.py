@@ -7,9 +7,9 @@ from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ....models.agcn import SUBSETS, AgcnBlock
+from ..folded_conv import fold_norm
 
 
 class Affine(NamedTuple):
@@ -92,8 +92,5 @@ def _affine(module: nn.Module) -> Affine:
     return Affine(conv.weight.detach().squeeze(-1), cast(Tensor, conv.bias).detach())
 
 
-def _fold(affine: Affine, module: nn.Module) -> Affine:
-    norm = cast(nn.BatchNorm2d, module)
-    mean, variance = cast(Tensor, norm.running_mean), cast(Tensor, norm.running_var)
-    weight, bias = fuse_conv_bn_weights(*affine, mean, variance, norm.eps, norm.weight, norm.bias)
-    return Affine(weight.detach(), bias.detach())
+def _fold(affine: Affine, norm: nn.Module) -> Affine:
+    return Affine(*fold_norm(*affine, norm))
