@@ -11,7 +11,8 @@ import cv2
 import msgspec
 import numpy as np
 
-from actedge.engines import BackendName, Feed, Resident, open_backend
+from actedge.engines import BackendName, Resident, open_backend
+from actedge.engines.protocol import Feed
 from actedge.evaluate.speed.measure import peak_memory_mib
 from actedge.runtime import Bundle
 from actedge.runtime.bundle.loading import build_image_ops

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from actedge.engines import BackendName, Feed, Resident, TensorSpec, open_backend
+from actedge.engines import BackendName, Engine, Resident, TensorSpec, open_backend
 from actedge.engines.feeds import parts_of
-from actedge.engines.protocol import HostEngine
+from actedge.engines.protocol import Feed
 from actedge.export.exportable import Exportable, TorchExportable, Traceable
 from actedge.runtime import Bundle
 from actedge.runtime.bundle.manifest import Role
@@ -60,7 +60,7 @@ def _model(exportable: Exportable, backend: BackendName) -> Model:
     )
 
 
-class _EagerEngine(HostEngine):
+class _EagerEngine(Engine):
     def __init__(self, traceable: Traceable, device: str) -> None:
         self._module = traceable.module.to(device).eval()
         self._names, self._device = traceable.outputs, device

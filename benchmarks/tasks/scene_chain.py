@@ -8,7 +8,8 @@ from time import perf_counter
 
 import numpy as np
 
-from actedge.engines import Engine, Feed, Pending, Resident
+from actedge.engines import Engine, Pending, Resident
+from actedge.engines.protocol import Feed
 from actedge.runtime.bundle.manifest import Manifest, Role
 from actedge.runtime.bundle.model import Model, Outputs, Work
 from actedge.runtime.people.chain import Chain, Step
@@ -68,7 +69,7 @@ class SceneChain(Chain):
         return keypoints
 
 
-class _TimedEngine:
+class _TimedEngine(Engine):
     def __init__(self, engine: Engine, chain: Chain) -> None:
         self._engine, self._chain = engine, chain
         self.inputs, self.outputs = engine.inputs, engine.outputs
