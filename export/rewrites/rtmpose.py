@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ...models.rtmpose import CspLayer, PyramidPooling, RtmPose
+from ...models.yowov2_layers import Sppf
 from . import Target
 from .folded_conv import fold
 
@@ -17,24 +18,11 @@ def rewrite_pose(network: RtmPose, target: Target | None) -> nn.Module:
     if target == "gpu":
         for name, module in list(network.named_modules()):
             if isinstance(module, PyramidPooling):
-                network.set_submodule(name, ChainedPooling(module))
+                # A 5x5 maximum of a 5x5 maximum is a 9x9 one, and again 13x13.
+                network.set_submodule(name, Sppf(module.conv1, module.conv2))
             elif isinstance(module, CspLayer):
                 network.set_submodule(name, MergedCspLayer(module))
     return network.eval()
-
-
-class ChainedPooling(nn.Module):
-    """Pyramid pooling as a chain: a 5x5 maximum of a 5x5 maximum is a 9x9 one, and again 13x13."""
-
-    def __init__(self, pooling: PyramidPooling) -> None:
-        super().__init__()
-        self.conv1, self.conv2 = pooling.conv1, pooling.conv2
-
-    def forward(self, x: Tensor) -> Tensor:
-        levels, size = [self.conv1(x)], PyramidPooling.KERNELS[0]
-        for _ in PyramidPooling.KERNELS:
-            levels.append(nn.functional.max_pool2d(levels[-1], size, 1, size // 2))
-        return cast(Tensor, self.conv2(torch.cat(levels, dim=1)))
 
 
 class MergedCspLayer(nn.Module):

@@ -11,7 +11,7 @@ from .. import Target
 from ..folded_conv import FoldedConv, fold, fold_all
 from .flat_layers import FlatLayers, flat_blocks, layers_of
 from .folded_shuffle import Order, fold_shuffles
-from .streamed_stem import LayersHistory, PlaneHistory, StemHistory
+from .streamed_stem import PlaneHistory, ShortClip, StemHistory
 from .time_axis import Maps, TimeAxis, mean_over_time
 
 # A MobileNet has no pool, and the planes of its stem are too large to be worth keeping. Those of
@@ -50,7 +50,9 @@ def streamed_branch(
         if frames <= _MOBILE_SPAN:
             return None
         front, step, rest = _split_mobilenet(backbone, time)
-        history = LayersHistory(front, _MOBILE_SPAN, frames, size_hw, target)
+        new_planes = ShortClip(front, TimeAxis(_MOBILE_SPAN, target), size_hw)
+        waits = [frames - _MOBILE_SPAN] * (_MOBILE_SPAN // 2)
+        history = PlaneHistory(new_planes, waits, frames, size_hw)
         layers = nn.Sequential(Lambda(lambda planes: time.every(step, unfold(planes))), rest)
         return history, ClipBranch(layers, list(range(backbone.width)))
     stem = _stem(backbone)

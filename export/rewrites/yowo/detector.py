@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ....models.clip_backbones import ClipBackbone
+from ....models.layers import Lambda
 from ....models.shufflenet import ShuffleNet2d
 from ....models.yowo import Yowo
 from ....models.yowov2 import YowoV2
@@ -42,7 +43,7 @@ def rewrite_clip_branch(network: Yowo | YowoV2, frames: int, target: Target | No
     """The 3D backbone alone, from a list of frames to its features."""
     backbone = clip_backbone(network)
     if target is None:
-        return _StackedFrames(backbone)
+        return nn.Sequential(Lambda(lambda clip: torch.stack(clip, 2)), backbone)
     return whole_branch(backbone, frames, target).in_original_order().eval()
 
 
@@ -59,16 +60,6 @@ def rewrite_key_frame_part(network: Yowo | YowoV2, target: Target | None) -> nn.
 
 def clip_backbone(network: Yowo | YowoV2) -> ClipBackbone:
     return next(module for module in network.modules() if isinstance(module, ClipBackbone))
-
-
-class _StackedFrames(nn.Module):
-    def __init__(self, backbone: ClipBackbone) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, frames: list[Tensor]) -> Tensor:
-        features: Tensor = self.backbone(torch.stack(frames, 2))
-        return features
 
 
 class _KeyFramePart(nn.Module):

@@ -96,7 +96,7 @@ class _SharedSums(nn.Module):
         return torch.relu(torch.cat([_pool(total(taps)) for taps in _tap_ranges(self.kernel)], 1))
 
 
-class _ShortClip(nn.Module):
+class ShortClip(nn.Module):
     """Layers run on the latest frames as a clip of their own, whose ends are those of any clip."""
 
     def __init__(self, layers: nn.Module, time: TimeAxis, size_hw: tuple[int, int]) -> None:
@@ -163,13 +163,3 @@ class StemHistory(PlaneHistory):
         waits = [frames - 1 - reach - i for i in range(reach)]
         new_planes = _SharedSums(stem) if target == "cpu" else _OneConvolution(stem)
         super().__init__(new_planes, waits, frames, size_hw)
-
-
-class LayersHistory(PlaneHistory):
-    """Streams layers with a time stride of 1 that see `span` frames. The clip must be longer."""
-
-    def __init__(
-        self, layers: nn.Module, span: int, frames: int, size_hw: tuple[int, int], target: Target
-    ) -> None:
-        new_planes = _ShortClip(layers, TimeAxis(span, target), size_hw)
-        super().__init__(new_planes, [frames - span] * (span // 2), frames, size_hw)

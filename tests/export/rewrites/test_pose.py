@@ -5,8 +5,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from actedge.export.rewrites.rtmpose import ChainedPooling, MergedCspLayer, rewrite_pose
+from actedge.export.rewrites.rtmpose import MergedCspLayer, rewrite_pose
 from actedge.models.rtmpose import CspLayer, PyramidPooling
+from actedge.models.yowov2_layers import Sppf
 from support.networks import golden_rtmpose, tiny_rtmpose
 from support.synthetic import fill_weights, relative_error, uniform
 from support.traced import onnx_graph, rtx_plan, run_onnx
@@ -16,7 +17,13 @@ TOLERANCE = 1e-5
 WIDTHS = (8, 12, 96, 16, 100)
 
 # For each rewrite, the original on 6 channels.
-PARTS = {ChainedPooling: PyramidPooling(6), MergedCspLayer: CspLayer(6, 2, shortcuts=True)}
+
+
+def chained(pooling):
+    return Sppf(pooling.conv1, pooling.conv2)
+
+
+PARTS = {chained: PyramidPooling(6), MergedCspLayer: CspLayer(6, 2, shortcuts=True)}
 
 
 @torch.no_grad()
