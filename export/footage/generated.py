@@ -24,7 +24,6 @@ from ...runtime.bundle.manifest import (
 )
 from ...runtime.bundle.model import INPUT, samples_of
 from ...runtime.people.feature_bank import FEATURES, frame_names
-from ...runtime.people.skeleton.features import skeleton_batch
 from ...runtime.preprocess.host import crop_people, crop_regions, resize_frame
 from ...runtime.results import Floats, Image
 from ...runtime.video import ArraySource
@@ -135,13 +134,5 @@ def _window(scene: Scene, stage: SkeletonStage, people: int, rate_hz: float) -> 
     if stage.input.layout == "ntu25":
         joints = joints[:, :, _KINECT_FROM_COCO] * (0.01, -0.01, 0.2)  # Roughly, metres.
         joints += random.normal(0, 0.03, (25, 3))
-    window: Floats = skeleton_batch(
-        joints[None],
-        [joints.shape[1]],
-        _SIZE_HW,
-        convention=stage.input.convention,
-        layout=stage.input.layout,
-        streams=stage.input.streams,
-        frames=stage.frames,
-    )[0]
+    window: Floats = stage.features(joints[None], [joints.shape[1]], _SIZE_HW)[0]
     return window

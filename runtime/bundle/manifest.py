@@ -5,10 +5,13 @@ from __future__ import annotations
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
+from numpy.typing import ArrayLike
 
 from ...engines import Dialect, Precision
 from ..analyses.contract import Analysis
 from ..linking import LinkSettings
+from ..people.skeleton.features import skeleton_batch
+from ..results import Floats
 from .settings import (
     Budget,
     DetectorSettings,
@@ -93,6 +96,11 @@ class PoseStage(PoseSettings, frozen=True, kw_only=True):
 class SkeletonStage(SkeletonSettings, frozen=True, kw_only=True):
     input: SkeletonInput
     labels: list[str]
+
+    def features(self, keypoints: ArrayLike, lengths: ArrayLike, frame_hw: ArrayLike) -> Floats:
+        """The network's input, from windows as `skeleton_batch` takes them."""
+        form = msgspec.structs.asdict(self.input)
+        return skeleton_batch(keypoints, lengths, frame_hw, frames=self.frames, **form)
 
 
 class Manifest(Settings, frozen=True, kw_only=True):

@@ -15,7 +15,6 @@ from ...bundle.manifest import SkeletonStage
 from ...bundle.model import Model, Work
 from ...results import Floats, Ints
 from ...timings import Timings
-from .features import skeleton_batch
 from .layouts import VISIBLE_SCORE
 from .windows import PoseWindow, SkeletonWindows, stacked
 
@@ -96,7 +95,7 @@ class SkeletonClassifier:
         """The network's probabilities for one whole clip, [people, length, joints, 3], ungated."""
         model = self._pair if self._pair and len(keypoints) > 1 else self._alone
         people = keypoints[None, : 2 if model is self._pair else 1]
-        features = self._features(people, np.array([keypoints.shape[1]]), frame_hw)
+        features = self._stage.features(people, np.array([keypoints.shape[1]]), frame_hw)
         scores: Floats = model.evaluate(features, ["scores"])["scores"][0]
         return scores
 
@@ -115,7 +114,8 @@ class SkeletonClassifier:
         if chosen := list(compress(windows, ready.tolist())):
             if len(chosen) < len(windows):
                 poses, lengths = poses[ready], lengths[ready]
-            alone.append(_Batch(chosen, self._features(poses[:, None], lengths, each.frame_hw)))
+            features = self._stage.features(poses[:, None], lengths, each.frame_hw)
+            alone.append(_Batch(chosen, features))
         if self._pair and self._of_two.any():
             two = nearest_pairs(each.boxes_xyxy)
             two = two[long_enough[two].all(axis=1) & ready[two].any(axis=1)]
@@ -123,19 +123,7 @@ class SkeletonClassifier:
                 shared = np.take(counts, two).min(axis=1)
                 poses = stacked(chosen, shared.repeat(2).tolist())
                 poses = poses.reshape(-1, 2, *poses.shape[1:])
-                pairs.append(_Batch(chosen, self._features(poses, shared, each.frame_hw)))
-
-    def _features(self, keypoints: Floats, lengths: Ints, frame_hw: tuple[int, int]) -> Floats:
-        form = self._stage.input
-        return skeleton_batch(
-            keypoints,
-            lengths,
-            frame_hw,
-            convention=form.convention,
-            layout=form.layout,
-            streams=form.streams,
-            frames=self._stage.frames,
-        )
+                pairs.append(_Batch(chosen, self._stage.features(poses, shared, each.frame_hw)))
 
     def _submit(self, model: Model, batches: list[_Batch], timings: Timings) -> Pending:
         features = np.concatenate([batch.features for batch in batches])
