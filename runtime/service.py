@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _BEAT_S = 1.0
@@ -30,12 +30,10 @@ def stopping_on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
         elif time.monotonic() - first_s > _ECHO_S:
             raise KeyboardInterrupt
 
-    before = [signal.signal(number, handle) for number in _SIGNALS]
-    try:
+    with ExitStack() as restore:
+        for number in _SIGNALS:
+            restore.callback(signal.signal, number, signal.signal(number, handle))
         yield received
-    finally:
-        for number, handler in zip(_SIGNALS, before, strict=True):
-            signal.signal(number, handler)
 
 
 class Watchdog:

@@ -75,18 +75,8 @@ class AnalysisRunner:
             else:
                 end_frame, end_s = stretch.moment(span.end_tick)
                 moments += [] if instant else [("end", end_s)]
-                self._segments.append(
-                    Segment(
-                        self._source,
-                        stage,
-                        span.label,
-                        score,
-                        start_frame,
-                        end_frame,
-                        start_s,
-                        end_s,
-                    )
-                )
+                extent = start_frame, end_frame, start_s, end_s
+                self._segments.append(Segment(self._source, stage, span.label, score, *extent))
             self._events += [
                 Event(kind, self._source, time_s, None, span.label, score, stage=stage)
                 for kind, time_s in moments
