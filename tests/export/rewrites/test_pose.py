@@ -16,13 +16,12 @@ TARGETS = pytest.mark.parametrize("target", [None, "cpu", "gpu"])
 TOLERANCE = 1e-5
 WIDTHS = (8, 12, 96, 16, 100)
 
-# For each rewrite, the original on 6 channels.
-
 
 def chained(pooling):
     return Sppf(pooling.conv1, pooling.conv2)
 
 
+# For each rewrite, the original on 6 channels.
 PARTS = {chained: PyramidPooling(6), MergedCspLayer: CspLayer(6, 2, shortcuts=True)}
 
 
