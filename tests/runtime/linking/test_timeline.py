@@ -36,7 +36,7 @@ def test_old_frames_are_forgotten_unless_a_tube_needs_them():
     timeline = play(30, 300, lambda time_s: 10 <= time_s < 100)
     (tube,), _ = timeline.take()
     assert (tube.start_frame, len(tube.boxes_xyxy)) == (300, 2700)
-    assert len(timeline._frames) < 1100
+    assert len(timeline._map.frames) < 1100
 
 
 def play_live(live, steps, seed):
@@ -76,5 +76,5 @@ def test_the_pieces_of_a_live_tube_join_up_to_the_whole(seed):
 def test_a_live_tube_that_never_ends_keeps_only_its_latest_piece():
     timeline, pieces, _ = play_live(True, 3000, 0)
     assert all(60 <= piece.end_s - piece.start_s + 0.3 < 63 for piece in pieces[:-1])
-    assert len(timeline._frames) < 1700
+    assert len(timeline._map.frames) < 1700
     assert max(map(len, timeline._linker._trails._earlier)) <= 4
