@@ -20,9 +20,9 @@ from actedge.runtime.config import Config, Rule
 from actedge.runtime.geometry import iou
 from actedge.runtime.linking.timeline import Timeline
 from actedge.runtime.results import Event, Floats, FrameResult
-from actedge.runtime.rules.events import EventRules
 from actedge.runtime.video import ArraySource
 from actedge.scenes import Scene
+from tests.support.replay import ReplayedRules
 
 from ..console import TableRow, markdown
 
@@ -95,7 +95,7 @@ def relink(take: FilmedScene, manifest: Manifest) -> FilmedScene:
 
 
 def start_delays(
-    take: FilmedScene, rules: EventRules
+    take: FilmedScene, rules: ReplayedRules
 ) -> tuple[dict[TrueAction, float], list[Event]]:
     """From each action's start to the frame that delivers its event; and the surplus events."""
     delays_s, surplus = dict.fromkeys(take.actions, np.inf), []
@@ -134,7 +134,7 @@ def _person_meant(take: FilmedScene, event: Event) -> int | None:
 
 def delay_rows(takes: Sequence[FilmedScene], config: Config, manifest: Manifest) -> list[TableRow]:
     labels = takes[0].results[0].people.labels
-    measured = [start_delays(take, EventRules(config, labels, manifest)) for take in takes]
+    measured = [start_delays(take, ReplayedRules(config, labels, manifest)) for take in takes]
     rows = []
     for name, wanted in (("all", labels), ("falls", ("fall",))):
         pairs = [(s, a.alone) for d, _ in measured for a, s in d.items() if a.label in wanted]

@@ -16,7 +16,7 @@ from ..config import Config, Rule
 from ..linking import Trigger
 from ..linking.timeline import Timeline
 from ..results import Event, FrameResult, People
-from ..streams.ticks import Advance, TickClock
+from ..streams.ticks import Advance
 from .zones import Occupancy, Polygon
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,6 @@ class EventRules:
                     )
         self.config, self._identities = config, identities or {}
         self._labels, self._manifest = labels, manifest
-        self._replayed: dict[str, tuple[SourceRules, TickClock]] = {}
 
     def of(self, source: str) -> SourceRules:
         config, own = self.config, self._identities.get(source, source)
@@ -63,17 +62,6 @@ class EventRules:
         if rules == {}:
             logger.warning("No rule covers %s, so it raises no start or end.", source)
         return SourceRules(source, rules, config.zones_of(own), self._labels, self._manifest)
-
-    def replay(self, result: FrameResult) -> FrameResult:
-        """Apply the rules to a run that was recorded. Give each source's results in order."""
-        name, manifest = result.source, self._manifest
-        if name not in self._replayed:
-            clock = TickClock(manifest.rate_hz, manifest.tracking.reset_gap_s, adapts=True)
-            self._replayed[name] = self.of(name), clock
-        if not result.is_frame:
-            return self._replayed.pop(name)[0].apply(result)
-        rules, clock = self._replayed[name]
-        return rules.apply(result, clock.advance(result.time_s, result.size_hw))
 
 
 class SourceRules:

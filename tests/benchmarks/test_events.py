@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 from actedge.runtime import Config, Pipeline
-from actedge.runtime.rules.events import EventRules
 from benchmarks.accuracy.events import film, map_row, relink, start_delays
+from support.replay import ReplayedRules
 
 
 @pytest.mark.slow
 def test_delays_are_counted_to_the_frame_that_delivers_the_event(starter_bundle):
     with Pipeline(starter_bundle, threads=1) as pipeline:
         take, manifest = film(pipeline, 1), pipeline.bundle.manifest
-        rules = EventRules(Config(), pipeline.labels, manifest)
+        rules = ReplayedRules(Config(), pipeline.labels, manifest)
     again = relink(take, manifest)
     assert [r.events for r in again.results] == [r.events for r in take.results]
     assert map_row([again]) == map_row([take])

@@ -12,10 +12,10 @@ from actedge.runtime import Pipeline
 from actedge.runtime.config import Config, Rule, SourceConfig
 from actedge.runtime.linking.timeline import Timeline
 from actedge.runtime.results import Event, FrameResult, People
-from actedge.runtime.rules.events import EventRules
 from actedge.runtime.streams.ticks import TickClock
 from support.crowds import crowd
 from support.manifests import manifest
+from support.replay import ReplayedRules
 
 LABELS = ("fall", "wave")
 ZONES = {
@@ -37,7 +37,7 @@ def frame(index, rows, labels=LABELS, fps=10, source="hall"):
 
 def event_rules(labels=LABELS, **rules):
     config = Config(sources={"hall": SourceConfig(url="hall.mp4", zones=ZONES)}, rules=rules)
-    return EventRules(config, labels, manifest())
+    return ReplayedRules(config, labels, manifest())
 
 
 def play(ticks, labels=LABELS, fps=10, **rule):
