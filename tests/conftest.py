@@ -1,5 +1,7 @@
 import os
+import secrets
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -75,6 +77,18 @@ def state_folder(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session")
+def private_ray(private_cache):
+    """Ray's token and logs stay out of the user's own. Its sockets need a short path.
+
+    It lasts for the session, because Ray reads its token once in a process.
+    """
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_TMPDIR", folder)
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -354,7 +354,7 @@ def test_an_archive(starter, run, archive):
 
 @runs(command="fleet-3.2", python="fleet-4")
 @pytest.mark.slow
-def test_an_archive_on_ray(starter, run, command, python):
+def test_an_archive_on_ray(private_ray, starter, run, command, python):
     shutil.copy("clip.mp4", made("nas/footage/0001.mp4"))
     run(command.on_local_disk())
     (outcome,) = run(python.on_local_disk())["summary"].outcomes

@@ -2,11 +2,9 @@
 
 import ipaddress
 import os
-import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,15 +28,7 @@ from actedge.runtime.archive import cluster
 from actedge.runtime.archive.connection import connected
 
 FOLDERS = ("north/cam", "south/cam")
-
-
-@pytest.fixture(scope="module", autouse=True)
-def private_ray(private_cache):
-    """Ray's token and logs stay out of the user's own. Its sockets need a short path."""
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_TMPDIR", folder)
-        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
-        yield
+pytestmark = pytest.mark.usefixtures("private_ray")
 
 
 @pytest.fixture
