@@ -16,9 +16,8 @@ from ..common.errors import ActedgeError
 from ..common.files import replacing
 from ..models.c3d import LAYERS
 from ..models.deconvolution import activate, deconvolve
-from ..runtime.analyses.clips.analyser import cut_clips
+from ..runtime.analyses.clips.analyser import FRAMES, NAME, cut_clips
 from ..runtime.analyses.clips.describer import Video, one_source
-from ..runtime.analyses.clips.settings import FRAMES, NAME
 from ..runtime.analyses.contract import ticks_of
 from ..runtime.results import Floats, Image
 from .recipe.loading import load_recipe

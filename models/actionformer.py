@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .checkpoint import Tensors, count_children, out_channels
 from .layers import Scale
-from .tensor_shapes import Tensors, count_children, out_channels
 
 HEADS = 4
 _PRIOR = 0.01

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..common.errors import CheckpointError
+from .checkpoint import Tensors, holds
 from .layers import Projection2d
-from .tensor_shapes import Tensors, holds
 
 Flavour = Literal["paper", "mmaction2"]
 Layout = Literal["coco17", "openpose18", "ntu25"]

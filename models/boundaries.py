@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .checkpoint import Tensors, holds, out_channels
 from .motion_squeeze import MotionSqueeze, correlate, displacement
 from .resnet2d import RESNET50, ResNet2d, ResNet2dConfig
-from .tensor_shapes import Tensors, holds, out_channels
 
 SEGMENTS = 3
 EMBEDDING = 128

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .tensor_shapes import Tensors, holds, out_channels
+from .checkpoint import Tensors, holds, out_channels
 
 # pool5 takes 7 positions to 4. The PyTorch ports leave the first on its own, and Caffe the last.
 Pool5: TypeAlias = Literal["padded", "caffe"]

@@ -4,18 +4,19 @@ import os
 import pickle
 import zipfile
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import safetensors.torch
 import torch
 from torch import Tensor
-
-# The public `get_unsafe_globals_in_checkpoint` wraps this, but cannot read the legacy format.
 from torch._weights_only_unpickler import get_globals_in_pkl
 
 from ..common.errors import CheckpointError
+
+# The public `get_unsafe_globals_in_checkpoint` wraps this, but cannot read the legacy format.
+
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
@@ -23,6 +24,7 @@ _LEGACY_MAGIC = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
 _LEGACY_PICKLES = 4
 # ActionFormer stores the running average that it is evaluated with beside its last weights.
 _WEIGHT_ENTRIES = ("state_dict_ema", "state_dict", "model")
+Tensors = Mapping[str, Tensor]
 
 
 class _InertArray:
@@ -136,3 +138,18 @@ def _describe_other_file(head: bytes) -> str:
     if head.startswith(b"version https://git-lfs"):
         return "is a Git LFS pointer, not a checkpoint; run `git lfs pull`"
     return "is not a PyTorch checkpoint or a safetensors file"
+
+
+def out_channels(tensors: Tensors, layer: str) -> int:
+    return tensors[f"{layer}.weight"].shape[0]
+
+
+def holds(tensors: Tensors, module: str) -> bool:
+    prefix = f"{module}."
+    return any(key.startswith(prefix) for key in tensors)
+
+
+def count_children(tensors: Tensors, parent: str) -> int:
+    """How many of the modules directly under `parent` hold tensors."""
+    prefix = f"{parent}."
+    return len({key[len(prefix) :].split(".")[0] for key in tensors if key.startswith(prefix)})

@@ -2,10 +2,10 @@
 
 from typing import TypeAlias
 
+from .checkpoint import Tensors, holds
 from .mobilenet import MobileNet3d, MobileNetConfig, MobileNetV2Config
 from .resnext import ResNeXt3d, ResNeXtConfig
 from .shufflenet import ShuffleNet3d, ShuffleNetConfig, ShuffleNetV1, ShuffleNetV1Config
-from .tensor_shapes import Tensors, holds
 
 ClipBackbone: TypeAlias = ResNeXt3d | MobileNet3d | ShuffleNetV1 | ShuffleNet3d
 ClipBackboneConfig: TypeAlias = (

@@ -14,11 +14,10 @@ from .actionformer import ActionFormer, ActionFormerConfig
 from .agcn import Agcn, AgcnConfig
 from .boundaries import BoundaryNet, EncoderConfig, Vclr
 from .c3d import C3D_PREFIXES, C3d, C3dConfig, flat_keys
-from .checkpoint import read_tensors
+from .checkpoint import Tensors, read_tensors
 from .motion_squeeze import MsNet
 from .rtmpose import RtmPose, RtmPoseConfig
 from .segment_detector import SegmentDetector, SegmentDetectorConfig
-from .tensor_shapes import Tensors
 from .tsm import Tsm, TsmConfig
 from .yowo import Yowo, YowoConfig
 from .yowov2 import YowoV2, YowoV2Config

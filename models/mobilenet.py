@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
+from .checkpoint import Tensors, count_children, out_channels
 from .layers import conv_bn, named, stem_3d
-from .tensor_shapes import Tensors, count_children, out_channels
 
 # The blocks, counted from 1, that halve time and space. No tensor shows a stride.
 _STRIDED = (1, 2, 4, 6)

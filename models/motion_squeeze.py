@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .checkpoint import Tensors, out_channels
 from .layers import conv_bn_relu, named
 from .resnet2d import ResNet2d, ResNet2dConfig
-from .tensor_shapes import Tensors, out_channels
 
 RADIUS = 7
 SIDE = 2 * RADIUS + 1

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from .checkpoint import Tensors, count_children, holds, out_channels
 from .layers import Projection2d, named
-from .tensor_shapes import Tensors, count_children, holds, out_channels
 
 # One channel in this many looks a frame ahead, and as many look a frame back.
 SHIFT_DIVISOR = 8

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .checkpoint import Tensors, count_children, holds, out_channels
 from .layers import Projection3d, conv_bn
-from .tensor_shapes import Tensors, count_children, holds, out_channels
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Literal, cast
 import torch
 from torch import Tensor, nn
 
+from .checkpoint import Tensors, count_children, out_channels
 from .layers import Scale, conv_bn, named
-from .tensor_shapes import Tensors, count_children, out_channels
 
 BINS_PER_PIXEL = 2
 

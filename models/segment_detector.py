@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from .actionformer import ActionFormer, ActionFormerConfig, MaskedConv, Predictions
+from .checkpoint import Tensors, holds
 from .resnet2d import ResNet2d, ResNet2dConfig
-from .tensor_shapes import Tensors, holds
 from .tsm import SNIPPET_FRAMES, snippet_features
 
 Fusion = Literal["attention", "concat", "sum"]

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .checkpoint import Tensors, count_children, holds, out_channels
 from .layers import conv_bn, stem_3d
-from .tensor_shapes import Tensors, count_children, holds, out_channels
 from .yowov2_layers import BATCH_NORM_EPS_2D
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
+from .checkpoint import Tensors, out_channels
 from .resnet2d import RESNET18, RESNET50, ResNet2d, ResNet2dConfig
-from .tensor_shapes import Tensors, out_channels
 
 # Of every published checkpoint. No tensor depends on it.
 SNIPPET_FRAMES = 8

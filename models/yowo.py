@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
+from .checkpoint import Tensors, holds, out_channels
 from .clip_backbones import ClipBackboneConfig, build_clip_backbone, read_clip_backbone
 from .darknet import Darknet
 from .layers import ChannelAttention, conv_bn_relu, named
 from .resnext import ResNeXtConfig
-from .tensor_shapes import Tensors, holds, out_channels
 
 ANCHORS = 5
 

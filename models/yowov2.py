@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from .checkpoint import Tensors, holds, out_channels
 from .layers import ChannelAttention, named
 from .resnext import ResNeXt3d, ResNeXtConfig
 from .shufflenet import ShuffleNet3d, ShuffleNetConfig
-from .tensor_shapes import Tensors, holds, out_channels
 from .yowov2_image import ElanConfig, ImageBranch, unit_style
 from .yowov2_layers import UnitStyle
 

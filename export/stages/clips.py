@@ -14,8 +14,8 @@ from torch import Tensor
 from ...common.errors import ActedgeError
 from ...models.c3d import C3d, Layout, Pool5, cells_of
 from ...models.loading import load_checkpoint
+from ...runtime.analyses.clips.analyser import FRAMES, NAME, ClipSettings, Stride
 from ...runtime.analyses.clips.descriptions import FEATURES, MEASURES
-from ...runtime.analyses.clips.settings import FRAMES, NAME, ClipSettings, Stride
 from ...runtime.analyses.contract import Analysis, Framing
 from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT

@@ -23,6 +23,8 @@ class RunContext:
 
 
 class BaseOutput(AbstractContextManager[Any]):
+    wants_ids = False  # Whether events have an `id` in a run on files too.
+
     @abstractmethod
     def write(self, result: FrameResult) -> None:
         """In a live run, this must neither wait nor fail: hand the work to a `Worker`."""

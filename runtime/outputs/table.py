@@ -94,7 +94,7 @@ class OpenOutputs:
         self.url: str | None = opened["http"].url if "http" in opened else None
         self._outputs: list[BaseOutput] = list(opened.values())
         self._evidence: Evidence | None = opened.get("evidence")
-        self._traced = run.live or "mqtt" in opened or "evidence" in opened
+        self._traced = run.live or any(output.wants_ids for output in self._outputs)
 
     def write(self, result: FrameResult) -> None:
         if result.events and self._traced:

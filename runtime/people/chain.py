@@ -18,10 +18,9 @@ from ..results import Floats, Image, People
 from ..timings import Timings
 from .detection import Detections, detector_outputs, select_people
 from .feature_bank import BankMemory, FeatureBank, FutureFrames, KeyFrame
-from .skeleton.classifier import SkeletonClassifier, Skeletons
+from .skeleton.classifier import SkeletonClassifier, Skeletons, SkeletonWindows
 from .skeleton.fusion import ScoreFusion
 from .skeleton.layouts import VISIBLE_SCORE
-from .skeleton.windows import SkeletonWindows
 from .tracking import NO_TRACK, Tracker
 
 

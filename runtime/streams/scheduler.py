@@ -13,10 +13,9 @@ from ..bundle.model import Work
 from ..config import Config
 from ..keypoints.frame import KeypointFrame
 from ..live import LiveSource
-from ..live.capture import Capture
+from ..live.capture import Capture, LiveReader
 from ..live.connection import explain
 from ..live.queues import Outage
-from ..live.reader import LiveReader
 from ..people.chain import Chain, Step
 from ..results import FrameResult
 from ..rules.events import EventRules

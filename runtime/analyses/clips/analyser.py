@@ -5,16 +5,37 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeAlias, TypeVar
 
+import msgspec
 import numpy as np
 
 from ...bundle.model import INPUT, Model
+from ...bundle.settings import Fraction, Settings
 from ...results import Image
 from ..contract import Analysis, Span
-from .settings import FRAMES, NAME, ClipSettings
 
+NAME = "clips"
+FRAMES = 16
+
+Stride: TypeAlias = Annotated[int, msgspec.Meta(ge=1, le=FRAMES)]
 _Tick = TypeVar("_Tick")
+
+
+class ClipSettings(Settings, frozen=True, kw_only=True):
+    stride: Stride = 8
+    threshold: Fraction = 0.0
+    # Equal for bundles whose descriptors can be compared, whatever their precision or classifier.
+    fingerprint: str = ""
+    # Where the classifier is a linear SVM on the descriptor.
+    svm_bias: list[float] | None = None
+    # The log-odds that two videos show the same action are linear in their similarity vector.
+    same_weights: list[float] | None = None
+    same_bias: float = 0.0
+
+    @classmethod
+    def of(cls, analysis: Analysis) -> ClipSettings:
+        return msgspec.convert(analysis.settings, cls)
 
 
 class Cutter(Generic[_Tick]):

@@ -23,10 +23,9 @@ from ...results import Image
 from ...video import Source
 from ...video.find import find_sources
 from ..contract import ticks_of
-from .analyser import cut_clips
+from .analyser import NAME, ClipSettings, cut_clips
 from .descriptions import Description, mean_features, similarity_vector
 from .index import Index
-from .settings import NAME, ClipSettings
 
 logger = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import av
 from hypothesis import given
 from hypothesis import strategies as st
 
+from actedge.runtime.live.address import detached
 from actedge.runtime.live.capture import LiveClock
 from actedge.runtime.live.queues import MOST_PACKETS, Captured, FrameQueue, Outage, PacketQueue
-from actedge.runtime.live.usb import detached
 from actedge.runtime.video import Frame
 
 

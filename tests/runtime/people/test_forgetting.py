@@ -6,7 +6,7 @@ import numpy as np
 
 from actedge.runtime.bundle.settings import TrackingSettings
 from actedge.runtime.linking import Linker, LinkSettings
-from actedge.runtime.people.skeleton.windows import SkeletonWindows
+from actedge.runtime.people.skeleton.classifier import SkeletonWindows
 from actedge.runtime.people.tracking import Tracker
 from actedge.runtime.results import People
 from actedge.runtime.rules.zones import Occupancy

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actedge.runtime.people.skeleton.windows import SkeletonWindows, stacked
+from actedge.runtime.people.skeleton.classifier import SkeletonWindows, stacked
 
 STEP = st.tuples(st.lists(st.integers(0, 4), unique=True), st.integers(1, 7))
 

@@ -13,8 +13,8 @@ from torch.nn import functional
 from ....export.exportable import StageModule
 from ....export.stages.clips import ClipHead, ClipRecipe, normaliser
 from ....models.c3d import C3d
+from ....runtime.analyses.clips.analyser import FRAMES
 from ....runtime.analyses.clips.descriptions import mean_features
-from ....runtime.analyses.clips.settings import FRAMES
 from ....runtime.bundle.model import Outputs
 from ...data.classes import top1_scores
 from ...frame_cache import TickCache

@@ -16,7 +16,7 @@ from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import Normalisation, StageTraining
 from ....export.stages.clips import ClipRecipe, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
-from ....runtime.analyses.clips.settings import FRAMES, NAME
+from ....runtime.analyses.clips.analyser import FRAMES, NAME
 from ...context import Changes, TrainContext
 from ...data.classes import parted, shared_classes
 from ...processes import start_accelerator
