@@ -16,9 +16,8 @@ from torch import nn
 
 from ..common.errors import ActedgeError
 from ..common.files import replacing
-from ..export.recipe.labels import is_built_in_list
 from ..export.recipe.schema import Recipe
-from ..export.recipe.weights import is_url
+from ..export.recipe.weights import is_built_in_list, is_url
 from ..export.stages.table import STAGES
 from .data.dataset import Dataset
 from .loop import SNAPSHOT

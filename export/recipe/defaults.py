@@ -19,9 +19,8 @@ from ...models.checkpoint import read_tensors
 from ...models.loading import load_network
 from ...models.recorded import recorded_settings
 from ..stages.onnx_file import OnnxFile
-from .labels import label_list
 from .schema import KeyOrigins, Recipe
-from .weights import fetch_all, fetch_weights, is_url
+from .weights import fetch_all, fetch_weights, is_url, label_list
 
 logger = logging.getLogger(__name__)
 

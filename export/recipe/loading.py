@@ -14,9 +14,8 @@ import msgspec
 from ...common.errors import ActedgeError
 from ...common.toml_files import Table, explain, read_toml, under
 from ..stages.table import ANALYSES, STAGES
-from .labels import is_built_in_list
 from .schema import KeyOrigins, Recipe
-from .weights import is_url
+from .weights import is_built_in_list, is_url
 
 BUILT_IN = Path(str(files("actedge.recipes")))
 _PATH_KEY = re.compile(r"(.+_)?weights|.+_(file|folder)")

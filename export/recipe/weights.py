@@ -1,18 +1,22 @@
-"""Finding a recipe's weights, and downloading those that it names by address."""
+"""The files that a recipe names: its weights, which may be downloaded, and its label lists."""
 
 from __future__ import annotations
 
 import hashlib
 import logging
 from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from ...common.errors import ActedgeError
-from ...common.files import replacing, sha256_of
+from ...common.files import read_text, replacing, sha256_of
 from ...engines import cache_dir
+from .schema import Labels
 
 logger = logging.getLogger(__name__)
+
+_BUILT_IN = Path(str(files("actedge.recipes")), "labels")
 
 
 def is_url(location: str) -> bool:
@@ -78,3 +82,29 @@ def _download(url: str, shown: str, path: Path) -> None:
         raise ActedgeError(
             f"Cannot download {shown} ({cause}). Fetch it another way and save it as {path}."
         ) from error
+
+
+def read_labels(labels: Labels | None, count: int, stage: str) -> list[str]:
+    """The names of a network's `count` classes."""
+    if labels is None:
+        return [f"{stage} class {index}" for index in range(count)]
+    labels = label_list(labels)
+    if len(labels) != count:
+        raise ActedgeError(
+            f"The {stage} checkpoint has {count} classes, but the recipe lists {len(labels)} "
+            f"labels. Use the matching checkpoint, or set {stage}.labels."
+        )
+    if repeated := [label for label in labels if labels.count(label) > 1]:
+        raise ActedgeError(f"{stage}.labels has {repeated[0]!r} more than once.")
+    return labels
+
+
+def label_list(labels: Labels | None) -> list[str]:
+    if not isinstance(labels, str):
+        return labels or []
+    path = _BUILT_IN / f"{labels}.txt" if is_built_in_list(labels) else Path(labels)
+    return [line.strip() for line in read_text(path, "labels").splitlines() if line.strip()]
+
+
+def is_built_in_list(name: str) -> bool:
+    return name in {path.stem for path in _BUILT_IN.glob("*.txt")}

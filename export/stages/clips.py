@@ -21,9 +21,8 @@ from ...runtime.bundle.manifest import Role
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
-from ..recipe.labels import read_labels
 from ..recipe.schema import AnalysisRecipe, Count, Normalisation, StageTraining
-from ..recipe.weights import fetch_weights
+from ..recipe.weights import fetch_weights, read_labels
 from ..rewrites.c3d import rewrite_c3d
 from .heads import Head, Normalise
 

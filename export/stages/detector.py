@@ -23,9 +23,8 @@ from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import DetectorSettings
 from ...runtime.people.feature_bank import FEATURES, frame_names
 from ..exportable import ClipDetector, Exportable, SingleStep
-from ..recipe.labels import read_labels
 from ..recipe.schema import DetectorRecipe, Normalisation, settings_of
-from ..recipe.weights import fetch_weights
+from ..recipe.weights import fetch_weights, read_labels
 from ..rewrites import Target
 from ..rewrites.yowo.detector import clip_backbone, rewrite_clip_branch, rewrite_key_frame_part
 from .ablation import detector_to_export

@@ -26,9 +26,8 @@ from ...runtime.analyses.segments.settings import (
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import Fraction, Rate, Side
 from ..exportable import Exportable, SingleStep
-from ..recipe.labels import read_labels
 from ..recipe.schema import IMAGENET, AnalysisRecipe, StageTraining
-from ..recipe.weights import fetch_weights
+from ..recipe.weights import fetch_weights, read_labels
 from ..rewrites.tsm import rewrite_tsm
 from .heads import Normalise, RawOutputs
 

@@ -16,9 +16,8 @@ from ...runtime.bundle.manifest import DetectorStage, PoseStage, Role, SkeletonS
 from ...runtime.bundle.model import INPUT
 from ...runtime.bundle.settings import SkeletonInput, SkeletonSettings
 from ..exportable import Exportable, SingleStep
-from ..recipe.labels import read_labels
 from ..recipe.schema import SkeletonRecipe, settings_of
-from ..recipe.weights import fetch_weights
+from ..recipe.weights import fetch_weights, read_labels
 from ..rewrites.agcn.streams import rewrite_skeleton
 from .heads import Head
 

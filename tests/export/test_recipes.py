@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from actedge.export import load_recipe
-from actedge.export.recipe.labels import read_labels
 from actedge.export.recipe.loading import built_in_recipes
+from actedge.export.recipe.weights import read_labels
 from actedge.runtime import ActedgeError
 from support.recipes import write_recipe
 

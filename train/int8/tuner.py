@@ -17,9 +17,8 @@ from ...evaluate.parity.recording import RecordingModel, run_chain
 from ...export import Recipe, load_recipe
 from ...export.footage.gathering import split_footage
 from ...export.recipe.defaults import fitted_to_weights
-from ...export.recipe.labels import read_labels
 from ...export.recipe.schema import IMAGENET
-from ...export.recipe.weights import fetch_weights
+from ...export.recipe.weights import fetch_weights, read_labels
 from ...export.stages.ablation import detector_to_export
 from ...export.stages.detector import detector_ends, load_detector
 from ...export.stages.heads import Normalise

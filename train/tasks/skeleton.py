@@ -18,9 +18,8 @@ from torch.nn import functional
 
 from ...common.errors import ActedgeError
 from ...common.toml_files import suggestion
-from ...export.recipe.labels import read_labels
 from ...export.recipe.schema import Recipe, SkeletonRecipe, Training
-from ...export.recipe.weights import fetch_weights
+from ...export.recipe.weights import fetch_weights, read_labels
 from ...models.agcn import Agcn, AgcnConfig
 from ...models.loading import load_checkpoint
 from ...runtime.people.skeleton.classifier import worth_classifying

@@ -52,6 +52,8 @@ class Mqtt(ExitStack, BaseOutput):
     connection has a new client, which is given only what it can send at once.
     """
 
+    wants_ids = True
+
     def __init__(self, settings: MqttSettings, run: RunContext) -> None:
         super().__init__()
         self.stats = run.status.new_output("mqtt", "events")

@@ -46,6 +46,8 @@ class _Clip(NamedTuple):
 class Evidence(ExitStack, BaseOutput):
     """Writes the clips that events name."""
 
+    wants_ids = True
+
     def __init__(self, settings: EvidenceSettings, run: RunContext) -> None:
         super().__init__()
         self.stats = run.status.new_output("evidence", "frames", "clips")

@@ -9,7 +9,7 @@ from actedge.calib import collect_statistics, lint, plan_fp16, plan_int8, realis
 from actedge.calib.graph import run
 from actedge.engines import Graph
 from actedge.export import load_recipe
-from actedge.export.recipe.labels import read_labels
+from actedge.export.recipe.weights import read_labels
 from actedge.export.rewrites.c3d import rewrite_c3d
 from actedge.export.stages.clips import load, load_c3d, normaliser
 from actedge.runtime import ActedgeError

@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from ....common.errors import ActedgeError
-from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import Normalisation, StageTraining
+from ....export.recipe.weights import read_labels
 from ....export.stages.clips import ClipRecipe, completed, load_c3d, sampling
 from ....models.c3d import C3d, C3dConfig, cells_of
 from ....runtime.analyses.clips.analyser import FRAMES, NAME

@@ -11,9 +11,8 @@ import torch
 from torch import nn
 
 from ....common.errors import ActedgeError
-from ....export.recipe.labels import read_labels
 from ....export.recipe.schema import DetectorRecipe, Training
-from ....export.recipe.weights import fetch_weights
+from ....export.recipe.weights import fetch_weights, read_labels
 from ....export.stages.ablation import detector_to_train
 from ....export.stages.detector import load_detector
 from ....models.checkpoint import read_tensors

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from ....common.errors import ActedgeError
-from ....export.recipe.labels import read_labels
-from ....export.recipe.weights import fetch_weights
+from ....export.recipe.weights import fetch_weights, read_labels
 from ....export.stages.segments import SegmentRecipe, load_detector
 from ....models.actionformer import THUMOS14, ActionFormer, ActionFormerConfig
 from ....models.loading import load_checkpoint
