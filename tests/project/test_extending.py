@@ -46,7 +46,11 @@ def edit_as_the_page_says(package):
     for name, code in re.findall(r"`(\S+/lights\.py)`.*?```python\n(.*?)```", PAGE, re.DOTALL):
         (package / name).write_text(code)
     for name, row in re.findall(r"\| `(\S+\.py)` \| `(.*)` \|", PAGE):
-        text = (package / name).read_text().replace("from . import ", "from . import lights, ")
+        text = (package / name).read_text()
+        # Beside the import of the last stage, however that is written.
+        text = re.sub(
+            r"(?m)^( *)from \.[\w.]* import .*[Ss]egment.*$", r"\g<0>\n\1from . import lights", text
+        )
         (package / name).write_text(text.replace('"boundaries": ', f'{row} "boundaries": '))
 
 
