@@ -1,6 +1,7 @@
 """The example in docs/extending.md is a working model."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -19,11 +20,8 @@ from actedge.scenes import Scene
 
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "extending.md").read_text()
-# With the copy first on the path, which a checkout's own install would otherwise come before.
 MAIN = """
 import sys
-import actedge
-actedge.__path__ = ["actedge", *actedge.__path__]
 from actedge.cli import main
 sys.exit(any(main(command.split()) for command in sys.argv[1:]))
 """
@@ -70,7 +68,10 @@ def test_the_example_exports_verifies_and_runs_beside_the_starter(tmp_path):
         "run bundle clip.mp4 --backend onnxruntime --tubes t.json --events e.jsonl --video v.mp4",
     ]
     command = [sys.executable, "-c", MAIN, *commands]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    # The edited copy comes first, also for the process in which `verify` tries its reference.
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    env = os.environ | {"PYTHONPATH": path}
+    done = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
     assert "Segments unchanged: 100.0% of 2" in done.stdout
