@@ -28,8 +28,8 @@ def seen(*people):
     ],
 )
 def test_who_a_label_belongs_to(people, who, expected):
-    sightings = seen(*people)
-    assert [set(sightings.tracks[rows]) for rows in actors(sightings, TICKS, who)] == expected
+    detections = seen(*people)
+    assert [set(detections.tracks[rows]) for rows in actors(detections, TICKS, who)] == expected
 
 
 @pytest.mark.parametrize(
