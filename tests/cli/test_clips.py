@@ -146,3 +146,12 @@ def test_describing_needs_neither_pytorch_nor_scikit_learn(folder):
 )
 def test_a_mistake_is_named(actedge, command, message):
     assert message in actedge(command, status=1)
+
+
+def test_a_plot_spares_the_frames_that_it_reads(tmp_path, capsys):
+    """It is not with the other outputs' tests, which also run on a device with no matplotlib."""
+    frame = tmp_path / "1.png"
+    frame.write_bytes(b"a frame")
+    assert main(["clips", "plot", "bundle", str(tmp_path), "-o", str(frame)]) == 1
+    assert "among the inputs" in capsys.readouterr().err
+    assert frame.read_bytes() == b"a frame"

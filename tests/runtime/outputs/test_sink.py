@@ -118,12 +118,10 @@ def test_json_never_replaces_footage_that_an_option_took_for_its_name(kind, live
     assert contents() == before
 
 
-def test_a_writer_from_python_and_a_plot_spare_the_frames_too(make_result, capsys):
+def test_a_writer_from_python_spares_the_frames_too(make_result):
     before = contents()
     with pytest.raises(ActedgeError, match="among the inputs"), TubesWriter("frames/1.png") as out:
         out.write(make_result(source="frames"))
-    assert main(["clips", "plot", "bundle", "frames", "-o", "frames/1.png"]) == 1
-    assert "among the inputs" in capsys.readouterr().err
     assert contents() == before
 
 
